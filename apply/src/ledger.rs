@@ -1,0 +1,241 @@
+//! Freshet's own tables in the target: the checkpoint and the exceptions of each apply.
+
+use std::collections::BTreeMap;
+use std::sync::atomic::{AtomicI64, Ordering};
+
+use freshet_config::ApplyConfig;
+use freshet_queue::{Cursor, Outlet};
+use freshet_runtime::{Finding, Progress};
+use freshet_schemas::{Change, Decoder, Entry, Fault, Message, Piece, Result, Row, Time, Value, encode};
+use serde::{Deserialize, Serialize};
+use serde_json::Value as Json;
+
+use crate::Access;
+use crate::target::{Control, Target};
+
+const FORMAT: i64 = 1;
+const TABLES: [(&str, &str); 4] = [
+    ("checkpoints", "apply text primary key, owner bigint not null, epoch bigint not null, state text not null"),
+    (
+        "exceptions",
+        "apply text, number bigint, state text not null, published bigint not null, raised bigint not null, \
+         report text not null, primary key (apply, number)",
+    ),
+    (
+        "exception_pieces",
+        "apply text, number bigint, piece bigint, record blob not null, primary key (apply, number, piece)",
+    ),
+    ("format", "version bigint not null"),
+];
+
+#[derive(Default, Serialize, Deserialize)]
+pub struct ApplyState {
+    pub cursor: Option<Cursor>,
+    pub progress: Progress,
+    /// For each table without a key, the source that first copied into it.
+    pub(crate) first_copiers: BTreeMap<String, String>,
+}
+
+/// A process's hold on the checkpoint, which outlasts its connections.
+pub(crate) struct Claim {
+    owner: i64,
+    /// Zero before the first connection.
+    epoch: AtomicI64,
+}
+
+impl Claim {
+    pub fn new() -> Self {
+        Self { owner: fastrand::i64(1..), epoch: AtomicI64::new(0) }
+    }
+}
+
+pub struct Ledger {
+    pub(crate) target: Box<dyn Target>,
+    pub(crate) name: String,
+    apply: Value,
+    installed: bool,
+    /// The epoch and the state as last read or written, which the next write expects to find.
+    saved: [Value; 2],
+}
+
+fn unreadable() -> Fault {
+    Fault::fatal("Freshet's own tables in the target have been altered. Restore them from the target's backup")
+}
+
+fn integer(row: Option<&Row>, column: usize) -> Result<i64> {
+    if let Some(Value::Int(number)) = row.and_then(|row| row.get(column)) { Ok(*number) } else { Err(unreadable()) }
+}
+
+fn parse<T: serde::de::DeserializeOwned>(row: &Row, column: usize) -> Result<T> {
+    serde_json::from_slice(row.get(column).and_then(Value::as_bytes).unwrap_or_default()).map_err(|_| unreadable())
+}
+
+fn to_text(value: &impl Serialize) -> Result<Value> {
+    serde_json::to_string(value).map(Value::text).map_err(|error| Fault::fatal(format!("cannot write JSON: {error}")))
+}
+
+impl Ledger {
+    /// With `Access::Write` it creates Freshet's tables where they are missing.
+    pub async fn open(prefix: &str, config: &ApplyConfig, access: Access) -> Result<Self> {
+        let mut target = crate::connect(config, access).await?;
+        let installed = target.has_own_table("format").await?;
+        let apply = Value::text(Outlet::exceptions(prefix, &config.name).owner);
+        let mut ledger =
+            Self { target, name: config.name.clone(), apply, installed, saved: [Value::Null, Value::Null] };
+        if access == Access::Write && !installed {
+            // Another apply may be doing the same.
+            ledger
+                .install()
+                .await
+                .map_err(|fault| Fault::passing(fault.message).at("creating Freshet's own tables"))?;
+        }
+        if ledger.installed {
+            let format = ledger.target.own_table("format");
+            let version =
+                integer(ledger.target.query(&format!("select version from {format}"), &[]).await?.first(), 0)?;
+            if version != FORMAT {
+                return Err(Fault::fatal(format!(
+                    "Freshet's tables in the target have format {version}. Upgrade Freshet"
+                )));
+            }
+        }
+        Ok(ledger)
+    }
+
+    async fn install(&mut self) -> Result<()> {
+        self.target.control(Control::Begin).await?;
+        for (name, columns) in TABLES {
+            self.target.create_own_table(name, columns).await?;
+        }
+        let format = self.target.own_table("format");
+        self.target.query(&format!("insert into {format} values ($1)"), &[Value::Int(FORMAT)]).await?;
+        self.installed = true;
+        self.target.control(Control::Commit).await
+    }
+
+    /// Runs a statement in which `{table}` is one of our tables, `$1` is this apply, and `values` follow.
+    async fn run(&mut self, table: &str, sql: &str, values: impl IntoIterator<Item = Value>) -> Result<Vec<Row>> {
+        if !self.installed {
+            return Ok(Vec::new());
+        }
+        let values: Vec<_> = [self.apply.clone()].into_iter().chain(values).collect();
+        self.target.query(&sql.replace("{table}", &self.target.own_table(table)), &values).await
+    }
+
+    pub async fn check(&mut self) -> Result<Vec<Finding>> {
+        self.target.check().await
+    }
+
+    pub async fn state(&mut self) -> Result<Option<ApplyState>> {
+        let rows = self.run("checkpoints", "select state from {table} where apply = $1", []).await?;
+        rows.first().map(|row| parse(row, 0)).transpose()
+    }
+
+    /// Removes the checkpoint, if there is one. Exceptions stay: they hold changes that are nowhere else.
+    pub async fn forget_checkpoint(&mut self) -> Result<bool> {
+        Ok(!self.run("checkpoints", "delete from {table} where apply = $1 returning epoch", []).await?.is_empty())
+    }
+
+    /// Raises the epoch, so that no earlier connection can commit any more, and gives the state as it then is.
+    /// The update waits for a commit still in flight, so one whose answer was lost is seen.
+    pub(crate) async fn claim(&mut self, claim: &Claim) -> Result<ApplyState> {
+        const CLAIM: &str = "
+            insert into {table} as saved values ($1, $2, cast($3 as bigint) + 1, $4) on conflict (apply) do update
+            set owner = $2, epoch = saved.epoch + 1 where $3 = 0 or saved.owner = $2 or saved.epoch <= $3
+            returning epoch, state";
+        let values = [
+            Value::Int(claim.owner),
+            Value::Int(claim.epoch.load(Ordering::Relaxed)),
+            to_text(&ApplyState::default())?,
+        ];
+        let row = self.run("checkpoints", CLAIM, values).await?.pop();
+        let row = row.ok_or_else(|| Fault::fatal("another process has taken over this apply. Run each entry once"))?;
+        claim.epoch.store(integer(Some(&row), 0)?, Ordering::Relaxed);
+        let state = parse(&row, 1)?;
+        self.saved = row.try_into().map_err(|_| unreadable())?;
+        Ok(state)
+    }
+
+    /// Commits the target's open transaction with the checkpoint, if that is still as we left it.
+    pub(crate) async fn commit(&mut self, state: &ApplyState) -> Result<()> {
+        const SWAP: &str =
+            "update {table} set state = $4 where apply = $1 and epoch = $2 and state = $3 returning epoch, state";
+        let values = self.saved.clone().into_iter().chain([to_text(state)?]);
+        let row = self.run("checkpoints", SWAP, values).await?.pop();
+        let row = row.ok_or_else(|| Fault::passing("the checkpoint in the target was changed by something else"))?;
+        self.saved = row.try_into().map_err(|_| unreadable())?;
+        self.target.control(Control::Commit).await
+    }
+
+    pub(crate) async fn next_exception_number(&mut self) -> Result<i64> {
+        integer(
+            self.run("exceptions", "select coalesce(max(number), 0) + 1 from {table} where apply = $1", [])
+                .await?
+                .first(),
+            0,
+        )
+    }
+
+    pub(crate) async fn store_piece(&mut self, number: i64, piece: Piece) -> Result<()> {
+        let index = piece.index;
+        let record =
+            encode(Message { incarnation: 0, sequence: index, entries: vec![Entry::Piece(piece)], fragment: None })?;
+        let values = [Value::Int(number), Value::Int(index), Value::Bytes(record)];
+        self.run("exception_pieces", "insert into {table} values ($1, $2, $3, $4)", values).await.map(drop)
+    }
+
+    pub(crate) async fn store_exception(&mut self, number: i64, raised: Time, report: &Json) -> Result<()> {
+        let values = [Value::Int(number), Value::Int(raised.0), to_text(report)?];
+        self.run("exceptions", "insert into {table} values ($1, $2, 'open', 0, $3, $4)", values).await.map(drop)
+    }
+
+    /// The oldest exceptions that are not in the topic yet: number, time raised, and report.
+    pub(crate) async fn unpublished(&mut self, after: i64) -> Result<Vec<(i64, i64, Json)>> {
+        let select = "select number, raised, report from {table} where apply = $1 and number > $2 and published = 0 order by number limit 32";
+        let rows = self.run("exceptions", select, [Value::Int(after)]).await?;
+        rows.iter().map(|row| Ok((integer(Some(row), 0)?, integer(Some(row), 1)?, parse(row, 2)?))).collect()
+    }
+
+    /// A target restored from a backup gives numbers out again, so the time is part of an exception's identity.
+    pub(crate) async fn mark_published(&mut self, exceptions: &[(i64, i64)]) -> Result<()> {
+        self.target.control(Control::Begin).await?;
+        for &(number, raised) in exceptions {
+            let mark = "update {table} set published = 1 where apply = $1 and number = $2 and raised = $3";
+            self.run("exceptions", mark, [Value::Int(number), Value::Int(raised)]).await?;
+        }
+        self.target.control(Control::Commit).await
+    }
+
+    pub async fn count_open_exceptions(&mut self) -> Result<i64> {
+        let rows =
+            self.run("exceptions", "select count(*) from {table} where apply = $1 and state = 'open'", []).await?;
+        rows.first().map_or(Ok(0), |row| integer(Some(row), 0))
+    }
+
+    /// A page of the open exceptions after the one numbered `after`: number and report.
+    pub async fn open_exceptions(&mut self, after: i64) -> Result<Vec<(i64, Json)>> {
+        let select = "select number, report from {table} where apply = $1 and number > $2 and state = 'open' order by number limit 100";
+        let rows = self.run("exceptions", select, [Value::Int(after)]).await?;
+        rows.iter().map(|row| Ok((integer(Some(row), 0)?, parse(row, 1)?))).collect()
+    }
+
+    pub async fn exception(&mut self, number: i64) -> Result<Option<Json>> {
+        let rows = self
+            .run("exceptions", "select report from {table} where apply = $1 and number = $2", [Value::Int(number)])
+            .await?;
+        rows.first().map(|row| parse(row, 0)).transpose()
+    }
+
+    /// The changes in one piece of an exception's transaction. Nothing after the last piece.
+    pub async fn exception_piece(&mut self, number: i64, piece: i64) -> Result<Option<Vec<Change>>> {
+        let select = "select record from {table} where apply = $1 and number = $2 and piece = $3";
+        let Some(row) = self.run("exception_pieces", select, [Value::Int(number), Value::Int(piece)]).await?.pop()
+        else {
+            return Ok(None);
+        };
+        match Decoder::default().decode(row.first().and_then(Value::as_bytes).unwrap_or_default())?.entries.pop() {
+            Some(Entry::Piece(piece)) => Ok(Some(piece.changes)),
+            _ => Err(unreadable()),
+        }
+    }
+}

@@ -1,0 +1,51 @@
+//! Apply: executes a stream's transactions on a target, many at a time.
+//!
+//! Rows, exceptions and the checkpoint are written in one target transaction, and the checkpoint only if it is
+//! still the one that this process read. So whatever happens to the process, the target holds exactly the
+//! transactions before its own checkpoint, each either applied whole or kept whole as an exception.
+
+mod applier;
+mod exception;
+mod feed;
+mod ledger;
+mod net;
+mod postgres;
+mod publish;
+mod sqlite;
+mod target;
+mod writer;
+
+use freshet_config::{ApplyConfig, Database};
+use freshet_queue::Outlet;
+use freshet_runtime::{Context, Stage};
+use freshet_schemas::Result;
+pub use ledger::{ApplyState, Ledger};
+
+use crate::ledger::Claim;
+use crate::target::Target;
+
+pub async fn run(context: Context, config: ApplyConfig) -> Result<()> {
+    config.target.clone()?;
+    let outlet = Outlet::exceptions(&context.prefix, &config.name);
+    let stage = Stage::new(context, &config.name, outlet, config.rules.as_ref())?;
+    let claim = Claim::new();
+    let attempt = || async {
+        let ledger = Ledger::open(&stage.context.prefix, &config, Access::Write).await?;
+        applier::Applier::open(&stage, &config.from, ledger, &claim).await?.run().await
+    };
+    stage.supervise(attempt).await
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Access {
+    /// Creates nothing, not even a SQLite file.
+    Look,
+    Write,
+}
+
+async fn connect(config: &ApplyConfig, access: Access) -> Result<Box<dyn Target>> {
+    Ok(match config.target.clone()? {
+        Database::Postgres { url, folder } => Box::new(postgres::PostgresTarget::connect(&url, &folder, config).await?),
+        Database::Sqlite(path) => Box::new(sqlite::SqliteTarget::open(&path, config.fire_triggers, access)?),
+    })
+}

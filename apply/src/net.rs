@@ -1,0 +1,168 @@
+//! Nets a run of row changes by key into a few sets a table.
+//!
+//! Two changes net only where the second's old values equal what the first left, and the first's precondition is
+//! always kept. So the sets succeed only where the changes would have, one by one, and leave the same rows.
+//! What does not net closes the table's sets so far and follows them.
+
+use std::borrow::Cow;
+use std::collections::{BTreeMap, HashMap};
+use std::hash::{Hash, Hasher};
+use std::sync::Arc;
+
+use freshet_schemas::{Op, RowChange, Shape, Value};
+use indexmap::IndexMap;
+
+use crate::target::{Action, Destination, RowSet, SetRow};
+
+/// By the address of the shape.
+#[derive(Default)]
+pub(crate) struct Destinations(HashMap<usize, (Shape, Destination)>);
+
+impl Destinations {
+    pub fn get(&self, table: &Shape) -> Option<&Destination> {
+        self.0.get(&Arc::as_ptr(table).addr()).map(|(_, destination)| destination)
+    }
+
+    pub fn insert(&mut self, table: &Shape, destination: Destination) {
+        self.0.insert(Arc::as_ptr(table).addr(), (table.clone(), destination));
+    }
+}
+
+/// A row seen through its key columns.
+#[derive(Clone, Copy)]
+pub(crate) struct Key<'a> {
+    pub columns: &'a [usize],
+    pub row: &'a [Value],
+}
+
+impl Key<'_> {
+    fn values(&self) -> impl Iterator<Item = &Value> {
+        self.columns.iter().map(|&column| &self.row[column])
+    }
+}
+
+impl PartialEq for Key<'_> {
+    fn eq(&self, other: &Self) -> bool {
+        self.values().eq(other.values())
+    }
+}
+
+impl Eq for Key<'_> {}
+
+impl Hash for Key<'_> {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        self.values().for_each(|value| value.hash(state));
+    }
+}
+
+/// All that happens to one key: perhaps a removal, then perhaps a write.
+#[derive(Default)]
+struct Slot<'a> {
+    removal: Option<(Action, &'a [Value])>,
+    write: Option<(Action, SetRow<'a>)>,
+}
+
+impl<'a> Slot<'a> {
+    /// False, with the slot unchanged, if the change does not net with what is there.
+    fn absorb(&mut self, change: &'a RowChange) -> bool {
+        let action = Action::from(change.op);
+        let Some((first, row)) = &mut self.write else {
+            match (self.removal, change.op) {
+                (None, Op::Delete | Op::Erase) => self.removal = Some((action, &change.old)),
+                (None, _) | (Some(_), Op::Insert | Op::Upsert) => {
+                    self.write = Some((action, SetRow { old: &change.old, new: Cow::Borrowed(&change.new) }));
+                }
+                (Some(_), _) => return false,
+            }
+            return true;
+        };
+        let left = |column: usize| row.new.get(column).filter(|value| value.is_present()).or(row.old.get(column));
+        let follows =
+            || change.old.iter().enumerate().all(|(column, old)| !old.is_present() || left(column) == Some(old));
+        match (*first, change.op) {
+            (Action::Insert | Action::Update, Op::Update) if follows() => overlay(&mut row.new, &change.new),
+            (Action::Upsert, Op::Upsert) => overlay(&mut row.new, &change.new),
+            (Action::Insert | Action::Update, Op::Delete) if follows() => {
+                let check = if *first == Action::Insert {
+                    (Action::Vacant, change.old.as_slice())
+                } else {
+                    (Action::Delete, row.old)
+                };
+                self.removal.get_or_insert(check);
+                self.write = None;
+            }
+            _ => return false,
+        }
+        true
+    }
+}
+
+fn overlay<'a>(row: &mut Cow<'a, [Value]>, newer: &'a [Value]) {
+    if row.iter().zip(newer).all(|(earlier, newer)| newer.is_present() || !earlier.is_present()) {
+        *row = Cow::Borrowed(newer);
+    } else {
+        let present = row.to_mut().iter_mut().zip(newer).filter(|(_, newer)| newer.is_present());
+        present.for_each(|(value, newer)| value.clone_from(newer));
+    }
+}
+
+/// The changes of one table since its sets were last closed.
+struct Lane<'a> {
+    table: &'a Shape,
+    slots: IndexMap<Key<'a>, Slot<'a>>,
+    /// Inserts into a table without a key.
+    appended: Vec<SetRow<'a>>,
+}
+
+impl<'a> Lane<'a> {
+    /// Removals come first and inserts last, so that a unique value is free before it is taken again.
+    fn close(&mut self, sets: &mut Vec<RowSet<'a>>) {
+        let mut groups: BTreeMap<(Action, Vec<usize>), Vec<SetRow>> = BTreeMap::new();
+        let mut add = |action, row: SetRow<'a>| {
+            let absent = row.old.iter().chain(&*row.new).enumerate().filter(|(_, value)| !value.is_present());
+            groups.entry((action, absent.map(|(place, _)| place).collect())).or_default().push(row);
+        };
+        for (_, Slot { removal, write }) in std::mem::take(&mut self.slots) {
+            let removal = removal.map(|(action, old)| (action, SetRow { old, new: Cow::Borrowed(&[]) }));
+            removal.into_iter().chain(write).for_each(|(action, row)| add(action, row));
+        }
+        self.appended.drain(..).for_each(|row| add(Action::Insert, row));
+        sets.extend(groups.into_iter().map(|((action, _), rows)| RowSet { table: self.table, action, rows }));
+    }
+}
+
+/// The sets to write, in this order.
+pub(crate) fn net<'a>(changes: impl Iterator<Item = (&'a RowChange, &'a Destination)>) -> Vec<RowSet<'a>> {
+    let mut sets = Vec::new();
+    let mut lanes: IndexMap<&str, Lane> = IndexMap::new();
+    for (change, destination) in changes {
+        let lane = lanes.entry(&destination.name).or_insert_with(|| Lane {
+            table: &change.table,
+            slots: IndexMap::new(),
+            appended: Vec::new(),
+        });
+        if !Arc::ptr_eq(lane.table, &change.table) {
+            lane.close(&mut sets);
+            lane.table = &change.table;
+        }
+        let key = Key { columns: &destination.key, row: change.locator() };
+        if key.columns.is_empty() && change.op == Op::Insert {
+            lane.appended.push(SetRow { old: &[], new: Cow::Borrowed(&change.new) });
+        } else if !is_nettable(change, destination, key) {
+            lane.close(&mut sets);
+            sets.push(RowSet::of(change));
+        } else if !lane.slots.entry(key).or_default().absorb(change) {
+            lane.close(&mut sets);
+            lane.slots.entry(key).or_default().absorb(change);
+        }
+    }
+    lanes.values_mut().for_each(|lane| lane.close(&mut sets));
+    sets
+}
+
+fn is_nettable(change: &RowChange, destination: &Destination, key: Key) -> bool {
+    let moves =
+        change.op == Op::Update && key.columns.iter().any(|&column| *change.latest(column) != change.old[column]);
+    let identifies = !key.columns.is_empty() && key.values().all(|value| !matches!(value, Value::Null | Value::Absent));
+    identifies && !moves && (destination.key_is_unique || !change.op.has_old())
+}

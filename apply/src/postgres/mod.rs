@@ -1,0 +1,245 @@
+//! PostgreSQL as a target.
+
+mod statement;
+mod table;
+
+use std::collections::HashMap;
+use std::path::Path;
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use freshet_config::{ApplyConfig, Secret};
+use freshet_databases::postgres::catalog::Attribute;
+use freshet_databases::postgres::create::create_schema;
+use freshet_databases::postgres::{Endpoint, OWN_SCHEMA, fault, is_about_data, values};
+use freshet_databases::{join, quote};
+use freshet_runtime::Finding;
+use freshet_schemas::{Fault, QualifiedName, Result, Row, Shape, Table, Truncate, Value};
+use tokio_postgres::error::SqlState;
+use tokio_postgres::types::{ToSql, Type};
+use tokio_postgres::{Client, Statement};
+
+use crate::target::{Action, Cause, Control, Destination, Refusal, RowSet, SetRow, Target, Trouble, partial_truncate};
+use statement::Query;
+use table::{TargetTable, Triggers};
+
+/// A plan that was kept from when a table was small would scan it for ever. Our lookups hit cached pages.
+const PLANNING: &str = "set plan_cache_mode = force_custom_plan; set random_page_cost = 1.1; set work_mem = '32MB'";
+const MOST_STATEMENTS: usize = 4_000;
+
+pub(crate) struct PostgresTarget {
+    client: Client,
+    triggers: Triggers,
+    /// By the source table's name, one for each shape that it has come in.
+    tables: HashMap<QualifiedName, Vec<Arc<TargetTable>>>,
+    statements: HashMap<String, Statement>,
+}
+
+fn trouble(error: tokio_postgres::Error) -> Trouble {
+    let Some(refusal) = error.as_db_error().filter(|_| is_about_data(&error)) else { return fault(error).into() };
+    let code = refusal.code().code();
+    let kind = match code.get(..2) {
+        Some("22") => Cause::InvalidValue,
+        Some("23") => Cause::Constraint,
+        Some("42") => Cause::SchemaMismatch,
+        _ => Cause::DatabaseError,
+    };
+    let message = join([refusal.message()].into_iter().chain(refusal.detail()), ". ", str::to_owned);
+    Refusal { kind, code: Some(code.to_owned()), message }.into()
+}
+
+impl PostgresTarget {
+    pub async fn connect(url: &Secret, folder: &Path, config: &ApplyConfig) -> Result<Self> {
+        let client = Endpoint::parse(url, folder, &format!("freshet-apply {}", config.name))?.connect().await?.client;
+        client.batch_execute(PLANNING).await.map_err(fault)?;
+        let triggers = match config.fire_triggers {
+            true => Triggers::Fire,
+            false => match client.batch_execute("set session_replication_role = replica").await {
+                Ok(()) => Triggers::Silenced,
+                Err(error) if error.code() == Some(&SqlState::INSUFFICIENT_PRIVILEGE) => Triggers::Forbidden,
+                Err(error) => return Err(fault(error)),
+            },
+        };
+        Ok(Self { client, triggers, tables: HashMap::new(), statements: HashMap::new() })
+    }
+
+    async fn table(&mut self, shape: &Shape) -> Result<Arc<TargetTable>> {
+        let known = self.tables.entry(shape.name.clone()).or_default();
+        if let Some(table) = known.iter().find(|table| table.shape == *shape) {
+            return Ok(table.clone());
+        }
+        let table = Arc::new(TargetTable::find_or_create(&self.client, shape, self.triggers).await?);
+        known.push(table.clone());
+        Ok(table)
+    }
+
+    async fn run(
+        &mut self,
+        sql: &str,
+        values: &[&(dyn ToSql + Sync)],
+    ) -> Result<Vec<tokio_postgres::Row>, tokio_postgres::Error> {
+        if !self.statements.contains_key(sql) {
+            if self.statements.len() >= MOST_STATEMENTS {
+                self.statements.clear();
+            }
+            self.statements.insert(sql.to_owned(), self.client.prepare(sql).await?);
+        }
+        self.client.query(&self.statements[sql], values).await
+    }
+
+    async fn run_query(&mut self, query: Query<'_>) -> Result<Vec<tokio_postgres::Row>, Trouble> {
+        let arrays: Vec<_> = query.arrays.iter().map(|array| array as &(dyn ToSql + Sync)).collect();
+        self.run(&query.sql, &arrays).await.map_err(trouble)
+    }
+
+    /// The indexes of the rows that the statement did not report exactly once.
+    async fn refused_by(&mut self, query: Query<'_>, rows: usize) -> Result<Vec<usize>, Trouble> {
+        let mut hits = vec![0; rows];
+        for answer in self.run_query(query).await? {
+            for number in answer.get::<_, Option<Vec<i64>>>(0).unwrap_or_default() {
+                hits.get_mut(number as usize - 1).into_iter().for_each(|hits| *hits += 1);
+            }
+        }
+        Ok((0..rows).filter(|&index| hits[index] != 1).collect())
+    }
+}
+
+#[async_trait]
+impl Target for PostgresTarget {
+    async fn check(&mut self) -> Result<Vec<Finding>> {
+        const QUERY: &str = "
+            select current_setting('transaction_read_only')::bool, quote_ident(current_user), quote_ident(current_database()),
+                   coalesce((select has_schema_privilege(oid, 'usage') from pg_namespace where nspname = $1::text),
+                            has_database_privilege(current_database(), 'create'))";
+        let row = self.client.query_one(QUERY, &[&OWN_SCHEMA]).await.map_err(fault)?;
+        let (user, database): (&str, &str) = (row.get(1), row.get(2));
+        let mut findings = Vec::new();
+        if row.get(0) {
+            findings.push(Finding::problem("the target is read-only. Point `target` at a primary that takes writes"));
+        }
+        if !row.get::<_, bool>(3) {
+            findings.push(Finding::problem(format!(
+                "{user} cannot create or use the schema {OWN_SCHEMA}. Run GRANT CREATE ON DATABASE {database} TO {user}, \
+                 or make {user} that schema's owner"
+            )));
+        }
+        if self.triggers == Triggers::Forbidden {
+            findings.push(Finding::warning(format!(
+                "{user} cannot apply to tables with triggers or foreign keys. {}",
+                table::SILENCE_REMEDY
+            )));
+        }
+        Ok(findings)
+    }
+
+    fn own_table(&self, name: &str) -> String {
+        format!("{OWN_SCHEMA}.{}", quote(name))
+    }
+
+    async fn has_own_table(&mut self, name: &str) -> Result<bool> {
+        let listed = "select from pg_tables where schemaname = $1::text and tablename = $2::text";
+        Ok(self.client.execute(listed, &[&OWN_SCHEMA, &name]).await.map_err(fault)? > 0)
+    }
+
+    async fn create_own_table(&mut self, name: &str, columns: &str) -> Result<()> {
+        create_schema(&self.client, OWN_SCHEMA).await?;
+        let create = format!("create table {} ({})", self.own_table(name), columns.replace(" blob", " bytea"));
+        self.client.batch_execute(&create).await.map_err(fault)
+    }
+
+    async fn query(&mut self, sql: &str, values: &[Value]) -> Result<Vec<Row>> {
+        fn bind(value: &Value) -> Box<dyn ToSql + Sync + Send + '_> {
+            match value {
+                Value::Int(number) => Box::new(number),
+                Value::Text(text) => Box::new(text.as_str()),
+                other => Box::new(other.as_bytes()),
+            }
+        }
+        let values: Vec<_> = values.iter().map(bind).collect();
+        let values: Vec<_> = values.iter().map(|value| &**value as &(dyn ToSql + Sync)).collect();
+        let read = |row: &tokio_postgres::Row, index: usize| match *row.columns()[index].type_() {
+            Type::INT8 => row.try_get(index).map(Value::Int),
+            Type::BYTEA => row.try_get(index).map(Value::Bytes),
+            _ => row.try_get::<_, &str>(index).map(Value::text),
+        };
+        let rows = self.run(sql, &values).await.map_err(fault)?;
+        rows.iter().map(|row| (0..row.len()).map(|index| read(row, index).map_err(fault)).collect()).collect()
+    }
+
+    async fn control(&mut self, control: Control) -> Result<()> {
+        let sql = match control {
+            Control::Begin => "begin; set constraints all deferred",
+            Control::Commit => "commit",
+            Control::Rollback => "rollback",
+            Control::Savepoint => "savepoint attempt",
+            Control::Keep => "release attempt",
+            Control::Undo => "rollback to attempt; release attempt",
+        };
+        // A constraint that fails only at commit was added since the table was looked up, which a restart does again.
+        self.client.batch_execute(sql).await.map_err(|error| Fault::passing(fault(error).message))
+    }
+
+    async fn prepare(&mut self, table: &Shape) -> Result<Destination> {
+        Ok(self.table(table).await?.destination.clone())
+    }
+
+    fn forget(&mut self, table: Option<&Table>) {
+        self.tables.retain(|name, _| table.is_some_and(|table| table.name != *name));
+    }
+
+    async fn write(&mut self, set: &RowSet<'_>) -> Result<Vec<usize>, Trouble> {
+        let table = self.table(set.table).await?;
+        let refused = self.refused_by(statement::write(&table, set)?, set.rows.len()).await?;
+        match statement::reinsert(&table, set).filter(|_| !refused.is_empty()) {
+            Some(query) => self.refused_by(query?, 1).await,
+            None => Ok(refused),
+        }
+    }
+
+    async fn find(&mut self, shape: &Shape, row: &[Value]) -> Result<Option<Row>, Trouble> {
+        let table = self.table(shape).await?;
+        let set = RowSet { table: shape, action: Action::Erase, rows: vec![SetRow { old: row, new: (&[]).into() }] };
+        let Some(found) = self.run_query(statement::find(&table, &set)?).await?.pop() else { return Ok(None) };
+        let value = |(text, attribute): (Option<&str>, &Option<Attribute>)| match (text, attribute) {
+            (_, None) => Value::Absent,
+            (None, _) => Value::Null,
+            (Some(text), Some(attribute)) => {
+                values::from_text(attribute.column_type.kind, text.as_bytes()).unwrap_or_else(|| Value::text(text))
+            }
+        };
+        Ok(Some(found.get::<_, Vec<Option<&str>>>(0).into_iter().zip(&table.columns).map(value).collect()))
+    }
+
+    async fn has_rows(&mut self, shape: &Shape) -> Result<bool, Trouble> {
+        let select = format!("select from {} limit 1", self.table(shape).await?.rows);
+        Ok(self.client.execute(&select, &[]).await.map_err(trouble)? > 0)
+    }
+
+    /// TRUNCATE ignores snapshots, so a reader could see the table empty beside older rows of others. DELETE does not.
+    /// Where triggers fire, though, they must see what the source's saw.
+    async fn truncate(&mut self, truncates: &[&Truncate]) -> Result<(), Trouble> {
+        let mut together = Vec::new();
+        for truncate in truncates {
+            let rows = self.table(&truncate.table).await?.rows.clone();
+            let condition = match &truncate.partition {
+                None if self.triggers == Triggers::Fire => {
+                    together.push(rows);
+                    continue;
+                }
+                None => "true",
+                Some(partition) => partition.condition.as_deref().ok_or_else(|| partial_truncate(truncate))?,
+            };
+            self.client.execute(&format!("delete from {rows} where {condition}"), &[]).await.map_err(trouble)?;
+        }
+        if !together.is_empty() {
+            // A table with checks still pending cannot be truncated.
+            self.check_deferred().await?;
+            self.client.execute(&format!("truncate {}", together.join(", ")), &[]).await.map_err(trouble)?;
+        }
+        Ok(())
+    }
+
+    async fn check_deferred(&mut self) -> Result<(), Trouble> {
+        self.client.batch_execute("set constraints all immediate; set constraints all deferred").await.map_err(trouble)
+    }
+}

@@ -1,0 +1,266 @@
+//! The statement for a set of rows. Values go as one text array a column, unnested into the relation `d`, whose
+//! column `n` numbers the rows. The answer is the numbers of the rows whose precondition held.
+
+use std::borrow::Cow;
+use std::error::Error;
+
+use bytes::BytesMut;
+use freshet_databases::postgres::catalog::Attribute;
+use freshet_databases::postgres::values::to_text;
+use freshet_databases::{join, quote};
+use freshet_schemas::{Kind, Value};
+use tokio_postgres::types::{IsNull, ToSql, Type, to_sql_checked};
+
+use super::table::TargetTable;
+use crate::target::{Action, Cause, Refusal, RowSet, Side, missing_column};
+
+pub(super) struct Query<'a> {
+    pub sql: String,
+    pub arrays: Vec<Vec<Option<Text<'a>>>>,
+}
+
+/// Bytes sent as text. The server judges whether they are.
+#[derive(Debug)]
+pub(super) struct Text<'a>(Cow<'a, [u8]>);
+
+impl ToSql for Text<'_> {
+    fn to_sql(&self, _: &Type, out: &mut BytesMut) -> Result<IsNull, Box<dyn Error + Sync + Send>> {
+        out.extend_from_slice(&self.0);
+        Ok(IsNull::No)
+    }
+
+    fn accepts(sql_type: &Type) -> bool {
+        *sql_type == Type::TEXT
+    }
+
+    to_sql_checked!();
+}
+
+struct Builder<'a> {
+    table: &'a TargetTable,
+    set: &'a RowSet<'a>,
+    inputs: Vec<(Side, usize)>,
+}
+
+type Built<T> = Result<T, Refusal>;
+
+pub(super) fn write<'a>(table: &'a TargetTable, set: &'a RowSet) -> Built<Query<'a>> {
+    let mut builder = Builder { table, set, inputs: Vec::new() };
+    let (rows, keyed) = (&table.rows, !table.destination.key.is_empty());
+    let (steps, answer) = match set.action {
+        Action::Insert | Action::Upsert if !keyed => (format!("added as ({})", builder.insert("d")?), "d"),
+        Action::Insert => {
+            (format!("done as ({}), added as ({})", builder.without_row()?, builder.insert("done d")?), "done")
+        }
+        Action::Vacant => (format!("done as ({})", builder.without_row()?), "done"),
+        Action::Update => (format!("done as ({})", builder.update()?), "done"),
+        Action::Upsert => {
+            let (update, insert) = (builder.update()?, builder.insert("d where d.n not in (select n from done)")?);
+            (format!("done as ({update}), added as ({insert})"), "d")
+        }
+        Action::Delete | Action::Erase => {
+            let delete =
+                format!("done as (delete from {rows} t using d where {} returning d.n)", builder.one_row(Vec::new())?);
+            (delete, if set.action == Action::Delete { "done" } else { "d" })
+        }
+    };
+    builder.finish(&format!(", {steps} select array_agg(n) from {answer}"))
+}
+
+/// For a lone update that changes a `GENERATED ALWAYS` identity, which only an insert can set.
+pub(super) fn reinsert<'a>(table: &'a TargetTable, set: &'a RowSet) -> Option<Built<Query<'a>>> {
+    let is_identity = |column: usize| table.columns[column].as_ref().is_some_and(|attribute| attribute.always_identity);
+    if set.action != Action::Update || set.rows.len() > 1 || !set.changed(&table.destination.key).any(is_identity) {
+        return None;
+    }
+    let mut builder = Builder { table, set, inputs: Vec::new() };
+    let build = move || {
+        let stored: Vec<_> =
+            table.relation.attributes.iter().filter(|attribute| attribute.generated.is_none()).collect();
+        let mut values = Vec::new();
+        for (place, attribute) in stored.iter().enumerate() {
+            let value = match set.present(Side::New).find(|&column| set.table.columns[column].name == attribute.name) {
+                Some(column) => builder.value(Side::New, column)?,
+                None => format!("t.{}", quote(&attribute.name)),
+            };
+            values.push(format!("{value} as c{place}"));
+        }
+        let condition = builder.one_row(Vec::new())?;
+        builder.finish(&format!(
+            ", done as (delete from {} t using d where {condition} returning d.n, {}), \
+             added as (insert into {} ({}) overriding system value select {} from done) select array_agg(n) from done",
+            table.rows,
+            values.join(", "),
+            table.name,
+            join(&stored, ", ", |attribute| quote(&attribute.name)),
+            join(0..stored.len(), ", ", |place| format!("c{place}")),
+        ))
+    };
+    Some(build())
+}
+
+/// The row with the key of the set's only row, as one array of texts in the shape's order.
+pub(super) fn find<'a>(table: &'a TargetTable, set: &'a RowSet) -> Built<Query<'a>> {
+    let mut builder = Builder { table, set, inputs: Vec::new() };
+    let text = |attribute: &Attribute| printed(&format!("t.{}", quote(&attribute.name)));
+    let texts = join(&table.columns, ", ", |attribute| attribute.as_ref().map_or("null".to_owned(), text));
+    let same_key = builder.same_key()?.join(" and ");
+    builder.finish(&format!(" select array[{texts}]::text[] from {} t, d where {same_key} limit 1", table.rows))
+}
+
+/// As the type's output function prints it, which a cast to text does not always use.
+/// `is null` would also be true of a composite whose fields are all NULL.
+fn printed(value: &str) -> String {
+    format!("case when num_nulls({value}) = 0 then concat({value}) end")
+}
+
+impl<'a> Builder<'a> {
+    fn attribute(&self, column: usize) -> Built<&'a Attribute> {
+        let missing = || missing_column(&self.table.destination.name, &self.set.table.columns[column].name);
+        self.table.columns[column].as_ref().ok_or_else(missing)
+    }
+
+    fn input(&mut self, side: Side, column: usize) -> String {
+        let place = self.inputs.iter().position(|input| *input == (side, column)).unwrap_or(self.inputs.len());
+        if place == self.inputs.len() {
+            self.inputs.push((side, column));
+        }
+        format!("d.p{place}")
+    }
+
+    fn value(&mut self, side: Side, column: usize) -> Built<String> {
+        Ok(format!("{}::{}", self.input(side, column), self.attribute(column)?.column_type.plain))
+    }
+
+    /// The target's value, without its domain: an enum's operators do not see through one.
+    fn held(&self, column: usize) -> Built<String> {
+        let Attribute { name, column_type, .. } = self.attribute(column)?;
+        let cast =
+            if column_type.declared == column_type.sized { String::new() } else { format!("::{}", column_type.plain) };
+        Ok(format!("t.{}{cast}", quote(name)))
+    }
+
+    fn same_key(&mut self) -> Built<Vec<String>> {
+        let (key, side) = (&self.table.destination.key, self.set.locating_side());
+        key.iter().map(|&column| Ok(format!("{} = {}", self.held(column)?, self.value(side, column)?))).collect()
+    }
+
+    fn same_old_value(&mut self, column: usize) -> Built<String> {
+        let column_type = &self.attribute(column)?.column_type;
+        let (held, old) = (self.held(column)?, self.input(Side::Old, column));
+        let (plain, sized) = (format!("{old}::{}", column_type.plain), format!("{old}::{}", column_type.sized));
+        let (held, old) = match column_type.kind {
+            Kind::Text => (format!("{held} collate \"C\""), plain),
+            Kind::Boolean | Kind::Integer | Kind::Bytes | Kind::Uuid => (held, plain),
+            Kind::Date | Kind::Time | Kind::Timestamp | Kind::TimestampTz => (held, sized),
+            // Without a key, 1.0 and 1.00 are two rows.
+            Kind::Decimal | Kind::Float if !self.table.destination.key.is_empty() => (held, sized),
+            // These have no equality, like json, or a loose one, like box.
+            _ => (format!("({}) collate \"C\"", printed(&held)), printed(&sized)),
+        };
+        Ok(format!("{held} is not distinct from {old}"))
+    }
+
+    /// The condition that `t` is the row which `d` speaks of, as the source last saw it.
+    fn one_row(&mut self, mut conditions: Vec<String>) -> Built<String> {
+        let Self { table, set, .. } = *self;
+        conditions.extend(self.same_key()?);
+        for column in set.compared(&table.destination.key) {
+            if self.attribute(column)?.generated.is_none() {
+                conditions.push(self.same_old_value(column)?);
+            }
+        }
+        let condition = if conditions.is_empty() { "true".to_owned() } else { conditions.join(" and ") };
+        Ok(match table.destination.key_is_unique || set.action == Action::Upsert {
+            true => condition,
+            false => {
+                let first = format!("select t.tableoid, t.ctid from {} t, d where {condition} limit 1", table.rows);
+                format!("(t.tableoid, t.ctid) = ({first})")
+            }
+        })
+    }
+
+    fn without_row(&mut self) -> Built<String> {
+        Ok(format!(
+            "select * from d where not exists (select from {} t where {})",
+            self.table.rows,
+            self.same_key()?.join(" and ")
+        ))
+    }
+
+    fn insert(&mut self, from: &str) -> Built<String> {
+        let (mut names, mut values) = (Vec::new(), Vec::new());
+        for column in self.set.present(Side::New) {
+            let attribute = self.attribute(column)?;
+            if attribute.generated.is_none() {
+                names.push(quote(&attribute.name));
+                values.push(self.value(Side::New, column)?);
+            }
+        }
+        let names = if names.is_empty() { String::new() } else { format!("({})", names.join(", ")) };
+        Ok(format!(
+            "insert into {} {names} overriding system value select {} from {from}",
+            self.table.name,
+            values.join(", ")
+        ))
+    }
+
+    fn update(&mut self) -> Built<String> {
+        let Self { table, set, .. } = *self;
+        let (mut assignments, mut unchanged) = (Vec::new(), Vec::new());
+        for column in set.changed(&table.destination.key) {
+            let attribute = self.attribute(column)?;
+            if attribute.always_identity {
+                unchanged.push(format!("{} = {}", self.held(column)?, self.value(Side::New, column)?));
+            } else if attribute.generated.is_none() {
+                assignments.push(format!("{} = {}", quote(&attribute.name), self.value(Side::New, column)?));
+            }
+        }
+        let (rows, condition) = (&table.rows, self.one_row(unchanged)?);
+        Ok(match assignments.is_empty() {
+            true => format!("select d.n from {rows} t, d where {condition}"),
+            false => format!("update {rows} t set {} from d where {condition} returning d.n", assignments.join(", ")),
+        })
+    }
+
+    fn finish(self, rest: &str) -> Built<Query<'a>> {
+        let mut arrays = Vec::new();
+        for &(side, column) in &self.inputs {
+            let attribute = self.attribute(column)?;
+            let text = |row: &'a crate::target::SetRow| {
+                let value = row.value(side, column);
+                let text = to_text(attribute.column_type.kind, value);
+                match text.as_deref().filter(|_| side == Side::New).and_then(|text| alteration(attribute, value, text))
+                {
+                    Some(problem) => {
+                        Err(Cause::InvalidValue.because(format!("the column {} {problem}", attribute.name)))
+                    }
+                    None => Ok(text.map(Text)),
+                }
+            };
+            arrays.push(self.set.rows.iter().map(text).collect::<Built<Vec<_>>>()?);
+        }
+        if arrays.is_empty() {
+            // A table without columns still has rows to count.
+            arrays.push(self.set.rows.iter().map(|_| None).collect());
+        }
+        let parameters = join(1..=arrays.len(), ", ", |number| format!("${number}::text[]"));
+        let names = join(0..arrays.len(), ", ", |place| format!("p{place}"));
+        let input = format!("select * from unnest({parameters}) with ordinality d ({names}, n)");
+        Ok(Query { sql: format!("with d as not materialized ({input}){rest}"), arrays })
+    }
+}
+
+/// How the server would silently store something other than the value.
+fn alteration(attribute: &Attribute, value: &Value, text: &[u8]) -> Option<String> {
+    let column_type = &attribute.column_type;
+    if matches!(value, Value::Bytes(_)) && column_type.kind != Kind::Bytes {
+        return Some(format!("is {}, and the value is binary. Make it bytea", column_type.declared));
+    }
+    let scale = column_type.scale.filter(|_| column_type.kind == Kind::Decimal)?;
+    let last_digit = text.iter().rposition(|digit| (b'1'..=b'9').contains(digit))?;
+    let point = text.iter().position(|&byte| byte == b'.').unwrap_or(text.len());
+    let needed = last_digit as i64 - point as i64 + i64::from(last_digit < point);
+    (needed > scale.into())
+        .then(|| format!("is {}, which would round the value. Give it more digits", column_type.declared))
+}

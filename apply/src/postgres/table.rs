@@ -1,0 +1,76 @@
+//! A target table, matched to the shape of the rows that arrive for it.
+
+use freshet_databases::postgres::catalog::{Attribute, Relation};
+use freshet_databases::postgres::create::{create_table, target_name};
+use freshet_databases::postgres::{fault, own_rows, qualified};
+use freshet_schemas::{Fault, Result, Shape};
+use tokio_postgres::Client;
+
+use crate::target::Destination;
+
+pub(super) const SILENCE_REMEDY: &str = "Run GRANT SET ON PARAMETER session_replication_role (on PostgreSQL 14, use a superuser), or set fire_triggers = true";
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Triggers {
+    Fire,
+    Silenced,
+    /// They should be silenced, and the user may not. That matters only for tables that have some.
+    Forbidden,
+}
+
+pub(super) struct TargetTable {
+    pub shape: Shape,
+    pub destination: Destination,
+    pub relation: Relation,
+    /// The table's quoted name, for INSERT.
+    pub name: String,
+    /// The same, for statements that must not reach tables which inherit from it.
+    pub rows: String,
+    /// The target's column for each column of the shape.
+    pub columns: Vec<Option<Attribute>>,
+}
+
+impl TargetTable {
+    pub async fn find_or_create(client: &Client, shape: &Shape, triggers: Triggers) -> Result<Self> {
+        const REACTS: &str = "
+            select exists (select from pg_trigger where tgrelid = any (family) and tgenabled::text = any ($2))
+                or exists (select from pg_rewrite where ev_class = any (family) and ev_enabled::text = any ($2))
+            from (select array(select relid::oid from pg_partition_tree($1::oid)) || $1::oid as family) tables";
+        let name = target_name(shape);
+        let relation = match Relation::find(client, &name).await? {
+            Some(relation) => relation,
+            None => {
+                let remedy = |fault| {
+                    Fault::passing(format!(
+                        "cannot create {name}: {fault}. Create what is missing, or the table, at the target"
+                    ))
+                };
+                create_table(client, shape).await.map_err(remedy)?;
+                tracing::info!("created {name}");
+                Relation::find(client, &name)
+                    .await?
+                    .ok_or_else(|| Fault::passing(format!("{name} was dropped again")))?
+            }
+        };
+        let firing = if triggers == Triggers::Silenced { ["A", "R"] } else { ["A", "O"] };
+        let ordered = client.query_one(REACTS, &[&relation.oid, &firing.as_slice()]).await.map_err(fault)?.get(0);
+        if ordered && triggers == Triggers::Forbidden {
+            return Err(Fault::passing(format!(
+                "{name} has triggers or foreign keys, which this user cannot silence. {SILENCE_REMEDY}"
+            )));
+        }
+        let immediate = relation.unique_indexes.iter().filter(|index| !index.deferrable);
+        let (required, nullable): (Vec<_>, Vec<_>) = immediate.partition(|index| index.not_null);
+        // One that allows NULL can vouch for the source's key, but cannot stand in for it.
+        let usable = required.into_iter().chain(nullable.into_iter().filter(|_| !shape.key.is_empty()));
+        let unique_keys: Vec<_> = usable.filter_map(|index| shape.key_from_names(&index.columns)).collect();
+        Ok(Self {
+            shape: shape.clone(),
+            destination: Destination::new(name.to_string(), shape, &unique_keys, ordered),
+            name: qualified(&name),
+            rows: own_rows(&name, relation.partitioned),
+            columns: shape.columns.iter().map(|column| relation.attribute(&column.name).cloned()).collect(),
+            relation,
+        })
+    }
+}

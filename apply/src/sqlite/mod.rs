@@ -1,0 +1,184 @@
+//! SQLite as a target. There is no round trip to save, so a set is one prepared statement, run for each row.
+
+mod table;
+
+use std::collections::HashMap;
+use std::path::Path;
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use freshet_databases::quote;
+use freshet_databases::sqlite::create::target_name;
+use freshet_databases::sqlite::values::{bind, read_row};
+use freshet_databases::sqlite::{self, OWN_PREFIX, fault, is_about_data};
+use freshet_runtime::Finding;
+use freshet_schemas::{Fault, Result, Row, Shape, Table, Truncate, Value};
+use rusqlite::config::DbConfig;
+use rusqlite::{Connection, ErrorCode, ffi, params_from_iter};
+use tokio::task::block_in_place;
+
+use crate::Access;
+use crate::target::{Cause, Control, Destination, Refusal, RowSet, Target, Trouble, partial_truncate};
+use table::TargetTable;
+
+pub(crate) struct SqliteTarget {
+    db: Connection,
+    fire_triggers: bool,
+    /// By the target table's name in lower case, one for each shape that it has been given.
+    tables: HashMap<String, Vec<Arc<TargetTable>>>,
+}
+
+fn trouble(error: rusqlite::Error) -> Trouble {
+    let kind = match error.sqlite_error_code() {
+        _ if !is_about_data(&error) => return fault(error).into(),
+        Some(ErrorCode::ConstraintViolation) => Cause::Constraint,
+        Some(ErrorCode::TooBig | ErrorCode::TypeMismatch) => Cause::InvalidValue,
+        _ => Cause::DatabaseError,
+    };
+    Refusal {
+        kind,
+        code: error.sqlite_error().map(|error| error.extended_code.to_string()),
+        message: error.to_string(),
+    }
+    .into()
+}
+
+impl SqliteTarget {
+    pub fn open(path: &Path, fire_triggers: bool, access: Access) -> Result<Self> {
+        block_in_place(|| {
+            let is_yet_to_come =
+                !path.exists() && std::path::absolute(path).is_ok_and(|path| path.parent().is_some_and(Path::is_dir));
+            let db = match access {
+                Access::Look if is_yet_to_come => Connection::open_in_memory().map_err(fault)?,
+                _ => sqlite::open(path, access == Access::Write)?,
+            };
+            if access == Access::Write {
+                // So that the user's readers and we never wait for each other.
+                db.execute_batch("pragma journal_mode = wal").map_err(fault)?;
+            }
+            for setting in [DbConfig::SQLITE_DBCONFIG_ENABLE_TRIGGER, DbConfig::SQLITE_DBCONFIG_ENABLE_FKEY] {
+                db.set_db_config(setting, fire_triggers).map_err(fault)?;
+            }
+            Ok(Self { db, fire_triggers, tables: HashMap::new() })
+        })
+    }
+
+    fn table(&mut self, shape: &Shape) -> Result<Arc<TargetTable>> {
+        let known = self.tables.entry(target_name(shape).to_ascii_lowercase()).or_default();
+        if let Some(table) = known.iter().find(|table| table.shape == *shape) {
+            return Ok(table.clone());
+        }
+        if let Some(other) =
+            known.iter().find(|table| table.shape.dialect == shape.dialect && table.shape.name != shape.name)
+        {
+            let (first, second, name) = (&other.shape.name, &shape.name, &other.destination.name);
+            return Err(Fault::passing(format!(
+                "{first} and {second} would both go to the table {name}. Exclude one with a rule"
+            )));
+        }
+        let table = Arc::new(block_in_place(|| TargetTable::find_or_create(&self.db, shape, self.fire_triggers))?);
+        known.push(table.clone());
+        Ok(table)
+    }
+}
+
+#[async_trait]
+impl Target for SqliteTarget {
+    async fn check(&mut self) -> Result<Vec<Finding>> {
+        let read_only = self.db.is_readonly(rusqlite::MAIN_DB).map_err(fault)?;
+        Ok(Vec::from_iter(read_only.then(|| Finding::problem("the target file is read-only. Change its permissions"))))
+    }
+
+    fn own_table(&self, name: &str) -> String {
+        quote(&format!("{OWN_PREFIX}{name}"))
+    }
+
+    async fn has_own_table(&mut self, name: &str) -> Result<bool> {
+        block_in_place(|| self.db.table_exists(None, format!("{OWN_PREFIX}{name}").as_str())).map_err(fault)
+    }
+
+    async fn create_own_table(&mut self, name: &str, columns: &str) -> Result<()> {
+        block_in_place(|| self.db.execute_batch(&format!("create table {} ({columns})", self.own_table(name))))
+            .map_err(fault)
+    }
+
+    async fn query(&mut self, sql: &str, values: &[Value]) -> Result<Vec<Row>> {
+        let run = || {
+            let mut statement = self.db.prepare_cached(&sql.replace('$', "?"))?;
+            let width = statement.column_count();
+            statement
+                .query_map(params_from_iter(values.iter().map(bind)), |row| read_row(row, 0..width))?
+                .collect::<rusqlite::Result<_>>()
+        };
+        block_in_place(run).map_err(fault)
+    }
+
+    async fn control(&mut self, control: Control) -> Result<()> {
+        let sql = match control {
+            Control::Begin => "begin immediate; pragma defer_foreign_keys = on",
+            _ if self.db.is_autocommit() => {
+                let remedy = "Make it RAISE(ABORT), which undoes only the statement";
+                return Err(Fault::passing(format!(
+                    "a trigger at the target rolled back apply's whole transaction. {remedy}"
+                )));
+            }
+            Control::Commit => "commit",
+            Control::Rollback => "rollback",
+            Control::Savepoint => "savepoint attempt",
+            Control::Keep => "release attempt",
+            Control::Undo => "rollback to attempt; release attempt",
+        };
+        block_in_place(|| self.db.execute_batch(sql)).map_err(fault)
+    }
+
+    async fn prepare(&mut self, table: &Shape) -> Result<Destination> {
+        Ok(self.table(table)?.destination.clone())
+    }
+
+    fn forget(&mut self, table: Option<&Table>) {
+        let name = table.map(|table| target_name(table).to_ascii_lowercase());
+        self.tables.retain(|known, _| name.as_ref().is_some_and(|name| name != known));
+    }
+
+    async fn write(&mut self, set: &RowSet<'_>) -> Result<Vec<usize>, Trouble> {
+        let table = self.table(set.table)?;
+        table.check_columns(set)?;
+        block_in_place(|| table.write(&self.db, set)).map_err(trouble)
+    }
+
+    async fn find(&mut self, shape: &Shape, row: &[Value]) -> Result<Option<Row>, Trouble> {
+        let table = self.table(shape)?;
+        block_in_place(|| table.find(&self.db, row)).map_err(trouble)
+    }
+
+    async fn has_rows(&mut self, shape: &Shape) -> Result<bool, Trouble> {
+        let select = format!("select 1 from {}", self.table(shape)?.name);
+        block_in_place(|| self.db.prepare(&select)?.exists([])).map_err(trouble)
+    }
+
+    async fn truncate(&mut self, truncates: &[&Truncate]) -> Result<(), Trouble> {
+        for truncate in truncates {
+            if truncate.partition.is_some() {
+                return Err(partial_truncate(truncate).into());
+            }
+            let delete = format!("delete from {}", self.table(&truncate.table)?.name);
+            block_in_place(|| self.db.execute(&delete, [])).map_err(trouble)?;
+        }
+        Ok(())
+    }
+
+    async fn check_deferred(&mut self) -> Result<(), Trouble> {
+        let (mut broken, mut highest) = (0, 0);
+        // SAFETY: the handle is open while `self.db` lives, and the call only writes the two integers.
+        unsafe {
+            ffi::sqlite3_db_status(
+                self.db.handle(),
+                ffi::SQLITE_DBSTATUS_DEFERRED_FKS,
+                &raw mut broken,
+                &raw mut highest,
+                0,
+            )
+        };
+        if broken == 0 { Ok(()) } else { Err(Cause::Constraint.because("FOREIGN KEY constraint failed").into()) }
+    }
+}

@@ -1,0 +1,184 @@
+//! A target table, matched to the shape of the rows that arrive for it, and the statements that write it.
+//!
+//! Parameters are numbered by column: first the old values, then the new. `OR ABORT` overrides a table's own
+//! `ON CONFLICT` clause, which could drop a row silently.
+
+use freshet_databases::sqlite::catalog::Relation;
+use freshet_databases::sqlite::create::{create_table, target_name};
+use freshet_databases::sqlite::fault;
+use freshet_databases::sqlite::values::{bind, read};
+use freshet_databases::{join, quote};
+use freshet_schemas::{Fault, Result, Row, Shape, Value};
+use rusqlite::{CachedStatement, Connection};
+
+use crate::target::{Action, Destination, Refusal, RowSet, SetRow, Side, missing_column};
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Counterpart {
+    Missing,
+    Generated,
+    Stored,
+}
+
+pub(super) struct TargetTable {
+    pub shape: Shape,
+    pub destination: Destination,
+    /// Quoted.
+    pub name: String,
+    rowid: Option<&'static str>,
+    /// For each column of the shape.
+    columns: Vec<Counterpart>,
+}
+
+impl TargetTable {
+    pub fn find_or_create(db: &Connection, shape: &Shape, fire_triggers: bool) -> Result<Self> {
+        let name = target_name(shape);
+        if Relation::find(db, &name).map_err(fault)?.is_none() {
+            let remedy =
+                |error| Fault::passing(format!("cannot create {name}: {error}. Create the table at the target"));
+            db.execute_batch(&create_table(shape)).map_err(remedy)?;
+            tracing::info!("created {name}");
+        }
+        let relation = Relation::find(db, &name)
+            .map_err(fault)?
+            .ok_or_else(|| Fault::passing(format!("{name} was dropped again")))?;
+        let found = &relation.table;
+        let counterpart = |name: &str| found.columns.iter().position(|column| column.name.eq_ignore_ascii_case(name));
+        let places: Vec<_> = shape.columns.iter().map(|column| counterpart(&column.name)).collect();
+        let in_shape = |key: &Vec<u16>| {
+            let place =
+                |column: &u16| places.iter().position(|place| *place == Some((*column).into()))?.try_into().ok();
+            key.iter().map(place).collect::<Option<Vec<u16>>>().filter(|key| !key.is_empty())
+        };
+        // Any unique key can vouch for the source's key, but only the table's own can stand in for it.
+        let usable = [&found.key].into_iter().chain(found.unique_keys.iter().filter(|_| !shape.key.is_empty()));
+        let unique_keys: Vec<_> = usable.filter_map(in_shape).collect();
+        let columns = places.iter().map(|place| match place {
+            None => Counterpart::Missing,
+            Some(place) if relation.generated[*place] => Counterpart::Generated,
+            Some(_) => Counterpart::Stored,
+        });
+        Ok(Self {
+            shape: shape.clone(),
+            name: quote(&name),
+            destination: Destination::new(name, shape, &unique_keys, fire_triggers),
+            rowid: relation.rowid,
+            columns: columns.collect(),
+        })
+    }
+
+    pub fn check_columns(&self, set: &RowSet) -> Result<(), Refusal> {
+        let missing = set
+            .present(Side::Old)
+            .chain(set.present(Side::New))
+            .find(|&column| self.columns[column] == Counterpart::Missing);
+        missing.map_or(Ok(()), |column| Err(missing_column(&self.destination.name, &self.shape.columns[column].name)))
+    }
+
+    fn column(&self, column: usize) -> String {
+        quote(&self.shape.columns[column].name)
+    }
+
+    fn parameter(&self, side: Side, column: usize) -> String {
+        format!("?{}", 1 + column + if side == Side::New { self.columns.len() } else { 0 })
+    }
+
+    fn is_stored(&self, column: &usize) -> bool {
+        self.columns[*column] == Counterpart::Stored
+    }
+
+    /// A key may hold NULL here. Such a row can be found by its old values, but is no new row's twin.
+    fn same_key(&self, side: Side) -> Vec<String> {
+        let operator = if side == Side::Old { "is" } else { "=" };
+        self.destination
+            .key
+            .iter()
+            .map(|&column| format!("{} {operator} {}", self.column(column), self.parameter(side, column)))
+            .collect()
+    }
+
+    fn condition(&self, set: &RowSet) -> String {
+        let key = &self.destination.key;
+        let same_value =
+            |column| format!("{} is {} collate binary", self.column(column), self.parameter(Side::Old, column));
+        let mut conditions = self.same_key(set.locating_side());
+        conditions.extend(set.compared(key).filter(|column| self.is_stored(column)).map(same_value));
+        let condition = if conditions.is_empty() { "0".to_owned() } else { conditions.join(" and ") };
+        let has_null_key = |row: &SetRow| key.iter().any(|&column| *row.value(Side::Old, column) == Value::Null);
+        match self.rowid.filter(|_| !self.destination.key_is_unique || has_null_key(&set.rows[0])) {
+            Some(rowid) => format!("{rowid} = (select {rowid} from {} where {condition} limit 1)", self.name),
+            None => condition,
+        }
+    }
+
+    /// Gives the indexes of the rows whose precondition did not hold.
+    pub fn write(&self, db: &Connection, set: &RowSet) -> rusqlite::Result<Vec<usize>> {
+        let (name, condition) = (&self.name, self.condition(set));
+        let changed: Vec<_> = set.changed(&self.destination.key).filter(|column| self.is_stored(column)).collect();
+        let assign = |&column: &usize| format!("{} = {}", self.column(column), self.parameter(Side::New, column));
+        let mut on_existing = db.prepare_cached(&match set.action {
+            Action::Delete | Action::Erase => format!("delete from {name} where {condition}"),
+            Action::Update | Action::Upsert if !changed.is_empty() => {
+                format!("update or abort {name} set {} where {condition}", join(&changed, ", ", assign))
+            }
+            _ => format!("select 1 from {name} where {condition}"),
+        })?;
+        let inserted: Vec<_> = set.present(Side::New).filter(|column| self.is_stored(column)).collect();
+        let names = join(&inserted, ", ", |&column| self.column(column));
+        let values = join(&inserted, ", ", |&column| self.parameter(Side::New, column));
+        let inserts = matches!(set.action, Action::Insert | Action::Upsert);
+        let mut insert = inserts
+            .then(|| db.prepare_cached(&format!("insert or abort into {name} ({names}) values ({values})")))
+            .transpose()?;
+
+        let mut refused = Vec::new();
+        for (index, row) in set.rows.iter().enumerate() {
+            let hits = self.run(&mut on_existing, row)?;
+            if let Some(insert) = insert.as_mut().filter(|_| hits == 0) {
+                self.run(insert, row)?;
+            }
+            let held = match set.action {
+                Action::Update | Action::Delete => hits == 1,
+                Action::Insert | Action::Vacant => hits == 0,
+                Action::Upsert | Action::Erase => true,
+            };
+            refused.extend((!held).then_some(index));
+        }
+        Ok(refused)
+    }
+
+    fn bind_row(&self, statement: &mut CachedStatement, row: &SetRow) -> rusqlite::Result<()> {
+        let width = self.columns.len();
+        (0..statement.parameter_count()).try_for_each(|place| {
+            let side = if place < width { Side::Old } else { Side::New };
+            statement.raw_bind_parameter(place + 1, bind(row.value(side, place % width)))
+        })
+    }
+
+    /// The number of rows written or found.
+    fn run(&self, statement: &mut CachedStatement, row: &SetRow) -> rusqlite::Result<usize> {
+        self.bind_row(statement, row)?;
+        if statement.readonly() { Ok(statement.raw_query().next()?.is_some().into()) } else { statement.raw_execute() }
+    }
+
+    pub fn find(&self, db: &Connection, row: &[Value]) -> rusqlite::Result<Option<Row>> {
+        let exists = |column: usize| self.columns[column] != Counterpart::Missing;
+        let columns =
+            join(
+                0..self.columns.len(),
+                ", ",
+                |column| if exists(column) { self.column(column) } else { "null".to_owned() },
+            );
+        let mut select = db.prepare_cached(&format!(
+            "select {columns} from {} where {}",
+            self.name,
+            self.same_key(Side::Old).join(" and ")
+        ))?;
+        self.bind_row(&mut select, &SetRow { old: row, new: (&[]).into() })?;
+        let mut rows = select.raw_query();
+        let value = |found: &rusqlite::Row, column| {
+            if exists(column) { found.get_ref(column).map(read) } else { Ok(Value::Absent) }
+        };
+        rows.next()?.map(|found| (0..self.columns.len()).map(|column| value(found, column)).collect()).transpose()
+    }
+}

@@ -1,0 +1,168 @@
+//! Parses the replication stream: its framing, and version 1 of `pgoutput`. Values borrow from the message.
+
+use bytes::Buf;
+use freshet_databases::postgres::types::TypeId;
+use freshet_schemas::{QualifiedName, Time};
+
+/// From 1970 to PostgreSQL's epoch, 2000.
+const EPOCH_MICROSECONDS: i64 = 946_684_800_000_000;
+
+#[derive(Debug, PartialEq)]
+pub(super) enum Message<'a> {
+    /// The server has sent every transaction that committed before `end`.
+    Keepalive {
+        end: u64,
+        wants_reply: bool,
+    },
+    Begin {
+        commit: u64,
+        time: Time,
+        id: u32,
+    },
+    Commit {
+        end: u64,
+    },
+    Relation(Relation),
+    Insert {
+        relation: u32,
+        new: Tuple<'a>,
+    },
+    Update {
+        relation: u32,
+        old: Option<Tuple<'a>>,
+        new: Tuple<'a>,
+    },
+    Delete {
+        relation: u32,
+        old: Tuple<'a>,
+    },
+    Truncate {
+        relations: Vec<u32>,
+    },
+    /// A type's name or a replication origin, neither of which we need.
+    Aside,
+}
+
+#[derive(Debug, PartialEq)]
+pub(super) struct Relation {
+    pub oid: u32,
+    pub name: QualifiedName,
+    pub logs_old_values: bool,
+    pub columns: Vec<RelationColumn>,
+}
+
+#[derive(Debug, PartialEq)]
+pub(super) struct RelationColumn {
+    pub name: String,
+    pub type_id: TypeId,
+    pub in_identity: bool,
+}
+
+#[derive(Debug, PartialEq)]
+pub(super) struct Tuple<'a> {
+    /// Whether the columns outside the replica identity are mere padding.
+    pub key_only: bool,
+    pub cells: Vec<Cell<'a>>,
+}
+
+#[derive(Debug, PartialEq)]
+pub(super) enum Cell<'a> {
+    Null,
+    Unchanged,
+    Text(&'a [u8]),
+}
+
+/// Nothing for a message that is cut short or of an unknown kind.
+pub(super) fn parse(mut bytes: &[u8]) -> Option<Message<'_>> {
+    let input = &mut bytes;
+    match input.try_get_u8().ok()? {
+        b'k' => {
+            let end = input.try_get_u64().ok()?;
+            Some(Message::Keepalive { end, wants_reply: take(input, 9)?[8] != 0 })
+        }
+        b'w' => take(input, 24).and_then(|_| logical(input)),
+        _ => None,
+    }
+}
+
+fn logical<'a>(input: &mut &'a [u8]) -> Option<Message<'a>> {
+    Some(match input.try_get_u8().ok()? {
+        b'B' => {
+            let commit = input.try_get_u64().ok()?;
+            let time = Time(input.try_get_i64().ok()?.saturating_add(EPOCH_MICROSECONDS).saturating_mul(1000));
+            Message::Begin { commit, time, id: input.try_get_u32().ok()? }
+        }
+        b'C' => Message::Commit { end: take(input, 9).and_then(|_| input.try_get_u64().ok())? },
+        b'R' => Message::Relation(relation(input)?),
+        b'I' => Message::Insert { relation: input.try_get_u32().ok()?, new: tuple(input)? },
+        b'U' => {
+            let relation = input.try_get_u32().ok()?;
+            let old = if input.first() == Some(&b'N') { None } else { Some(tuple(input)?) };
+            Message::Update { relation, old, new: tuple(input)? }
+        }
+        b'D' => Message::Delete { relation: input.try_get_u32().ok()?, old: tuple(input)? },
+        b'T' => {
+            let count = input.try_get_u32().ok()?;
+            take(input, 1)?;
+            Message::Truncate { relations: (0..count).map(|_| input.try_get_u32().ok()).collect::<Option<_>>()? }
+        }
+        b'Y' | b'O' => Message::Aside,
+        _ => return None,
+    })
+}
+
+fn relation(input: &mut &[u8]) -> Option<Relation> {
+    let oid = input.try_get_u32().ok()?;
+    let name = QualifiedName { schema: string(input)?, name: string(input)? };
+    let logs_old_values = input.try_get_u8().ok()? == b'f';
+    let columns = (0..input.try_get_u16().ok()?).map(|_| {
+        let in_identity = input.try_get_u8().ok()? & 1 != 0;
+        let name = string(input)?;
+        Some(RelationColumn { name, type_id: (input.try_get_u32().ok()?, input.try_get_i32().ok()?), in_identity })
+    });
+    Some(Relation { oid, name, logs_old_values, columns: columns.collect::<Option<_>>()? })
+}
+
+fn tuple<'a>(input: &mut &'a [u8]) -> Option<Tuple<'a>> {
+    let key_only = input.try_get_u8().ok()? == b'K';
+    let count = usize::from(input.try_get_u16().ok()?);
+    let mut cells = Vec::with_capacity(count.min(input.len()));
+    for _ in 0..count {
+        cells.push(match input.try_get_u8().ok()? {
+            b'n' => Cell::Null,
+            b'u' => Cell::Unchanged,
+            b't' => Cell::Text(input.try_get_u32().ok().and_then(|length| take(input, length as usize))?),
+            _ => return None,
+        });
+    }
+    Some(Tuple { key_only, cells })
+}
+
+fn take<'a>(input: &mut &'a [u8], count: usize) -> Option<&'a [u8]> {
+    input.split_off(..count)
+}
+
+fn string(input: &mut &[u8]) -> Option<String> {
+    let length = input.iter().position(|&byte| byte == 0)?;
+    String::from_utf8(take(input, length + 1)?[..length].to_vec()).ok()
+}
+
+/// Tells the server that all before `flushed` is safely ours.
+pub(super) fn status_update(flushed: u64) -> Vec<u8> {
+    let (lsn, now) = (flushed.to_be_bytes(), (Time::now().0 / 1000 - EPOCH_MICROSECONDS).to_be_bytes());
+    [b"r".as_slice(), &lsn, &lsn, &lsn, &now, &[0]].concat()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_update_is_parsed_and_any_part_of_one_is_refused() {
+        let update = [b"w".as_slice(), &[0; 24], b"U\0\0\0\x07K\0\x02t\0\0\0\x011nN\0\x02t\0\0\0\x0212u"].concat();
+        let old = Some(Tuple { key_only: true, cells: vec![Cell::Text(b"1"), Cell::Null] });
+        let new = Tuple { key_only: false, cells: vec![Cell::Text(b"12"), Cell::Unchanged] };
+        assert_eq!(parse(&update), Some(Message::Update { relation: 7, old, new }));
+        assert!((0..update.len()).all(|length| parse(&update[..length]).is_none()));
+    }
+}

@@ -1,0 +1,129 @@
+//! The source's tables, with what decides whether and how each can be published.
+
+use std::collections::HashMap;
+
+use freshet_databases::postgres::{OWN_SCHEMA, fault};
+use freshet_schemas::{QualifiedName, Result};
+
+use super::Redo;
+use crate::source::is_wanted;
+
+/// A table or a partition.
+#[derive(Clone)]
+pub(super) struct Member {
+    pub name: QualifiedName,
+    pub partitioned: bool,
+    pub logged: bool,
+    pub logs_old_values: bool,
+    /// Whether its replica identity is a usable index.
+    pub logs_key: bool,
+    pub has_primary_key: bool,
+    pub has_virtual_column: bool,
+    pub owned: bool,
+    pub readable: bool,
+    pub hides_rows: bool,
+    /// The oid of its entry in our publication.
+    pub enrolment: Option<u32>,
+}
+
+pub(super) struct SurveyedTable {
+    pub root: Member,
+    /// Where the rows are: the table itself, or its partitions.
+    pub leaves: Vec<Member>,
+    pub parents: Vec<QualifiedName>,
+}
+
+pub(super) struct Survey {
+    pub wanted: Vec<SurveyedTable>,
+    /// In our publication, though the configuration no longer asks for them.
+    pub surplus: Vec<Member>,
+}
+
+impl SurveyedTable {
+    /// A published root takes in future partitions, which is safe only where they inherit a primary key:
+    /// PostgreSQL refuses updates and deletes on a published table that has no replica identity.
+    pub fn published(&self) -> &[Member] {
+        let by_root = self.root.has_primary_key || self.root.enrolment.is_some();
+        if by_root { std::slice::from_ref(&self.root) } else { &self.leaves }
+    }
+
+    pub fn enrolment(&self) -> Option<i64> {
+        self.published().iter().filter_map(|member| member.enrolment).max().map(i64::from)
+    }
+
+    /// Why the table cannot be captured.
+    pub fn obstacle(&self) -> Option<String> {
+        self.leaves.iter().find_map(|leaf| {
+            let (cause, remedy) = if !leaf.logged {
+                ("is unlogged or foreign, so its changes are not in the log", "Make it a logged table")
+            } else if leaf.has_virtual_column && !leaf.logs_key {
+                (
+                    "has a virtual column, which rules out REPLICA IDENTITY FULL",
+                    "Make a primary key its replica identity",
+                )
+            } else {
+                return None;
+            };
+            Some(format!(
+                "{} is not captured: {} {cause}. {remedy}, or leave it out of `tables`",
+                self.root.name, leaf.name
+            ))
+        })
+    }
+}
+
+const MEMBERS: &str = "
+    select c.oid, coalesce(pg_partition_root(c.oid)::oid, c.oid), n.nspname::text, c.relname::text, c.relkind = 'p',
+           c.relkind <> 'f' and c.relpersistence = 'p', c.relreplident = 'f',
+           exists (select from pg_index where indrelid = c.oid and indisvalid and indimmediate and
+                   case c.relreplident when 'd' then indisprimary when 'i' then indisreplident end),
+           exists (select from pg_index where indrelid = c.oid and indisvalid and indimmediate and indisprimary),
+           c.oid in (select attrelid from pg_attribute where attgenerated = 'v' and not attisdropped),
+           pg_has_role(c.relowner, 'usage'),
+           has_schema_privilege(n.oid, 'usage') and has_table_privilege(c.oid, 'select'), row_security_active(c.oid),
+           entry.oid, coalesce(foreign_keys.parents, '{}')
+    from pg_class c join pg_namespace n on n.oid = c.relnamespace
+    left join pg_publication_rel entry
+        on entry.prrelid = c.oid and entry.prpubid = (select oid from pg_publication where pubname = $1::text)
+    left join (select conrelid, array_agg(confrelid) as parents from pg_constraint where contype = 'f' group by 1)
+        foreign_keys on conrelid = c.oid
+    where (c.relkind in ('r', 'p') or c.relkind = 'f' and c.relispartition) and c.relpersistence <> 't'
+      and n.nspname not in ('pg_catalog', 'information_schema', $2::text)
+    order by 3, 4";
+
+impl Redo {
+    pub(super) async fn survey(&self) -> Result<Survey> {
+        let rows = self.session.client.query(MEMBERS, &[&self.slot, &OWN_SCHEMA]).await.map_err(fault)?;
+        let member = |row: &tokio_postgres::Row| Member {
+            name: QualifiedName { schema: row.get(2), name: row.get(3) },
+            partitioned: row.get(4),
+            logged: row.get(5),
+            logs_old_values: row.get(6),
+            logs_key: row.get(7),
+            has_primary_key: row.get(8),
+            has_virtual_column: row.get(9),
+            owned: row.get::<_, Option<bool>>(10).unwrap_or(false),
+            readable: row.get::<_, Option<bool>>(11).unwrap_or(false),
+            hides_rows: row.get(12),
+            enrolment: row.get(13),
+        };
+        let members: HashMap<u32, Member> = rows.iter().map(|row| (row.get(0), member(row))).collect();
+        let mut survey = Survey { wanted: Vec::new(), surplus: Vec::new() };
+        let mut places = HashMap::new();
+        for row in &rows {
+            let (this, root_oid) = (member(row), row.get::<_, u32>(1));
+            let Some(root) = members.get(&root_oid).filter(|root| is_wanted(&self.patterns, &root.name)) else {
+                survey.surplus.extend(this.enrolment.map(|_| this));
+                continue;
+            };
+            let place = *places.entry(root_oid).or_insert_with(|| {
+                survey.wanted.push(SurveyedTable { root: root.clone(), leaves: Vec::new(), parents: Vec::new() });
+                survey.wanted.len() - 1
+            });
+            let parents = row.get::<_, Vec<u32>>(14).into_iter().filter_map(|oid| members.get(&oid));
+            survey.wanted[place].parents.extend(parents.map(|parent| parent.name.clone()));
+            survey.wanted[place].leaves.extend((!this.partitioned).then_some(this));
+        }
+        Ok(survey)
+    }
+}

@@ -1,0 +1,180 @@
+//! `check`, `setup` and `teardown` for a SQLite source.
+
+use std::collections::{HashMap, HashSet};
+
+use async_trait::async_trait;
+use freshet_databases::sqlite::catalog::{Relation, table_names};
+use freshet_databases::sqlite::{OWN_PREFIX, fault, literal};
+use freshet_databases::{join, quote};
+use freshet_runtime::Finding;
+use freshet_schemas::{Result, Table};
+use rusqlite::OptionalExtension;
+use tokio::task::block_in_place;
+
+use super::triggers::{Object, objects};
+use super::{FORMAT, Triggers};
+use crate::source::{Installer, Plan, Step, is_wanted, unmatched};
+
+/// The change table's own columns, before the values.
+const FIXED_COLUMNS: usize = 3;
+
+/// The state of a table's triggers, with the number of the layout that they write.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Condition {
+    Missing,
+    /// The table has gained a column or an index, or a trigger that would fire before ours.
+    Outdated(i64),
+    Current(i64),
+}
+
+fn shape_json(table: &Table) -> String {
+    serde_json::to_string(table).unwrap_or_default()
+}
+
+fn drop_object(kind: &str, name: &str) -> String {
+    format!("drop {kind} if exists {};", quote(name))
+}
+
+impl Triggers {
+    /// All of this capture's tables and triggers, triggers first.
+    fn installed(&self) -> rusqlite::Result<Vec<Object>> {
+        let mut select = self
+            .db
+            .prepare("select type = 'table', name, sql from sqlite_schema where instr(name, ?1) = 1 order by 1")?;
+        let object = |row: &rusqlite::Row| {
+            Ok(Object { kind: if row.get(0)? { "table" } else { "trigger" }, name: row.get(1)?, sql: row.get(2)? })
+        };
+        select.query_map([&self.names.prefix], object)?.collect()
+    }
+
+    pub(super) fn survey(&self) -> rusqlite::Result<Vec<(Relation, Condition)>> {
+        // The newest trigger fires first. One of the user's that writes the same table must not come before ours.
+        const OURS: &str = "
+            select cast(substr(name, length(?2) + 1) as integer),
+                   exists (select 1 from sqlite_schema as later where later.type = 'trigger' and later.rowid > ours.rowid
+                           and later.tbl_name = ?1 collate nocase and instr(later.name, ?3) <> 1)
+            from sqlite_schema as ours where type = 'trigger' and tbl_name = ?1 and instr(name, ?2) = 1 limit 1";
+        let installed: HashMap<_, _> = self.installed()?.into_iter().map(|object| (object.name, object.sql)).collect();
+        let mut surveyed = Vec::new();
+        for name in table_names(&self.db)?.into_iter().filter(|name| is_wanted(&self.patterns, name)) {
+            let Some(relation) = Relation::find(&self.db, &name.name)? else { continue };
+            let found = self.db.query_row(OURS, [&name.name, &self.names.prefix, OWN_PREFIX], |row| row.try_into());
+            let is_intact =
+                |layout| objects(&self.names, &relation, layout).iter().all(|o| installed.get(&o.name) == Some(&o.sql));
+            let condition = match found.optional()? {
+                None => Condition::Missing,
+                Some((layout, false)) if is_intact(layout) && self.has_layout(layout, &relation.table)? => {
+                    Condition::Current(layout)
+                }
+                Some((layout, _)) => Condition::Outdated(layout),
+            };
+            surveyed.push((relation, condition));
+        }
+        Ok(surveyed)
+    }
+
+    fn has_layout(&self, layout: i64, table: &Table) -> rusqlite::Result<bool> {
+        let select = format!("select 1 from {} where id = ?1 and shape = ?2", self.names.quoted("layouts"));
+        self.db.prepare_cached(&select)?.exists((layout, shape_json(table)))
+    }
+
+    fn change_table(&self) -> Step {
+        let [state, layouts, changes] = ["state", "layouts", "changes"].map(|part| self.names.quoted(part));
+        let sql = format!(
+            "begin immediate;\n\
+             create table {state} (format integer not null, identity text not null, purged integer not null);\n\
+             insert into {state} values ({FORMAT}, hex(randomblob(8)), 0);\n\
+             create table {layouts} (id integer primary key, shape text not null);\n\
+             create table {changes} (seq integer primary key autoincrement, layout integer, op text);\n\
+             commit;"
+        );
+        Step { purpose: "create the change table".to_owned(), sql }
+    }
+
+    fn plan_now(&self) -> rusqlite::Result<Plan> {
+        let mut plan = Plan::default();
+        let (layouts, changes) = (self.names.quoted("layouts"), self.names.quoted("changes"));
+        if self.db.pragma_query_value(None, "journal_mode", |row| row.get::<_, String>(0))? != "wal" {
+            let purpose = "use write-ahead logging, so that reading never blocks a writer".to_owned();
+            plan.steps.push(Step { purpose, sql: "pragma journal_mode = wal;".to_owned() });
+        }
+        let (mut last_layout, mut width) = (0, 0);
+        if self.is_installed()? {
+            last_layout =
+                self.db.query_row(&format!("select coalesce(max(id), 0) from {layouts}"), [], |row| row.get(0))?;
+            width = self.db.prepare(&format!("select * from {changes}"))?.column_count() - FIXED_COLUMNS;
+        } else {
+            plan.steps.push(self.change_table());
+        }
+
+        let surveyed = self.survey()?;
+        plan.findings =
+            unmatched(&self.patterns, &surveyed.iter().map(|(found, _)| &found.table.name).collect::<Vec<_>>());
+        let mut accounted: HashSet<_> = ["state", "layouts", "changes"].map(|part| self.names.plain(part)).into();
+        for (relation, condition) in &surveyed {
+            let table = &relation.table;
+            for index in
+                relation.unique_indexes.iter().filter(|index| index.columns.iter().any(|(name, _)| name.is_none()))
+            {
+                plan.findings.push(Finding::warning(format!(
+                    "a row of {} that OR REPLACE removes through the expression index {} is not captured. Delete such rows explicitly",
+                    table.name, index.name
+                )));
+            }
+            let earlier = match *condition {
+                Condition::Missing => Vec::new(),
+                Condition::Outdated(layout) | Condition::Current(layout) => objects(&self.names, relation, layout),
+            };
+            accounted.extend(earlier.iter().map(|object| object.name.clone()));
+            let mut sql: Vec<_> = earlier.iter().rev().map(|object| drop_object(object.kind, &object.name)).collect();
+            let layout = match *condition {
+                Condition::Current(_) => continue,
+                Condition::Outdated(layout) if self.has_layout(layout, table)? => layout,
+                // A new number makes capture copy the table.
+                Condition::Outdated(_) | Condition::Missing => {
+                    last_layout += 1;
+                    sql.push(format!("insert into {layouts} values ({last_layout}, {});", literal(&shape_json(table))));
+                    last_layout
+                }
+            };
+            sql.extend((width..table.columns.len()).map(|index| format!("alter table {changes} add column v{index};")));
+            width = width.max(table.columns.len());
+            sql.extend(objects(&self.names, relation, layout).into_iter().map(|object| object.sql + ";"));
+            let sql = format!("begin immediate;\n{}\ncommit;", sql.join("\n"));
+            plan.steps.push(Step { purpose: format!("install triggers on {}", table.name), sql });
+        }
+
+        let mut surplus = self.installed()?;
+        surplus.retain(|object| !accounted.contains(&object.name));
+        if !surplus.is_empty() {
+            plan.steps.push(removal("remove triggers from tables that are no longer captured", &surplus));
+        }
+        Ok(plan)
+    }
+}
+
+fn removal(purpose: &str, objects: &[Object]) -> Step {
+    let drops = join(objects, "\n", |object| drop_object(object.kind, &object.name));
+    Step { purpose: purpose.to_owned(), sql: format!("begin immediate;\n{drops}\ncommit;") }
+}
+
+#[async_trait]
+impl Installer for Triggers {
+    async fn plan(&mut self) -> Result<Plan> {
+        block_in_place(|| self.plan_now()).map_err(fault)
+    }
+
+    async fn execute(&mut self, step: &Step) -> Result<()> {
+        block_in_place(|| self.db.execute_batch(&step.sql)).map_err(fault)
+    }
+
+    async fn teardown(&mut self) -> Result<Vec<String>> {
+        let installed = block_in_place(|| self.installed()).map_err(fault)?;
+        if installed.is_empty() {
+            return Ok(Vec::new());
+        }
+        let step = removal("the triggers and the change table", &installed);
+        self.execute(&step).await?;
+        Ok(vec![step.purpose])
+    }
+}

@@ -1,0 +1,149 @@
+//! Capture's checkpoint.
+
+use std::collections::BTreeMap;
+
+use freshet_runtime::Progress;
+use freshet_schemas::{Position, QualifiedName, Row, Table, Transaction, Value};
+use serde::{Deserialize, Serialize};
+
+#[derive(Serialize, Deserialize)]
+pub(crate) struct CaptureState {
+    pub source: String,
+    /// Every transaction before this is in the stream.
+    pub position: Position,
+    /// The enrolment of each table whose copy lies wholly behind `position`, by the table's name.
+    pub live: BTreeMap<String, i64>,
+    pub copy: Option<CopyState>,
+    pub progress: Progress,
+}
+
+/// Copied rows that the stream has not caught up with yet. All of them stand as `view` sees the source.
+#[derive(Serialize, Deserialize)]
+pub(crate) struct CopyState {
+    pub view: View,
+    pub tables: BTreeMap<String, CopiedTable>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub(crate) struct CopiedTable {
+    pub enrolment: i64,
+    pub rows: u64,
+    /// Set while only a part of the table has been copied.
+    pub bookmark: Option<Bookmark>,
+}
+
+/// Which transactions a snapshot contains.
+#[derive(Clone, Serialize, Deserialize)]
+pub(crate) struct View {
+    /// None after this.
+    pub horizon: Position,
+    /// Before it, all but these.
+    pub unseen: Option<Unseen>,
+}
+
+/// PostgreSQL makes transactions visible in an order that differs a little from that of its log.
+#[derive(Clone, Serialize, Deserialize)]
+pub(crate) struct Unseen {
+    pub from_id: u32,
+    pub ids: Vec<u32>,
+}
+
+impl View {
+    pub fn contains(&self, transaction: &Transaction) -> bool {
+        let unseen = |unseen: &Unseen| {
+            // Ids wrap around.
+            let is_unseen = |id: u32| id.wrapping_sub(unseen.from_id).cast_signed() >= 0 || unseen.ids.contains(&id);
+            transaction.id.parse().is_ok_and(is_unseen)
+        };
+        transaction.position <= self.horizon && !self.unseen.as_ref().is_some_and(unseen)
+    }
+}
+
+/// The key of the last row that was copied.
+#[derive(Clone, Serialize, Deserialize)]
+pub(crate) struct Bookmark(Vec<(String, KeyPart)>);
+
+/// JSON has no NaN and no infinity.
+#[derive(Clone, Serialize, Deserialize)]
+enum KeyPart {
+    FloatBits(u64),
+    #[serde(untagged)]
+    Plain(Value),
+}
+
+impl Bookmark {
+    pub fn new(table: &Table, row: &[Value]) -> Self {
+        let part = |index: usize| match &row[index] {
+            Value::Float(float) => KeyPart::FloatBits(float.to_bits()),
+            value => KeyPart::Plain(value.clone()),
+        };
+        Self(table.key_indexes().map(|index| (table.columns[index].name.clone(), part(index))).collect())
+    }
+
+    /// Nothing if the table's key is no longer the one that was marked.
+    pub fn key(&self, table: &Table) -> Option<Row> {
+        let names = table.key_indexes().map(|index| &table.columns[index].name);
+        let value = |(_, part): &(String, KeyPart)| match part {
+            KeyPart::FloatBits(bits) => Value::Float(f64::from_bits(*bits)),
+            KeyPart::Plain(value) => value.clone(),
+        };
+        names.eq(self.0.iter().map(|(name, _)| name)).then(|| self.0.iter().map(value).collect())
+    }
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Standing {
+    Live,
+    Copied,
+    PartlyCopied,
+    Uncopied,
+}
+
+impl CaptureState {
+    /// A table's standing, and the enrolment under which it was reached.
+    pub(crate) fn standing(&self, table: &QualifiedName) -> (Standing, i64) {
+        let name = table.to_string();
+        match (self.copy.as_ref().and_then(|copy| copy.tables.get(&name)), self.live.get(&name)) {
+            (Some(copied), _) if copied.bookmark.is_some() => (Standing::PartlyCopied, copied.enrolment),
+            (Some(copied), _) => (Standing::Copied, copied.enrolment),
+            (None, Some(&enrolment)) => (Standing::Live, enrolment),
+            (None, None) => (Standing::Uncopied, 0),
+        }
+    }
+
+    /// Once the stream has passed the copy's snapshot, the copied tables need no more care.
+    pub(crate) fn advance(&mut self, position: Position) {
+        self.position = self.position.max(position);
+        if let Some(copy) = self.copy.take_if(|copy| self.position >= copy.view.horizon) {
+            let finished = copy.tables.into_iter().filter(|(_, table)| table.bookmark.is_none());
+            self.live.extend(finished.map(|(name, table)| (name, table.enrolment)));
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use freshet_schemas::{Column, Kind, Time};
+
+    use super::*;
+
+    #[test]
+    fn a_view_leaves_out_what_was_running_or_later_even_where_ids_wrap() {
+        let view = View { horizon: Position::lsn(100), unseen: Some(Unseen { from_id: 5, ids: vec![u32::MAX - 1] }) };
+        let contains =
+            |id: u32, lsn| view.contains(&Transaction::new("s", id.to_string(), Position::lsn(lsn), Time(0)));
+        assert!(contains(4, 99) && contains(u32::MAX, 99));
+        assert!(!contains(5, 99) && !contains(u32::MAX - 1, 99) && !contains(4, 101));
+    }
+
+    #[test]
+    fn a_bookmark_survives_json_and_fits_only_its_own_key() {
+        let columns = ["a", "b", "c"].map(|name| Column::new(name, Kind::Any, "")).to_vec();
+        let table = Table::new(QualifiedName::new("s", "t"), "sqlite", columns, vec![0, 1, 2]);
+        let row = vec![Value::Float(f64::INFINITY), Value::Bytes(vec![0, 200]), Value::text("x")];
+        let stored: Bookmark =
+            serde_json::from_str(&serde_json::to_string(&Bookmark::new(&table, &row)).unwrap()).unwrap();
+        assert_eq!(stored.key(&table), Some(row));
+        assert_eq!(stored.key(&Table { key: vec![0], ..table }), None);
+    }
+}

@@ -1,0 +1,57 @@
+//! The address of a source or a target.
+
+use std::fmt;
+use std::path::{Path, PathBuf};
+
+use freshet_schemas::Result;
+
+/// Text that may hold a password. It has no `Display`, and its `Debug` is a mask.
+#[derive(Clone)]
+pub struct Secret(String);
+
+impl Secret {
+    pub fn new(text: impl Into<String>) -> Self {
+        Self(text.into())
+    }
+
+    pub fn reveal(&self) -> &str {
+        &self.0
+    }
+}
+
+impl fmt::Debug for Secret {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("***")
+    }
+}
+
+#[derive(Clone, Debug)]
+pub enum Database {
+    /// The URL, and the folder that file names in it are relative to.
+    Postgres {
+        url: Secret,
+        folder: PathBuf,
+    },
+    Sqlite(PathBuf),
+}
+
+/// A database, or why there is none. A missing variable is an error only for the process that needs that
+/// database, so that the machine running capture need not hold the target's password.
+pub type DatabaseSetting = Result<Database>;
+
+impl Database {
+    pub(crate) fn parse(text: &str, folder: &Path) -> Result<Self, &'static str> {
+        let (scheme, rest) = text.trim().split_once(':').unwrap_or_default();
+        match scheme.to_lowercase().as_str() {
+            "postgres" | "postgresql" if rest.starts_with("//") => {
+                Ok(Self::Postgres { url: Secret(format!("postgres:{rest}")), folder: folder.to_owned() })
+            }
+            "sqlite" => match rest.strip_prefix("//").unwrap_or(rest).trim() {
+                "" => Err("the file's name is missing. Write sqlite:FILE"),
+                file => Ok(Self::Sqlite(folder.join(file))),
+            },
+            "oracle" => Err("this version has no Oracle support. Use a postgres:// or a sqlite: address"),
+            _ => Err("this is not a database address. Write postgres://USER:PASSWORD@HOST/DATABASE or sqlite:FILE"),
+        }
+    }
+}

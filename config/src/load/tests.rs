@@ -1,0 +1,100 @@
+use super::*;
+
+const GOOD: &str = r#"
+[queue]
+kafka = "localhost:9092"
+[queue.properties]
+sasl.password = "${PASSWORD}"
+"linger.ms" = 3
+
+[capture.shop]
+source = "postgres://freshet:${PASSWORD}@db/shop"
+method = "redo"
+tables = ["public.*"]
+rules = "rules/capture.rhai"
+
+[staging.outbound]
+from = ["shop"]
+
+[apply.warehouse]
+from = "outbound"
+target = "sqlite:dw.db"
+"#;
+
+fn parse(text: &str) -> Result<Config, Vec<Fault>> {
+    Config::parse(Path::new("etc/freshet.toml"), text, &|name| (name == "PASSWORD").then(|| "p@ss/%41".to_owned()))
+}
+
+fn problems(text: &str) -> Vec<String> {
+    parse(text).unwrap_err().into_iter().map(|fault| fault.message).collect()
+}
+
+#[test]
+fn paths_are_relative_to_the_file_and_variables_are_filled_in() {
+    let config = parse(GOOD).unwrap();
+    assert_eq!(config.captures[0].rules.as_deref(), Some(Path::new("etc/rules/capture.rhai")));
+    assert!(matches!(&config.applies[0].target, Ok(Database::Sqlite(path)) if path == Path::new("etc/dw.db")));
+    let Ok(Database::Postgres { url, .. }) = &config.captures[0].source else { panic!() };
+    assert_eq!(url.reveal(), "postgres://freshet:p%40ss%2F%2541@db/shop");
+    let Backend::Kafka { properties, .. } = &config.queue.backend else { panic!() };
+    let properties: Vec<_> = properties.iter().map(|(name, value)| (name.as_str(), value.reveal())).collect();
+    assert_eq!(properties, [("linger.ms", "3"), ("sasl.password", "p@ss/%41")]);
+    assert!(!format!("{config:?}").contains("p@ss") && !format!("{config:?}").contains("p%40ss"));
+}
+
+#[test]
+fn another_letter_case_and_stray_spaces_change_nothing() {
+    let typed = GOOD.replace("method = \"redo\"", "Method = \" REDO \"").replace("[\"shop\"]", "\" Shop\"");
+    assert_eq!(format!("{:?}", parse(&typed.replace('\n', "\r\n"))), format!("{:?}", parse(GOOD)));
+}
+
+#[test]
+fn every_problem_is_listed_with_its_line() {
+    let text = GOOD.replace("tables =", "tabels =").replace("from = \"outbound\"", "from = \"outbond\"");
+    assert_eq!(
+        problems(&text),
+        [
+            "etc/freshet.toml:8: [capture.shop] has no `tables`. Add tables = [\"public.*\"]",
+            "etc/freshet.toml:11: unknown key `tabels` in [capture.shop]. \
+             The nearest is `tables` (known: source, method, tables, rules)",
+            "etc/freshet.toml:18: `outbond` is not a capture or a staging. \
+             The nearest is `outbound` (known: shop, outbound)",
+        ]
+    );
+}
+
+#[test]
+fn a_broken_line_is_not_quoted() {
+    for line in ["source = \"postgres://u:hunter2@db", "source = \"mysql://u:hunter2@db\"", "source = [\"hunter2\"]"] {
+        let found = problems(&format!("[capture.a]\ntables = \"*\"\n{line}\n")).join("\n");
+        assert!(found.contains("freshet.toml:3") && !found.contains("hunter2"), "{found}");
+    }
+}
+
+#[test]
+fn a_missing_variable_fails_only_the_database_that_needs_it() {
+    let config = parse(&GOOD.replace("sqlite:dw.db", "postgres://u:${OTHER}@dw/dw")).unwrap();
+    assert!(config.captures[0].source.is_ok());
+    assert!(
+        config.applies[0]
+            .target
+            .as_ref()
+            .unwrap_err()
+            .message
+            .contains(":19: `target`: the environment variable OTHER")
+    );
+}
+
+#[test]
+fn routes_that_would_double_changes_are_refused() {
+    for from in ["[\"shop\", \"outbound\"]", "\"again\"", "[\"shop\", \"shop\"]"] {
+        let found = problems(&format!("{GOOD}[staging.again]\nfrom = {from}\n"));
+        assert!(found[0].contains("would reach `again` more than once"), "{found:?}");
+    }
+}
+
+#[test]
+fn names_must_be_distinct_and_fit_a_topic() {
+    assert!(problems(&GOOD.replace("apply.warehouse", "apply.Shop"))[0].contains("two entries"));
+    assert!(problems(&GOOD.replace("apply.warehouse", "apply.\"a.b\""))[0].contains("topic's name"));
+}

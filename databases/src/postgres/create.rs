@@ -1,0 +1,112 @@
+//! Creates a table for rows of a given shape: columns, keys and the types that they need.
+//! Defaults, checks, foreign keys and other indexes stay at the source, which has already enforced them.
+
+use freshet_schemas::{Column, Fault, Kind, QualifiedName, Result, Table, TypeForm, UserType};
+use tokio_postgres::Client;
+
+use super::{DIALECT, fault, literal, qualified};
+use crate::{column_list, join, quote, sqlite};
+
+/// Where the rows of a source's table go.
+pub fn target_name(table: &Table) -> QualifiedName {
+    let is_sqlite_default = table.dialect == sqlite::DIALECT && table.name.schema == sqlite::SCHEMA;
+    QualifiedName::new(if is_sqlite_default { "public" } else { &table.name.schema }, &table.name.name)
+}
+
+/// Runs in the caller's transaction. Each statement is sent on its own, so none can bring a second along.
+pub async fn create_table(client: &Client, table: &Table) -> Result<()> {
+    let name = target_name(table);
+    let native = table.dialect == DIALECT;
+    for user_type in table.types.iter().filter(|_| native) {
+        if !type_exists(client, &qualified(&user_type.name)).await? {
+            require_types(client, &user_type.parts).await?;
+            create_schema(client, &user_type.name.schema).await?;
+            client.execute(&type_definition(user_type), &[]).await.map_err(fault)?;
+        }
+    }
+    if native {
+        require_types(client, table.columns.iter().map(|column| &column.native_type)).await?;
+    }
+    create_schema(client, &name.schema).await?;
+    let mut parts: Vec<_> = table.columns.iter().filter_map(|column| column_definition(column, native)).collect();
+    if !table.key.is_empty() {
+        let deferrable = if table.key_deferrable { " deferrable initially deferred" } else { "" };
+        parts.push(format!("primary key ({}){deferrable}", column_list(table, &table.key)));
+    }
+    parts.extend(table.unique_keys.iter().map(|key| format!("unique ({})", column_list(table, key))));
+    client.execute(&format!("create table {} ({})", qualified(&name), parts.join(", ")), &[]).await.map_err(fault)?;
+    Ok(())
+}
+
+/// `if not exists` would ask for the right to create schemas even where there is nothing to create.
+pub async fn create_schema(client: &Client, schema: &str) -> Result<()> {
+    let exists = client.query_opt("select from pg_namespace where nspname = $1::text::name", &[&schema]).await;
+    if exists.map_err(fault)?.is_none() {
+        client.execute(&format!("create schema {}", quote(schema)), &[]).await.map_err(fault)?;
+    }
+    Ok(())
+}
+
+async fn type_exists(client: &Client, name: &str) -> Result<bool> {
+    Ok(client.query_one("select to_regtype($1) is not null", &[&name]).await.map_err(fault)?.get(0))
+}
+
+/// This also proves that each text is a type's name and nothing else, before it goes into a statement.
+async fn require_types(client: &Client, names: impl IntoIterator<Item = &String>) -> Result<()> {
+    let names: Vec<_> = names.into_iter().collect();
+    let missing = client
+        .query_opt("select name from unnest($1::text[]) name where to_regtype(name) is null limit 1", &[&names])
+        .await;
+    match missing.map_err(fault)? {
+        Some(row) => Err(Fault::passing(format!("the type {} does not exist", row.get::<_, &str>(0)))),
+        None => Ok(()),
+    }
+}
+
+fn type_definition(user_type: &UserType) -> String {
+    let UserType { name, form, labels, parts } = user_type;
+    let (schema, name, part) = (quote(&name.schema), qualified(name), parts.concat());
+    match form {
+        TypeForm::Enum => format!("create type {name} as enum ({})", join(labels, ", ", |label| literal(label))),
+        TypeForm::Domain => format!("create domain {name} as {part}"),
+        TypeForm::Composite => {
+            let fields = join(labels.iter().zip(parts), ", ", |(label, part)| format!("{} {part}", quote(label)));
+            format!("create type {name} as ({fields})")
+        }
+        TypeForm::Range => {
+            let multirange = quote(&labels.concat());
+            format!("create type {name} as range (subtype = {part}, multirange_type_name = {schema}.{multirange})")
+        }
+    }
+}
+
+/// Nothing for a column whose values neither travel nor can be computed here.
+fn column_definition(column: &Column, native: bool) -> Option<String> {
+    let column_type = if native { &column.native_type } else { mapped_type(column.kind) };
+    let generated = match &column.generated {
+        Some(expression) if native => format!(" generated always as ({expression}) stored"),
+        _ if !column.carried => return None,
+        _ => String::new(),
+    };
+    Some(format!("{} {column_type}{generated}{}", quote(&column.name), if column.nullable { "" } else { " not null" }))
+}
+
+fn mapped_type(kind: Kind) -> &'static str {
+    match kind {
+        Kind::Boolean => "boolean",
+        Kind::Integer => "bigint",
+        Kind::Decimal => "numeric",
+        Kind::Float => "double precision",
+        Kind::Bytes => "bytea",
+        Kind::Date => "date",
+        Kind::Time => "time",
+        Kind::TimeTz => "timetz",
+        Kind::Timestamp => "timestamp",
+        Kind::TimestampTz => "timestamptz",
+        Kind::Interval => "interval",
+        Kind::Uuid => "uuid",
+        Kind::Json => "json",
+        Kind::Xml => "xml",
+        Kind::Text | Kind::Array | Kind::Other | Kind::Any => "text",
+    }
+}

@@ -1,0 +1,180 @@
+//! From a URL to a session whose settings make values read and print the same on every server.
+
+use std::collections::HashMap;
+use std::path::Path;
+use std::time::Duration;
+
+use freshet_config::Secret;
+use freshet_schemas::{Fault, Result};
+use openssl::error::ErrorStack;
+use openssl::ssl::{SslConnector, SslFiletype, SslMethod, SslVerifyMode};
+use percent_encoding::percent_decode_str;
+use postgres_openssl::MakeTlsConnector;
+use tokio_postgres::config::{Host, SslMode};
+use tokio_postgres::{Client, Config};
+
+use super::fault;
+
+const OLDEST_VERSION: i32 = 140_000;
+pub(super) const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
+pub(super) const KEEPALIVE: Duration = Duration::from_secs(15);
+
+/// Values travel as text, so every setting that shapes a value's text is fixed, at both ends.
+pub(super) const SETTINGS: &str = "
+    set datestyle = 'ISO, YMD'; set intervalstyle = 'iso_8601'; set timezone = 'UTC'; set extra_float_digits = 3;
+    set bytea_output = 'hex'; set lc_monetary = 'C'; set xmloption = 'content'; set array_nulls = on;
+    set standard_conforming_strings = on; set quote_all_identifiers = off; set row_security = off;
+    set default_transaction_isolation = 'read committed'; set jit = off; set client_min_messages = 'error';
+    select pg_catalog.set_config(name, '0', false) from pg_catalog.pg_settings where name in
+        ('statement_timeout', 'transaction_timeout', 'idle_in_transaction_session_timeout', 'idle_session_timeout')";
+
+#[derive(Clone)]
+pub struct Endpoint {
+    pub(super) config: Config,
+    pub(super) tls: SslConnector,
+    pub(super) verify_hostname: bool,
+}
+
+pub struct Session {
+    pub client: Client,
+    /// As `server_version_num` gives it.
+    pub version: i32,
+}
+
+impl Endpoint {
+    /// Takes libpq's `sslmode`, `sslrootcert`, `sslcert` and `sslkey`. Their files are relative to `folder`.
+    pub fn parse(url: &Secret, folder: &Path, application: &str) -> Result<Self> {
+        let wrong = |problem: &str| Fault::usage(format!("the PostgreSQL URL is wrong: {problem}"));
+        let url = url.reveal();
+        if url.matches('@').count() > 1 {
+            return Err(wrong("it has two `@`. In a password write %40, or take the password from a ${VARIABLE}"));
+        }
+        let after_credentials = url.find('@').unwrap_or(0);
+        let (address, query) =
+            url.split_at(url[after_credentials..].find('?').map_or(url.len(), |at| after_credentials + at));
+        let (mut ssl, mut others) = (HashMap::new(), Vec::new());
+        for option in query.trim_start_matches('?').split('&').filter(|option| !option.is_empty()) {
+            match option.split_once('=') {
+                Some((name @ ("sslmode" | "sslrootcert" | "sslcert" | "sslkey"), value)) => {
+                    ssl.insert(name, percent_decode_str(value).decode_utf8_lossy().into_owned());
+                }
+                _ => others.push(option),
+            }
+        }
+        let rest = if others.is_empty() { address.to_owned() } else { format!("{address}?{}", others.join("&")) };
+        let mut config: Config = rest.parse().map_err(|error| wrong(&fault(error).message))?;
+        if config.get_hosts().len() != 1 || config.get_user().is_none() {
+            return Err(wrong("it must name a user and one host, as in postgres://USER:PASSWORD@HOST/DATABASE"));
+        }
+
+        let mode = ssl.get("sslmode").map_or("prefer".to_owned(), |mode| mode.to_lowercase());
+        let (ssl_mode, verify) = match mode.as_str() {
+            "disable" => (SslMode::Disable, false),
+            "allow" | "prefer" => (SslMode::Prefer, false),
+            "require" => (SslMode::Require, ssl.contains_key("sslrootcert")),
+            "verify-ca" | "verify-full" => (SslMode::Require, true),
+            _ => return Err(wrong("sslmode must be disable, prefer, require, verify-ca or verify-full")),
+        };
+        config.ssl_mode(ssl_mode).keepalives_idle(KEEPALIVE).keepalives_interval(KEEPALIVE).keepalives_retries(3);
+        if config.get_application_name().is_none() {
+            config.application_name(application);
+        }
+        let tls = connector(&ssl, folder, verify).map_err(|error| {
+            wrong(&format!("the files of sslrootcert, sslcert and sslkey must be readable PEM files ({error})"))
+        })?;
+        Ok(Self { config, tls, verify_hostname: mode == "verify-full" })
+    }
+
+    pub(super) fn port(&self) -> u16 {
+        self.config.get_ports().first().copied().unwrap_or(5432)
+    }
+
+    pub(super) fn place(&self) -> String {
+        let host = match &self.config.get_hosts()[0] {
+            Host::Tcp(name) => name.clone(),
+            Host::Unix(folder) => folder.display().to_string(),
+        };
+        format!("connecting to {host}:{}/{}", self.port(), self.config.get_dbname().unwrap_or_default())
+    }
+
+    pub(super) async fn within_timeout<T>(&self, connecting: impl Future<Output = Result<T>>) -> Result<T> {
+        let limit = self.config.get_connect_timeout().copied().unwrap_or(CONNECT_TIMEOUT);
+        let silent = |_| Err(Fault::passing(format!("no answer within {limit:?}. Check the host and the port")));
+        tokio::time::timeout(limit, connecting).await.unwrap_or_else(silent).map_err(|fault| fault.at(self.place()))
+    }
+
+    pub async fn connect(&self) -> Result<Session> {
+        let (mut tls, verify_hostname) = (MakeTlsConnector::new(self.tls.clone()), self.verify_hostname);
+        tls.set_callback(move |connection, _| {
+            connection.set_verify_hostname(verify_hostname);
+            Ok(())
+        });
+        self.within_timeout(async {
+            let (client, connection) = self.config.connect(tls).await.map_err(fault)?;
+            let version = connection.parameter("server_version").unwrap_or_default().to_owned();
+            tokio::spawn(connection);
+            let number = client.query_one("select pg_catalog.current_setting('server_version_num')::int", &[]);
+            let number = number.await.map_err(fault)?.get(0);
+            if number < OLDEST_VERSION {
+                return Err(Fault::fatal(format!("this is PostgreSQL {version}, and Freshet needs 14 or later")));
+            }
+            client.batch_execute(SETTINGS).await.map_err(fault)?;
+            Ok(Session { client, version: number })
+        })
+        .await
+    }
+}
+
+fn connector(ssl: &HashMap<&str, String>, folder: &Path, verify: bool) -> Result<SslConnector, ErrorStack> {
+    let mut builder = SslConnector::builder(SslMethod::tls_client())?;
+    match ssl.get("sslrootcert").filter(|file| *file != "system") {
+        _ if !verify => builder.set_verify(SslVerifyMode::NONE),
+        Some(file) => {
+            // Only this authority, not the system's as well.
+            builder.set_cert_store(openssl::x509::store::X509StoreBuilder::new()?.build());
+            builder.set_ca_file(folder.join(file))?;
+        }
+        // The OpenSSL that is built in does not know where this system keeps its authorities.
+        None => openssl_probe::probe().cert_file.map_or(Ok(()), |file| builder.set_ca_file(file))?,
+    }
+    if let Some(file) = ssl.get("sslcert") {
+        builder.set_certificate_chain_file(folder.join(file))?;
+    }
+    if let Some(file) = ssl.get("sslkey") {
+        builder.set_private_key_file(folder.join(file), SslFiletype::PEM)?;
+    }
+    Ok(builder.build())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn parse(url: &str) -> Result<Endpoint> {
+        Endpoint::parse(&Secret::new(url), Path::new(""), "freshet")
+    }
+
+    #[test]
+    fn libpq_options_are_understood() {
+        let endpoint = parse("postgres://u:a?b/c%40@db:6432/shop?sslmode=verify-full&connect_timeout=3").unwrap();
+        assert_eq!(endpoint.config.get_password(), Some(b"a?b/c@".as_slice()));
+        assert_eq!(endpoint.config.get_ssl_mode(), SslMode::Require);
+        assert_eq!(endpoint.config.get_connect_timeout(), Some(&Duration::from_secs(3)));
+        assert_eq!(endpoint.place(), "connecting to db:6432/shop");
+    }
+
+    #[test]
+    fn a_wrong_url_is_refused_without_its_password() {
+        for url in [
+            "postgres://u:hunter2@x@db/shop",
+            "postgres://u:hunter2@db:port/shop",
+            "postgres://u:hunter2/shop",
+            "postgres://u:hunter2@a,b/shop",
+            "postgres://u:hunter2@db/shop?sslmode=always",
+            "postgres://u:hunter2@db/shop?sslmode=require&sslrootcert=missing.pem",
+        ] {
+            let fault = parse(url).err().unwrap();
+            assert!(fault.message.contains("URL is wrong") && !fault.message.contains("hunter2"), "{fault}");
+        }
+    }
+}

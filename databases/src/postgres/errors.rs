@@ -1,0 +1,43 @@
+//! Sorts PostgreSQL's errors by what happens next.
+
+use std::error::Error as _;
+
+use freshet_schemas::Fault;
+use tokio_postgres::Error;
+
+/// Connection, rollback (deadlock), resources (full disk), operator, system, configuration file, internal.
+const SURROUNDINGS: [&str; 7] = ["08", "40", "53", "57", "58", "F0", "XX"];
+/// Lock timeout, object in use, read-only server, two transaction timeouts, missing privilege.
+const ALSO_SURROUNDINGS: [&str; 6] = ["55P03", "55006", "25006", "25P03", "25P04", "42501"];
+
+fn is_of_surroundings(code: &str) -> bool {
+    SURROUNDINGS.iter().any(|class| code.starts_with(class)) || ALSO_SURROUNDINGS.contains(&code)
+}
+
+/// Whether the server refused the statement for what it said, so that sending it again would not help.
+pub fn is_about_data(error: &Error) -> bool {
+    error.code().is_some_and(|code| !is_of_surroundings(code.code()))
+}
+
+pub fn fault(error: Error) -> Fault {
+    match error.as_db_error() {
+        Some(refusal) => server_fault(refusal.code().code(), refusal.message(), refusal.hint()),
+        None => {
+            let cause = error.source().map(|cause| format!(": {cause}")).unwrap_or_default();
+            Fault::passing(format!("PostgreSQL: {error}{cause}"))
+        }
+    }
+}
+
+pub(super) fn server_fault(code: &str, message: &str, hint: Option<&str>) -> Fault {
+    let remedy = match code {
+        "28P01" => Some("Check the user and password in the configuration"),
+        "28000" => Some("Check the user, and the server's pg_hba.conf"),
+        "3D000" => Some("Check the database's name in the configuration"),
+        "42501" => Some("Grant the privilege; `freshet check` lists what is needed"),
+        _ => hint.map(|hint| hint.trim_end_matches('.')),
+    };
+    let text =
+        format!("PostgreSQL: {message} [{code}]{}", remedy.map(|remedy| format!(". {remedy}")).unwrap_or_default());
+    if is_of_surroundings(code) { Fault::passing(text) } else { Fault::fatal(text) }
+}

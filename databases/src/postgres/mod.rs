@@ -1,0 +1,30 @@
+//! PostgreSQL 14 and later.
+
+pub mod catalog;
+pub mod create;
+mod endpoint;
+mod errors;
+mod replication;
+pub mod types;
+pub mod values;
+
+pub use endpoint::{Endpoint, Session};
+pub use errors::{fault, is_about_data};
+use freshet_schemas::QualifiedName;
+pub use postgres_protocol::escape::escape_literal as literal;
+pub use replication::{CopyReader, CopyWriter, ReplicationConnection};
+
+use crate::quote;
+
+pub const DIALECT: &str = "postgres";
+/// Freshet's own tables live here, and never replicate.
+pub const OWN_SCHEMA: &str = "freshet";
+
+pub fn qualified(name: &QualifiedName) -> String {
+    format!("{}.{}", quote(&name.schema), quote(&name.name))
+}
+
+/// A table's own rows: those of its partitions, but not those of tables that inherit from it.
+pub fn own_rows(name: &QualifiedName, partitioned: bool) -> String {
+    if partitioned { qualified(name) } else { format!("only {}", qualified(name)) }
+}

@@ -1,0 +1,265 @@
+//! A logical replication connection, which `tokio-postgres` cannot open.
+//!
+//! It is built on that driver's own protocol crate and the same TLS settings, so that one URL means the same for both
+//! kinds of connection: a second driver would bring a second URL parser and a second TLS library.
+
+use std::fmt::Display;
+use std::pin::Pin;
+
+use bytes::{Buf, Bytes, BytesMut};
+use fallible_iterator::FallibleIterator;
+use freshet_schemas::{Fault, Result};
+use openssl::hash::MessageDigest;
+use openssl::nid::Nid;
+use openssl::x509::X509;
+use postgres_protocol::authentication::md5_hash;
+use postgres_protocol::authentication::sasl::{ChannelBinding, SCRAM_SHA_256, SCRAM_SHA_256_PLUS, ScramSha256};
+use postgres_protocol::message::backend::{ErrorResponseBody, Message};
+use postgres_protocol::message::frontend;
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, ReadHalf, WriteHalf};
+use tokio::net::{TcpStream, UnixStream};
+use tokio_openssl::SslStream;
+use tokio_postgres::config::{ChannelBinding as BindingPolicy, Host, SslMode};
+
+use super::Endpoint;
+use super::endpoint::{KEEPALIVE, SETTINGS};
+use super::errors::server_fault;
+
+const COPY_BOTH_RESPONSE: u8 = b'W';
+const READ_SIZE: usize = 256 << 10;
+
+trait Socket: AsyncRead + AsyncWrite + Unpin + Send + Sync {}
+impl<T: AsyncRead + AsyncWrite + Unpin + Send + Sync> Socket for T {}
+
+pub struct ReplicationConnection {
+    reader: CopyReader,
+    writer: CopyWriter,
+}
+
+pub struct CopyReader {
+    socket: ReadHalf<Box<dyn Socket>>,
+    buffer: BytesMut,
+}
+
+pub struct CopyWriter(WriteHalf<Box<dyn Socket>>);
+
+fn broken(error: impl Display) -> Fault {
+    Fault::passing(format!("PostgreSQL's replication connection: {error}"))
+}
+
+impl ReplicationConnection {
+    pub async fn open(endpoint: &Endpoint) -> Result<Self> {
+        let opening = async {
+            let (socket, binding) = open_socket(endpoint).await?;
+            let (socket, writer) = tokio::io::split(socket);
+            let mut connection =
+                Self { reader: CopyReader { socket, buffer: BytesMut::new() }, writer: CopyWriter(writer) };
+            connection.log_in(endpoint, binding).await?;
+            connection.reader.until_ready().await?;
+            connection.execute(SETTINGS).await?;
+            Ok(connection)
+        };
+        endpoint.within_timeout(opening).await
+    }
+
+    pub async fn execute(&mut self, sql: &str) -> Result<()> {
+        self.writer.write(|out| frontend::query(sql, out)).await?;
+        self.reader.until_ready().await
+    }
+
+    /// Sends `START_REPLICATION`, and gives the two directions of the stream.
+    pub async fn start(mut self, command: &str) -> Result<(CopyReader, CopyWriter)> {
+        self.writer.write(|out| frontend::query(command, out)).await?;
+        while self.reader.message().await?.is_some() {}
+        Ok((self.reader, self.writer))
+    }
+
+    async fn log_in(&mut self, endpoint: &Endpoint, binding: Option<Vec<u8>>) -> Result<()> {
+        let config = &endpoint.config;
+        let user = config.get_user().unwrap_or_default();
+        let parameters = [
+            ("user", Some(user)),
+            ("database", config.get_dbname()),
+            ("application_name", config.get_application_name()),
+            ("options", config.get_options()),
+            ("replication", Some("database")),
+            ("client_encoding", Some("UTF8")),
+        ];
+        let parameters = parameters.into_iter().filter_map(|(name, value)| Some((name, value?)));
+        self.writer.write(|out| frontend::startup_message(parameters, out)).await?;
+
+        let password = config.get_password().unwrap_or_default();
+        let request = self.reader.message().await?;
+        let mut offers_binding = false;
+        if let Some(Message::AuthenticationSasl(body)) = &request {
+            offers_binding = body.mechanisms().any(|name| Ok(name == SCRAM_SHA_256_PLUS)).map_err(broken)?;
+        }
+        let binding = binding.filter(|_| config.get_channel_binding() != BindingPolicy::Disable);
+        if config.get_channel_binding() == BindingPolicy::Require && !(offers_binding && binding.is_some()) {
+            return Err(Fault::fatal("the URL requires channel binding, which the server does not offer"));
+        }
+        match request {
+            Some(Message::AuthenticationOk) => Ok(()),
+            Some(Message::AuthenticationCleartextPassword) => {
+                self.writer.write(|out| frontend::password_message(password, out)).await
+            }
+            Some(Message::AuthenticationMd5Password(body)) => {
+                let hash = md5_hash(user.as_bytes(), password, body.salt());
+                self.writer.write(|out| frontend::password_message(hash.as_bytes(), out)).await
+            }
+            Some(Message::AuthenticationSasl(_)) => {
+                let (mechanism, binding) = match binding {
+                    Some(binding) if offers_binding => {
+                        (SCRAM_SHA_256_PLUS, ChannelBinding::tls_server_end_point(binding))
+                    }
+                    Some(_) => (SCRAM_SHA_256, ChannelBinding::unrequested()),
+                    None => (SCRAM_SHA_256, ChannelBinding::unsupported()),
+                };
+                self.scram(mechanism, ScramSha256::new(password, binding)).await
+            }
+            _ => Err(Fault::fatal("the server asks for a kind of login that Freshet lacks. Use scram-sha-256")),
+        }
+    }
+
+    async fn scram(&mut self, mechanism: &str, mut scram: ScramSha256) -> Result<()> {
+        self.writer.write(|out| frontend::sasl_initial_response(mechanism, scram.message(), out)).await?;
+        let Some(Message::AuthenticationSaslContinue(challenge)) = self.reader.message().await? else {
+            return Err(broken("the server broke off the SCRAM exchange"));
+        };
+        scram.update(challenge.data()).map_err(broken)?;
+        self.writer.write(|out| frontend::sasl_response(scram.message(), out)).await?;
+        let Some(Message::AuthenticationSaslFinal(proof)) = self.reader.message().await? else {
+            return Err(broken("the server broke off the SCRAM exchange"));
+        };
+        scram.finish(proof.data()).map_err(broken)
+    }
+}
+
+/// The socket, and the data that binds a SCRAM login to its TLS session.
+async fn open_socket(endpoint: &Endpoint) -> Result<(Box<dyn Socket>, Option<Vec<u8>>)> {
+    let port = endpoint.port();
+    let host = match &endpoint.config.get_hosts()[0] {
+        Host::Tcp(host) => host.as_str(),
+        Host::Unix(folder) => {
+            return Ok((
+                Box::new(UnixStream::connect(folder.join(format!(".s.PGSQL.{port}"))).await.map_err(broken)?),
+                None,
+            ));
+        }
+    };
+    let address = endpoint.config.get_hostaddrs().first().map_or(host.to_owned(), ToString::to_string);
+    let mut socket = TcpStream::connect((address, port)).await.map_err(broken)?;
+    socket.set_nodelay(true).map_err(broken)?;
+    let keepalive = socket2::TcpKeepalive::new().with_time(KEEPALIVE);
+    socket2::SockRef::from(&socket).set_tcp_keepalive(&keepalive).map_err(broken)?;
+    let mode = endpoint.config.get_ssl_mode();
+    if mode == SslMode::Disable {
+        return Ok((Box::new(socket), None));
+    }
+    let mut request = BytesMut::new();
+    frontend::ssl_request(&mut request);
+    socket.write_all(&request).await.map_err(broken)?;
+    match socket.read_u8().await.map_err(broken)? {
+        b'S' => {
+            let tls =
+                endpoint.tls.configure().and_then(|tls| tls.verify_hostname(endpoint.verify_hostname).into_ssl(host));
+            let mut socket = tls.and_then(|tls| SslStream::new(tls, socket)).map_err(broken)?;
+            Pin::new(&mut socket).connect().await.map_err(broken)?;
+            let binding = socket.ssl().peer_certificate().and_then(|certificate| fingerprint(&certificate));
+            Ok((Box::new(socket), binding))
+        }
+        _ if mode == SslMode::Prefer => Ok((Box::new(socket), None)),
+        _ => Err(broken("the server does not offer TLS, which the URL requires")),
+    }
+}
+
+/// RFC 5929: the certificate hashed as it was signed, but with nothing weaker than SHA-256.
+fn fingerprint(certificate: &X509) -> Option<Vec<u8>> {
+    let signed_with = certificate.signature_algorithm().object().nid().signature_algorithms()?.digest;
+    let hash = if [Nid::MD5, Nid::SHA1].contains(&signed_with) { Nid::SHA256 } else { signed_with };
+    Some(certificate.digest(MessageDigest::from_nid(hash)?).ok()?.to_vec())
+}
+
+impl CopyReader {
+    /// The next payload of the stream that has already arrived.
+    pub fn buffered(&mut self) -> Result<Option<Bytes>> {
+        loop {
+            match Message::parse(&mut self.buffer).map_err(broken)? {
+                None => return Ok(None),
+                Some(Message::CopyData(body)) => return Ok(Some(body.into_bytes())),
+                Some(Message::ErrorResponse(body)) => return Err(refusal(&body)),
+                Some(Message::NoticeResponse(_) | Message::ParameterStatus(_)) => {}
+                Some(_) => return Err(broken("the server ended the stream")),
+            }
+        }
+    }
+
+    /// Throws away what has arrived.
+    pub fn discard(&mut self) {
+        self.buffer.clear();
+    }
+
+    /// Waits for more bytes. Cancelling the wait loses nothing.
+    pub async fn fill(&mut self) -> Result<()> {
+        if self.buffer.capacity() - self.buffer.len() < READ_SIZE / 4 {
+            self.buffer.reserve(READ_SIZE);
+        }
+        match self.socket.read_buf(&mut self.buffer).await.map_err(broken)? {
+            0 => Err(broken("the server closed it")),
+            _ => Ok(()),
+        }
+    }
+
+    /// Nothing stands for the start of the stream, a message that the protocol crate does not know.
+    async fn message(&mut self) -> Result<Option<Message>> {
+        loop {
+            if let [COPY_BOTH_RESPONSE, a, b, c, d, ..] = self.buffer[..] {
+                let length = 1 + u32::from_be_bytes([a, b, c, d]) as usize;
+                if self.buffer.len() >= length {
+                    self.buffer.advance(length);
+                    return Ok(None);
+                }
+            }
+            match Message::parse(&mut self.buffer).map_err(broken)? {
+                Some(Message::ErrorResponse(body)) => return Err(refusal(&body)),
+                Some(message) => return Ok(Some(message)),
+                None => self.fill().await?,
+            }
+        }
+    }
+
+    async fn until_ready(&mut self) -> Result<()> {
+        while !matches!(self.message().await?, Some(Message::ReadyForQuery(_))) {}
+        Ok(())
+    }
+}
+
+impl CopyWriter {
+    pub async fn send(&mut self, payload: &[u8]) -> Result<()> {
+        self.write(|out| frontend::CopyData::new(payload).map(|data| data.write(out))).await
+    }
+
+    /// Says goodbye, so that the server frees the slot at once and logs no error.
+    pub async fn close(mut self) -> Result<()> {
+        self.write(|out| {
+            frontend::terminate(out);
+            Ok(())
+        })
+        .await
+    }
+
+    async fn write(&mut self, message: impl FnOnce(&mut BytesMut) -> std::io::Result<()>) -> Result<()> {
+        let mut out = BytesMut::new();
+        message(&mut out).map_err(broken)?;
+        self.0.write_all(&out).await.map_err(broken)?;
+        self.0.flush().await.map_err(broken)
+    }
+}
+
+fn refusal(body: &ErrorResponseBody) -> Fault {
+    let field = |tag: u8| {
+        let found = body.fields().find(|field| Ok(field.type_() == tag)).ok()??;
+        Some(String::from_utf8_lossy(found.value_bytes()).into_owned())
+    };
+    server_fault(&field(b'C').unwrap_or_default(), &field(b'M').unwrap_or_default(), field(b'H').as_deref())
+}

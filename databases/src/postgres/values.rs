@@ -1,0 +1,61 @@
+//! Values to and from PostgreSQL's text forms, under the settings that `Endpoint` fixes.
+
+use std::borrow::Cow;
+
+use freshet_schemas::{Kind, Value};
+
+/// Nothing if the text is not of that kind, which means that the table's shape is not what we think.
+pub fn from_text(kind: Kind, bytes: &[u8]) -> Option<Value> {
+    if kind == Kind::Bytes {
+        return hex::decode(bytes.strip_prefix(b"\\x")?).ok().map(Value::Bytes);
+    }
+    let Ok(text) = str::from_utf8(bytes) else { return Some(Value::RawText { bytes: bytes.to_vec() }) };
+    Some(match kind {
+        Kind::Boolean => Value::Bool(text == "t"),
+        Kind::Integer => Value::Int(text.parse().ok()?),
+        // A `real` prints in at most 9 digits, which a double keeps, so it too comes back as the same text.
+        Kind::Float => Value::Float(text.parse().ok()?),
+        _ => Value::text(text),
+    })
+}
+
+/// The text that a column of `kind` reads as this value. Nothing for NULL.
+pub fn to_text(kind: Kind, value: &Value) -> Option<Cow<'_, [u8]>> {
+    let text = match value {
+        Value::Null | Value::Absent => return None,
+        Value::Bool(value) if matches!(kind, Kind::Integer | Kind::Decimal) => u8::from(*value).to_string(),
+        Value::Bool(value) => value.to_string(),
+        Value::Int(value) => value.to_string(),
+        Value::Float(value) if value.is_infinite() => value.to_string().replace("inf", "Infinity"),
+        Value::Float(value) => value.to_string(),
+        Value::Text(_) | Value::RawText { .. } if kind != Kind::Bytes => return value.as_bytes().map(Cow::Borrowed),
+        Value::Text(_) | Value::RawText { .. } | Value::Bytes(_) => format!("\\x{}", hex::encode(value.as_bytes()?)),
+    };
+    Some(Cow::Owned(text.into_bytes()))
+}
+
+/// One field of `COPY`'s text format. Nothing for NULL.
+pub fn unescape_copy(field: &[u8]) -> Option<Cow<'_, [u8]>> {
+    if !field.contains(&b'\\') {
+        return Some(Cow::Borrowed(field));
+    }
+    if field == b"\\N" {
+        return None;
+    }
+    let mut plain = Vec::with_capacity(field.len());
+    let mut bytes = field.iter().copied();
+    while let Some(byte) = bytes.next() {
+        // These are all the escapes that the server writes.
+        plain.push(match bytes.by_ref().take(usize::from(byte == b'\\')).next() {
+            None => byte,
+            Some(b'b') => 0x08,
+            Some(b'f') => 0x0C,
+            Some(b'n') => b'\n',
+            Some(b'r') => b'\r',
+            Some(b't') => b'\t',
+            Some(b'v') => 0x0B,
+            Some(escaped) => escaped,
+        });
+    }
+    Some(Cow::Owned(plain))
+}

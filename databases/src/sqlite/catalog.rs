@@ -1,0 +1,104 @@
+//! A table as SQLite's schema describes it now.
+
+use freshet_schemas::{Column, Kind, QualifiedName, Table};
+use rusqlite::{Connection, OptionalExtension, Result};
+
+use super::{DIALECT, OWN_PREFIX, SCHEMA};
+
+#[derive(Clone, Debug)]
+pub struct Relation {
+    pub table: Table,
+    /// An unshadowed name of the row id, where the table has one.
+    pub rowid: Option<&'static str>,
+    /// Whether each column is generated.
+    pub generated: Vec<bool>,
+    /// The primary key's own index is among them, unless the key is the row id.
+    pub unique_indexes: Vec<UniqueIndex>,
+}
+
+#[derive(Clone, Debug)]
+pub struct UniqueIndex {
+    pub name: String,
+    /// Each column's name and collation. An expression has no name.
+    pub columns: Vec<(Option<String>, String)>,
+    pub partial: bool,
+}
+
+/// The user's ordinary tables: not views, virtual tables or Freshet's own.
+pub fn table_names(db: &Connection) -> Result<Vec<QualifiedName>> {
+    let mut names =
+        db.prepare_cached("select name from pragma_table_list where schema = 'main' and type = 'table' order by 1")?;
+    let names = names.query_map([], |row| row.get::<_, String>(0))?.collect::<Result<Vec<_>>>()?;
+    let users = names.into_iter().filter(|name| !name.starts_with("sqlite_") && !name.starts_with(OWN_PREFIX));
+    Ok(users.map(|name| QualifiedName::new(SCHEMA, name)).collect())
+}
+
+impl Relation {
+    pub fn find(db: &Connection, name: &str) -> Result<Option<Self>> {
+        let listed = "select wr from pragma_table_list(?1) where schema = 'main' and type = 'table'";
+        let Some(without_rowid) = db.query_row(listed, [name], |row| row.get::<_, bool>(0)).optional()? else {
+            return Ok(None);
+        };
+        let (mut columns, mut generated, mut primary) = (Vec::new(), Vec::new(), Vec::new());
+        let mut select =
+            db.prepare_cached(r#"select name, type, "notnull", pk, hidden from pragma_table_xinfo(?1)"#)?;
+        let mut rows = select.query([name])?;
+        while let Some(row) = rows.next()? {
+            let (name, declared): (String, String) = (row.get(0)?, row.get(1)?);
+            if let place @ 1.. = row.get::<_, i32>(3)? {
+                primary.push((place, name.clone()));
+            }
+            columns
+                .push(Column { nullable: !row.get::<_, bool>(2)?, ..Column::new(name, kind_of(&declared), declared) });
+            generated.push(row.get::<_, i32>(4)? != 0);
+        }
+        primary.sort();
+        let primary: Vec<_> = primary.into_iter().map(|(_, name)| name).collect();
+
+        let mut table = Table::new(QualifiedName::new(SCHEMA, name), DIALECT, columns, Vec::new());
+        let unique_indexes = unique_indexes(db, name)?;
+        let mut unique_keys: Vec<_> = (unique_indexes.iter().filter(|index| !index.partial))
+            .filter_map(|index| index.columns.iter().map(|(name, _)| name.clone()).collect::<Option<Vec<_>>>())
+            .filter_map(|names| table.key_from_names(&names))
+            .collect();
+        let not_null = |key: &&Vec<u16>| key.iter().all(|&index| !table.columns[usize::from(index)].nullable);
+        let key = table.key_from_names(&primary).filter(|key| !key.is_empty());
+        table.key = key.or_else(|| unique_keys.iter().find(not_null).cloned()).unwrap_or_default();
+        unique_keys.retain(|key| *key != table.key);
+        table.unique_keys = unique_keys;
+
+        let is_free = |alias: &&str| !table.columns.iter().any(|column| column.name.eq_ignore_ascii_case(alias));
+        let rowid = ["rowid", "_rowid_", "oid"].into_iter().find(is_free).filter(|_| !without_rowid);
+        Ok(Some(Self { table, rowid, generated, unique_indexes }))
+    }
+}
+
+fn unique_indexes(db: &Connection, table: &str) -> Result<Vec<UniqueIndex>> {
+    let mut indexes =
+        db.prepare_cached(r#"select name, partial from pragma_index_list(?1) where "unique" order by name"#)?;
+    let mut columns = db.prepare_cached("select name, coll from pragma_index_xinfo(?1) where key order by seqno")?;
+    let described = indexes.query_map([table], |index| {
+        let name: String = index.get(0)?;
+        let columns =
+            columns.query_map([&name], |column| Ok((column.get(0)?, column.get(1)?)))?.collect::<Result<_>>()?;
+        Ok(UniqueIndex { name, columns, partial: index.get(1)? })
+    });
+    described?.collect()
+}
+
+/// SQLite's rules of affinity. Dates have no storage class there and no one format, so they stay what they are.
+fn kind_of(declared: &str) -> Kind {
+    let declared = declared.to_uppercase();
+    let kinds: [(&[&str], Kind); 6] = [
+        (&["INT"], Kind::Integer),
+        (&["CHAR", "CLOB", "TEXT"], Kind::Text),
+        (&["BLOB"], Kind::Bytes),
+        (&["REAL", "FLOA", "DOUB"], Kind::Float),
+        (&["BOOL"], Kind::Boolean),
+        (&["NUM", "DEC"], Kind::Decimal),
+    ];
+    kinds
+        .iter()
+        .find(|(words, _)| words.iter().any(|word| declared.contains(word)))
+        .map_or(Kind::Any, |(_, kind)| *kind)
+}

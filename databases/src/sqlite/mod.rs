@@ -1,0 +1,55 @@
+//! SQLite, through the library that is built in. Its calls block: make them inside `block_in_place`.
+
+pub mod catalog;
+pub mod create;
+pub mod values;
+
+use std::path::Path;
+use std::time::Duration;
+
+use freshet_schemas::{Fault, Result};
+use rusqlite::config::DbConfig;
+use rusqlite::{Connection, Error, ErrorCode, OpenFlags};
+
+pub const DIALECT: &str = "sqlite";
+/// The schema that SQLite's tables have in patterns and records.
+pub const SCHEMA: &str = "main";
+/// Freshet's own tables start with this, and never replicate.
+pub const OWN_PREFIX: &str = "freshet_";
+const BUSY_TIMEOUT: Duration = Duration::from_secs(5);
+
+pub fn open(path: &Path, create: bool) -> Result<Connection> {
+    let mut flags = OpenFlags::SQLITE_OPEN_READ_WRITE | OpenFlags::SQLITE_OPEN_NO_MUTEX;
+    flags.set(OpenFlags::SQLITE_OPEN_CREATE, create);
+    let open = || {
+        let db = Connection::open_with_flags(path, flags)?;
+        db.busy_timeout(BUSY_TIMEOUT)?;
+        db.set_prepared_statement_cache_capacity(512);
+        // Otherwise the quoted name of a column that is gone would be taken for a string.
+        db.set_db_config(DbConfig::SQLITE_DBCONFIG_DQS_DML, false)?;
+        db.execute_batch("pragma synchronous = full")?;
+        Ok(db)
+    };
+    open().map_err(|error| fault(error).at(path.display()))
+}
+
+pub fn literal(text: &str) -> String {
+    format!("'{}'", text.replace('\'', "''"))
+}
+
+/// Whether SQLite refused the statement for what it said, so that running it again would not help.
+pub fn is_about_data(error: &Error) -> bool {
+    use ErrorCode::{ConstraintViolation, TooBig, TypeMismatch, Unknown};
+    matches!(error, Error::SqlInputError { .. })
+        || matches!(error.sqlite_error_code(), Some(ConstraintViolation | TooBig | TypeMismatch | Unknown))
+}
+
+pub fn fault(error: Error) -> Fault {
+    match error.sqlite_error_code() {
+        Some(ErrorCode::CannotOpen | ErrorCode::NotADatabase) => {
+            Fault::usage(format!("SQLite: {error}. Check the path in the configuration, and its permissions"))
+        }
+        Some(ErrorCode::DatabaseCorrupt) => Fault::fatal(format!("SQLite: {error}. Restore the file from a backup")),
+        _ => Fault::passing(format!("SQLite: {error}")),
+    }
+}

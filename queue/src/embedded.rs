@@ -1,0 +1,267 @@
+//! The queue in one SQLite file: durable, and shared by the processes of one machine.
+
+use std::collections::VecDeque;
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex, PoisonError};
+use std::time::Duration;
+
+use async_trait::async_trait;
+use freshet_schemas::{Fault, Result};
+use rusqlite::{Connection, ErrorCode, OptionalExtension, TransactionBehavior, params};
+use tokio::sync::watch;
+
+use crate::{Outlet, Queue, Reader, Record, Start, Writer, blocking, fenced, records_gone};
+
+const FORMAT: i32 = 1;
+/// "Frsh", so that somebody's own database is never taken for a queue.
+const APPLICATION_ID: i32 = 0x4672_7368;
+const TABLES: &str = "
+    create table outlets (
+        topic text primary key, writer integer, next_offset integer not null default 0, checkpoint blob, report blob
+    );
+    create table records (
+        topic text not null, offset integer not null, key text, payload blob not null, unique (topic, offset)
+    );";
+/// How soon a reader notices a writer in another process.
+const POLL: Duration = Duration::from_millis(25);
+const READ_AHEAD_BYTES: usize = 2 << 20;
+
+#[derive(Clone)]
+pub(crate) struct Embedded {
+    path: Arc<PathBuf>,
+    connection: Arc<Mutex<Option<Connection>>>,
+    commits: watch::Sender<()>,
+}
+
+impl Embedded {
+    pub fn new(path: &Path) -> Self {
+        Self { path: Arc::new(path.to_owned()), connection: Arc::default(), commits: watch::Sender::new(()) }
+    }
+
+    /// Readers and writers each get a connection, so that none waits for another's disk.
+    fn with_own_connection(&self) -> Self {
+        Self { connection: Arc::default(), ..self.clone() }
+    }
+
+    async fn call<T: Send + 'static>(
+        &self,
+        call: impl FnOnce(&mut Connection) -> rusqlite::Result<T> + Send + 'static,
+    ) -> Result<T> {
+        let Self { path, connection, .. } = self.clone();
+        let outcome = blocking(move || {
+            let mut slot = connection.lock().unwrap_or_else(PoisonError::into_inner);
+            let connection = match &mut *slot {
+                Some(connection) => connection,
+                None => slot.insert(connect(&path)?),
+            };
+            call(connection).map_err(fault)
+        });
+        outcome.await?.map_err(|fault| fault.at(format_args!("queue file {}", self.path.display())))
+    }
+
+    /// Looking does not create the file.
+    async fn look<T>(&self, outlet: &Outlet, query: &'static str) -> Result<Option<T>>
+    where
+        T: rusqlite::types::FromSql + Send + 'static,
+    {
+        if !self.path.exists() {
+            return Ok(None);
+        }
+        let topic = outlet.topic.clone();
+        self.call(move |db| Ok(db.query_row(query, [topic], |row| row.get(0)).optional()?.flatten())).await
+    }
+}
+
+fn connect(path: &Path) -> Result<Connection> {
+    let mut db = Connection::open(path).map_err(fault)?;
+    let mut prepare = || -> rusqlite::Result<(i32, i32)> {
+        db.busy_timeout(Duration::from_secs(10))?;
+        let tx = db.transaction_with_behavior(TransactionBehavior::Immediate)?;
+        if tx.query_row("select not exists (select 1 from sqlite_schema)", [], |row| row.get(0))? {
+            tx.execute_batch(TABLES)?;
+            tx.pragma_update(None, "application_id", APPLICATION_ID)?;
+            tx.pragma_update(None, "user_version", FORMAT)?;
+        }
+        let pragma = |name| tx.pragma_query_value(None, name, |row| row.get(0));
+        let found = (pragma("application_id")?, pragma("user_version")?);
+        tx.commit()?;
+        Ok(found)
+    };
+    match prepare().map_err(fault)? {
+        (APPLICATION_ID, FORMAT) => {}
+        (APPLICATION_ID, other) => return Err(Fault::fatal(format!("it has format {other}. Upgrade Freshet"))),
+        _ => return Err(Fault::usage("this database is not a Freshet queue. Set `file` in [queue] to a new name")),
+    }
+    db.execute_batch("pragma journal_mode = wal; pragma synchronous = full").map_err(fault)?;
+    Ok(db)
+}
+
+fn fault(error: rusqlite::Error) -> Fault {
+    match error.sqlite_error_code() {
+        Some(ErrorCode::CannotOpen | ErrorCode::NotADatabase | ErrorCode::ReadOnly) => {
+            Fault::usage(format!("{error}. Check `file` in [queue], its folder and its permissions"))
+        }
+        Some(ErrorCode::DatabaseCorrupt) => Fault::gap(error),
+        _ => Fault::passing(error.to_string()),
+    }
+}
+
+#[async_trait]
+impl Queue for Embedded {
+    async fn create(&self, outlet: &Outlet) -> Result<()> {
+        let topic = outlet.topic.clone();
+        self.call(|db| db.execute("insert or ignore into outlets (topic) values (?1)", [topic]).map(drop)).await
+    }
+
+    async fn remove(&self, outlet: &Outlet) -> Result<()> {
+        let topic = outlet.topic.clone();
+        self.call(move |db| {
+            let tx = db.transaction_with_behavior(TransactionBehavior::Immediate)?;
+            tx.execute("delete from records where topic = ?1", [&topic])?;
+            tx.execute("delete from outlets where topic = ?1", [&topic])?;
+            tx.commit()
+        })
+        .await
+    }
+
+    async fn hazards(&self, outlet: &Outlet) -> Result<Vec<String>> {
+        self.end(outlet).await.map(|_| Vec::new())
+    }
+
+    async fn writer(&self, outlet: &Outlet) -> Result<(Box<dyn Writer>, Option<Vec<u8>>)> {
+        let writer =
+            EmbeddedWriter { queue: self.with_own_connection(), outlet: outlet.clone(), id: fastrand::i64(..) };
+        let (topic, id) = (outlet.topic.clone(), writer.id);
+        let checkpoint = writer.queue.call(move |db| {
+            let tx = db.transaction_with_behavior(TransactionBehavior::Immediate)?;
+            let claim = "insert into outlets (topic, writer) values (?1, ?2)
+                         on conflict do update set writer = ?2 returning checkpoint";
+            let checkpoint = tx.query_row(claim, params![topic, id], |row| row.get(0))?;
+            tx.commit().map(|()| checkpoint)
+        });
+        let checkpoint = checkpoint.await?;
+        Ok((Box::new(writer), checkpoint))
+    }
+
+    async fn reader(&self, outlet: &Outlet, start: Start, _group: Option<&str>) -> Result<Box<dyn Reader>> {
+        let next_offset = match start {
+            Start::Oldest => None,
+            Start::Offset(offset) => Some(offset),
+        };
+        let (queue, commits) = (self.with_own_connection(), self.commits.subscribe());
+        Ok(Box::new(EmbeddedReader { queue, commits, outlet: outlet.clone(), next_offset, ahead: VecDeque::new() }))
+    }
+
+    async fn end(&self, outlet: &Outlet) -> Result<i64> {
+        Ok(self.look(outlet, "select next_offset from outlets where topic = ?1").await?.unwrap_or(0))
+    }
+
+    async fn checkpoint(&self, outlet: &Outlet) -> Result<Option<Vec<u8>>> {
+        self.look(outlet, "select checkpoint from outlets where topic = ?1").await
+    }
+
+    async fn post_report(&self, outlet: &Outlet, report: &[u8]) -> Result<()> {
+        let values = (outlet.topic.clone(), report.to_vec());
+        self.call(|db| db.execute("update outlets set report = ?2 where topic = ?1", values).map(drop)).await
+    }
+
+    async fn report(&self, outlet: &Outlet) -> Result<Option<Vec<u8>>> {
+        self.look(outlet, "select report from outlets where topic = ?1").await
+    }
+}
+
+struct EmbeddedWriter {
+    queue: Embedded,
+    outlet: Outlet,
+    id: i64,
+}
+
+#[async_trait]
+impl Writer for EmbeddedWriter {
+    fn record_limit(&self) -> usize {
+        4 << 20
+    }
+
+    async fn commit(&mut self, records: Vec<Record>, checkpoint: Vec<u8>) -> Result<()> {
+        let (topic, id) = (self.outlet.topic.clone(), self.id);
+        let committed = self.queue.call(move |db| {
+            let tx = db.transaction_with_behavior(TransactionBehavior::Immediate)?;
+            let advance = "update outlets set next_offset = next_offset + ?3, checkpoint = ?4
+                           where topic = ?1 and writer = ?2 returning next_offset - ?3";
+            let values = params![topic, id, records.len() as i64, checkpoint];
+            let Some(first) = tx.query_row(advance, values, |row| row.get::<_, i64>(0)).optional()? else {
+                return Ok(false);
+            };
+            for (offset, record) in (first..).zip(records) {
+                let mut append = tx.prepare_cached("insert into records values (?1, ?2, ?3, ?4)")?;
+                append.execute(params![topic, offset, record.key, record.payload])?;
+            }
+            tx.commit().map(|()| true)
+        });
+        if !committed.await? {
+            return Err(fenced(&self.outlet));
+        }
+        self.queue.commits.send_replace(());
+        Ok(())
+    }
+}
+
+struct EmbeddedReader {
+    queue: Embedded,
+    commits: watch::Receiver<()>,
+    outlet: Outlet,
+    next_offset: Option<i64>,
+    ahead: VecDeque<(i64, Record)>,
+}
+
+impl EmbeddedReader {
+    async fn take(&mut self) -> Result<Option<(i64, Record)>> {
+        if self.ahead.is_empty() {
+            let (topic, from) = (self.outlet.topic.clone(), self.next_offset.unwrap_or(0));
+            let (end, ahead) = self.queue.call(move |db| read_ahead(db, &topic, from)).await?;
+            let first = ahead.front().map_or(end, |(offset, _)| *offset);
+            if self.next_offset.is_some_and(|wanted| wanted != first) {
+                return Err(records_gone(&self.outlet));
+            }
+            self.ahead = ahead;
+        }
+        Ok(self.ahead.pop_front().inspect(|(offset, _)| self.next_offset = Some(offset + 1)))
+    }
+}
+
+/// The topic's end, and the records from `from` on, in one snapshot.
+fn read_ahead(db: &mut Connection, topic: &str, from: i64) -> rusqlite::Result<(i64, VecDeque<(i64, Record)>)> {
+    let tx = db.transaction()?;
+    let mut end = tx.prepare_cached("select coalesce(max(next_offset), 0) from outlets where topic = ?1")?;
+    let end = end.query_row([topic], |row| row.get(0))?;
+    let mut select = tx
+        .prepare_cached("select offset, key, payload from records where topic = ?1 and offset >= ?2 order by offset")?;
+    let mut rows = select.query(params![topic, from])?;
+    let (mut records, mut bytes) = (VecDeque::new(), 0);
+    while bytes < READ_AHEAD_BYTES
+        && let Some(row) = rows.next()?
+    {
+        let record = Record { key: row.get(1)?, payload: row.get(2)? };
+        bytes += record.payload.len() + 64;
+        records.push_back((row.get(0)?, record));
+    }
+    Ok((end, records))
+}
+
+#[async_trait]
+impl Reader for EmbeddedReader {
+    async fn next(&mut self) -> Result<(i64, Record)> {
+        loop {
+            if let Some(record) = self.take().await? {
+                return Ok(record);
+            }
+            let _ = tokio::time::timeout(POLL, self.commits.changed()).await;
+        }
+    }
+
+    async fn next_before(&mut self, end: i64) -> Result<Option<(i64, Record)>> {
+        Ok(self.take().await?.filter(|(offset, _)| *offset < end))
+    }
+
+    fn announce(&mut self, _offset: i64) {}
+}

@@ -1,0 +1,109 @@
+//! The queue on Apache Kafka: a transactional producer, and consumers at `read_committed`.
+//!
+//! An outlet is three topics of one partition: its records, and compacted ones for its checkpoint and its report.
+//! Each outlet has its own checkpoint topic, because an open transaction holds back all readers of a topic.
+
+mod client;
+mod reader;
+mod topics;
+mod writer;
+
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use client::{Clients, Context, TIMEOUT};
+use freshet_config::Secret;
+use freshet_schemas::Result;
+use rdkafka::admin::AdminClient;
+use rdkafka::producer::{FutureProducer, FutureRecord};
+use reader::KafkaReader;
+use tokio::sync::OnceCell;
+use topics::{checkpoint_topic, report_topic};
+use writer::KafkaWriter;
+
+use crate::{Outlet, Queue, Reader, Start, Writer};
+
+pub(crate) struct Kafka {
+    clients: Arc<Clients>,
+    admin: Arc<AdminClient<Context>>,
+    reporter: OnceCell<FutureProducer<Context>>,
+}
+
+impl Kafka {
+    pub fn new(brokers: &str, properties: &[(String, Secret)]) -> Result<Self> {
+        let clients = Arc::new(Clients::new(brokers, properties)?);
+        let admin = Arc::new(clients.create(&[], &[])?);
+        Ok(Self { clients, admin, reporter: OnceCell::new() })
+    }
+
+    /// The last committed payload of a compacted topic, found by reading ever more of its tail.
+    async fn latest(&self, topic: String) -> Result<Option<Vec<u8>>> {
+        if !self.cluster().await?.partitions.contains_key(&topic) {
+            return Ok(None);
+        }
+        let (oldest, end) = self.watermarks(&topic).await?;
+        let outlet = Outlet { owner: String::new(), topic };
+        let (mut from, mut reach) = (end, 8);
+        while from > oldest {
+            (from, reach) = ((end - reach).max(oldest), reach * 8);
+            let mut reader = KafkaReader::open(&self.clients, &outlet, Start::Offset(from), None)?;
+            let mut latest = None;
+            // To the end as the reader finds it: `end` may have been taken before the last commit showed.
+            while let Some((_, record)) = reader.next_before(i64::MAX).await? {
+                latest = Some(record.payload);
+            }
+            if latest.is_some() {
+                return Ok(latest);
+            }
+        }
+        Ok(None)
+    }
+}
+
+#[async_trait]
+impl Queue for Kafka {
+    async fn create(&self, outlet: &Outlet) -> Result<()> {
+        self.create_topics(outlet).await
+    }
+
+    async fn remove(&self, outlet: &Outlet) -> Result<()> {
+        self.delete_topics(outlet).await
+    }
+
+    async fn hazards(&self, outlet: &Outlet) -> Result<Vec<String>> {
+        self.topic_hazards(outlet).await
+    }
+
+    async fn writer(&self, outlet: &Outlet) -> Result<(Box<dyn Writer>, Option<Vec<u8>>)> {
+        // In this order: once the predecessor is fenced, its last transaction is decided and no other can follow.
+        let writer = KafkaWriter::open(&self.clients, outlet).await?;
+        Ok((Box::new(writer), self.checkpoint(outlet).await?))
+    }
+
+    async fn reader(&self, outlet: &Outlet, start: Start, group: Option<&str>) -> Result<Box<dyn Reader>> {
+        Ok(Box::new(KafkaReader::open(&self.clients, outlet, start, group)?))
+    }
+
+    async fn end(&self, outlet: &Outlet) -> Result<i64> {
+        if !self.cluster().await?.partitions.contains_key(&outlet.topic) {
+            return Ok(0);
+        }
+        Ok(self.watermarks(&outlet.topic).await?.1)
+    }
+
+    async fn checkpoint(&self, outlet: &Outlet) -> Result<Option<Vec<u8>>> {
+        self.latest(checkpoint_topic(outlet)).await
+    }
+
+    async fn post_report(&self, outlet: &Outlet, report: &[u8]) -> Result<()> {
+        let create = async || self.clients.create(&[("message.timeout.ms", "5000"), ("linger.ms", "0")], &[]);
+        let reporter = self.reporter.get_or_try_init(create).await?;
+        let topic = report_topic(outlet);
+        let record = FutureRecord::to(&topic).partition(0).key(&outlet.owner).payload(report);
+        reporter.send(record, TIMEOUT).await.map(drop).map_err(|(error, _)| self.clients.fault(&topic, &error))
+    }
+
+    async fn report(&self, outlet: &Outlet) -> Result<Option<Vec<u8>>> {
+        self.latest(report_topic(outlet)).await
+    }
+}

@@ -1,0 +1,105 @@
+//! Reads one partition from a given offset. It joins no consumer group: the position is the caller's.
+
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use freshet_schemas::Result;
+use rdkafka::consumer::{Consumer, StreamConsumer};
+use rdkafka::error::{KafkaError, RDKafkaErrorCode};
+use rdkafka::{Message, Offset, TopicPartitionList};
+
+use super::client::{Clients, Context, TIMEOUT};
+use crate::{Outlet, Reader, Record, Start, records_gone};
+
+pub(super) struct KafkaReader {
+    clients: Arc<Clients>,
+    /// Taken only on drop.
+    consumer: Option<StreamConsumer<Context>>,
+    outlet: Outlet,
+}
+
+impl KafkaReader {
+    pub fn open(clients: &Arc<Clients>, outlet: &Outlet, start: Start, group: Option<&str>) -> Result<Self> {
+        let defaults = [
+            ("queued.max.messages.kbytes", "8192"),
+            ("fetch.queue.backoff.ms", "10"),
+            ("fetch.error.backoff.ms", "100"),
+            // A look at a topic ends with an empty fetch, which waits this long.
+            ("fetch.wait.max.ms", if group.is_some() { "500" } else { "50" }),
+        ];
+        let fixed = [
+            // librdkafka assigns partitions only to a consumer that names a group.
+            ("group.id", group.unwrap_or(&outlet.topic)),
+            ("isolation.level", "read_committed"),
+            ("auto.offset.reset", "error"),
+            ("enable.auto.commit", if group.is_some() { "true" } else { "false" }),
+            ("enable.auto.offset.store", "false"),
+            ("enable.partition.eof", "true"),
+        ];
+        let consumer: StreamConsumer<Context> = clients.create(&defaults, &fixed)?;
+        let offset = match start {
+            Start::Oldest => Offset::Beginning,
+            Start::Offset(offset) => Offset::Offset(offset),
+        };
+        let mut assignment = TopicPartitionList::new();
+        assignment
+            .add_partition_offset(&outlet.topic, 0, offset)
+            .and_then(|()| consumer.assign(&assignment))
+            .map_err(|error| clients.fault(&outlet.topic, &error))?;
+        Ok(Self { clients: clients.clone(), consumer: Some(consumer), outlet: outlet.clone() })
+    }
+
+    /// Nothing means that the reader has reached the end of what is committed.
+    async fn receive(&self) -> Result<Option<(i64, Record)>> {
+        let Some(consumer) = &self.consumer else { return Ok(None) };
+        loop {
+            return match consumer.recv().await {
+                Ok(message) => {
+                    let key = message.key().map(|key| String::from_utf8_lossy(key).into_owned());
+                    Ok(Some((
+                        message.offset(),
+                        Record { key, payload: message.payload().unwrap_or_default().to_vec() },
+                    )))
+                }
+                Err(KafkaError::PartitionEOF(_)) => Ok(None),
+                Err(KafkaError::MessageConsumption(RDKafkaErrorCode::AutoOffsetReset)) => {
+                    Err(records_gone(&self.outlet))
+                }
+                // One broker of several. The client moves to another by itself.
+                Err(KafkaError::MessageConsumption(RDKafkaErrorCode::BrokerTransportFailure)) => continue,
+                Err(error) => Err(self.clients.fault(&format!("reading {}", self.outlet.topic), &error)),
+            };
+        }
+    }
+}
+
+#[async_trait]
+impl Reader for KafkaReader {
+    async fn next(&mut self) -> Result<(i64, Record)> {
+        loop {
+            if let Some(record) = self.receive().await? {
+                return Ok(record);
+            }
+        }
+    }
+
+    async fn next_before(&mut self, end: i64) -> Result<Option<(i64, Record)>> {
+        let received = tokio::time::timeout(TIMEOUT, self.receive()).await;
+        let received = received.map_err(|error| self.clients.fault(&self.outlet.topic, &error))??;
+        Ok(received.filter(|(offset, _)| *offset < end))
+    }
+
+    fn announce(&mut self, offset: i64) {
+        if let Some(Err(error)) = self.consumer.as_ref().map(|c| c.store_offset(&self.outlet.topic, 0, offset - 1)) {
+            tracing::debug!("could not store the offset for lag tools: {error}");
+        }
+    }
+}
+
+impl Drop for KafkaReader {
+    /// Closing a consumer waits for the broker, which may be gone.
+    fn drop(&mut self) {
+        let consumer = self.consumer.take();
+        std::thread::spawn(move || drop(consumer));
+    }
+}

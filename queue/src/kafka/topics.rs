@@ -1,0 +1,137 @@
+//! Creates, inspects and deletes an outlet's topics.
+
+use std::collections::HashMap;
+use std::time::Duration;
+
+use freshet_schemas::Result;
+use rdkafka::admin::{AdminOptions, NewTopic, ResourceSpecifier, TopicReplication, TopicResult};
+use rdkafka::error::{KafkaResult, RDKafkaErrorCode};
+use tokio::time::{Instant, sleep};
+
+use super::Kafka;
+use super::client::TIMEOUT;
+use crate::{Outlet, blocking};
+
+/// A record must not expire unread, so none expires.
+const KEEP_ALL: [(&str, &str); 3] = [("cleanup.policy", "delete"), ("retention.ms", "-1"), ("retention.bytes", "-1")];
+/// Small segments, since the newest one is never compacted.
+const KEEP_LAST: [(&str, &str); 2] = [("cleanup.policy", "compact"), ("segment.bytes", "16777216")];
+const EVERY_TOPIC: [(&str, &str); 2] = [("unclean.leader.election.enable", "false"), ("max.message.bytes", "2097152")];
+const MOST_REPLICAS: usize = 3;
+
+pub(super) fn checkpoint_topic(outlet: &Outlet) -> String {
+    format!("{}.checkpoint", outlet.owner)
+}
+
+pub(super) fn report_topic(outlet: &Outlet) -> String {
+    format!("{}.status", outlet.owner)
+}
+
+fn topics(outlet: &Outlet) -> [(String, &'static [(&'static str, &'static str)]); 3] {
+    [(outlet.topic.clone(), &KEEP_ALL), (checkpoint_topic(outlet), &KEEP_LAST), (report_topic(outlet), &KEEP_LAST)]
+}
+
+pub(super) struct Cluster {
+    brokers: usize,
+    /// By topic.
+    pub partitions: HashMap<String, usize>,
+}
+
+impl Kafka {
+    pub(super) async fn cluster(&self) -> Result<Cluster> {
+        let admin = self.admin.clone();
+        let metadata = blocking(move || admin.inner().fetch_metadata(None, TIMEOUT / 2)).await?;
+        let metadata = metadata.map_err(|error| self.clients.fault("listing topics", &error))?;
+        let partitions = metadata.topics().iter().map(|topic| (topic.name().to_owned(), topic.partitions().len()));
+        Ok(Cluster { brokers: metadata.brokers().len(), partitions: partitions.collect() })
+    }
+
+    /// A new topic has no leader for a moment.
+    pub(super) async fn watermarks(&self, topic: &str) -> Result<(i64, i64)> {
+        let deadline = Instant::now() + TIMEOUT;
+        loop {
+            let (admin, name) = (self.admin.clone(), topic.to_owned());
+            match blocking(move || admin.inner().fetch_watermarks(&name, 0, TIMEOUT)).await? {
+                Ok(watermarks) => return Ok(watermarks),
+                Err(error) if Instant::now() > deadline => return Err(self.clients.fault(topic, &error)),
+                Err(_) => sleep(Duration::from_millis(50)).await,
+            }
+        }
+    }
+
+    pub(super) async fn create_topics(&self, outlet: &Outlet) -> Result<()> {
+        let cluster = self.cluster().await?;
+        let replicas = cluster.brokers.min(MOST_REPLICAS);
+        let in_sync = if replicas == MOST_REPLICAS { "2" } else { "1" };
+        let wanted = topics(outlet);
+        let missing =
+            wanted.iter().filter(|(name, _)| !cluster.partitions.contains_key(name)).map(|(name, settings)| {
+                let topic = NewTopic::new(name, 1, TopicReplication::Fixed(replicas as i32));
+                let settings = settings.iter().chain(&EVERY_TOPIC);
+                settings.fold(topic.set("min.insync.replicas", in_sync), |topic, (key, value)| topic.set(key, value))
+            });
+        let missing: Vec<_> = missing.collect();
+        if missing.is_empty() {
+            return Ok(());
+        }
+        let outcome = self.admin.create_topics(&missing, &options()).await;
+        self.settle(outlet, "creating", outcome, RDKafkaErrorCode::TopicAlreadyExists, true).await
+    }
+
+    pub(super) async fn delete_topics(&self, outlet: &Outlet) -> Result<()> {
+        let topics = topics(outlet);
+        let outcome = self.admin.delete_topics(&topics.each_ref().map(|(name, _)| name.as_str()), &options()).await;
+        self.settle(outlet, "deleting", outcome, RDKafkaErrorCode::UnknownTopicOrPartition, false).await
+    }
+
+    /// The controller answers before the brokers know, so this waits until a broker agrees.
+    async fn settle(
+        &self,
+        outlet: &Outlet,
+        doing: &str,
+        outcome: KafkaResult<Vec<TopicResult>>,
+        harmless: RDKafkaErrorCode,
+        exist: bool,
+    ) -> Result<()> {
+        let fault = |topic: &str, error: &dyn std::fmt::Display| self.clients.fault(&format!("{doing} {topic}"), error);
+        for result in outcome.map_err(|error| fault(&outlet.topic, &error))? {
+            match result {
+                Err((topic, code)) if code != harmless => return Err(fault(&topic, &code)),
+                _ => {}
+            }
+        }
+        let deadline = Instant::now() + TIMEOUT;
+        while Instant::now() < deadline {
+            let cluster = self.cluster().await?;
+            if topics(outlet).iter().all(|(name, _)| cluster.partitions.contains_key(name) == exist) {
+                return Ok(());
+            }
+            sleep(Duration::from_millis(50)).await;
+        }
+        Err(fault(&outlet.topic, &"the brokers have not taken it up"))
+    }
+
+    pub(super) async fn topic_hazards(&self, outlet: &Outlet) -> Result<Vec<String>> {
+        let cluster = self.cluster().await?;
+        let mut hazards = Vec::new();
+        for (topic, settings) in topics(outlet).iter().filter(|(topic, _)| cluster.partitions.contains_key(topic)) {
+            let described = self.admin.describe_configs(&[ResourceSpecifier::Topic(topic)], &options()).await;
+            for resource in described.map_err(|error| self.clients.fault(topic, &error))?.into_iter().flatten() {
+                for (key, wanted) in settings.iter().filter(|(key, _)| *key != "segment.bytes") {
+                    if let Some(found) =
+                        resource.get(key).and_then(|entry| entry.value.as_ref()).filter(|v| v != wanted)
+                    {
+                        hazards.push(format!(
+                            "topic {topic} has {key}={found}, so Kafka may delete records unread. Set {key}={wanted} on it"
+                        ));
+                    }
+                }
+            }
+        }
+        Ok(hazards)
+    }
+}
+
+fn options() -> AdminOptions {
+    AdminOptions::new().request_timeout(Some(TIMEOUT)).operation_timeout(Some(TIMEOUT))
+}

@@ -1,0 +1,90 @@
+//! Writes records and a checkpoint in one Kafka transaction.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use async_trait::async_trait;
+use freshet_schemas::{Fault, Result};
+use rdkafka::error::{KafkaError, KafkaResult, RDKafkaErrorCode};
+use rdkafka::producer::{DeliveryFuture, FutureProducer, FutureRecord, Producer};
+
+use super::client::{Clients, Context};
+use super::topics::checkpoint_topic;
+use crate::{Outlet, Record, Writer, blocking, fenced};
+
+const CALL_TIMEOUT: Duration = Duration::from_secs(20);
+const DEFAULT_MESSAGE_BYTES: usize = 1_000_000;
+/// Room for a record's key and Kafka's framing.
+const RECORD_OVERHEAD: usize = 400;
+
+pub(super) struct KafkaWriter {
+    clients: Arc<Clients>,
+    producer: FutureProducer<Context>,
+    outlet: Outlet,
+}
+
+impl KafkaWriter {
+    pub async fn open(clients: &Arc<Clients>, outlet: &Outlet) -> Result<Self> {
+        let defaults = [
+            ("compression.type", "lz4"),
+            ("linger.ms", "0"),
+            // Shorter than the transaction's timeout, after which the broker would fence this very producer.
+            ("message.timeout.ms", "30000"),
+            // The broker asks for a retry while it finishes the previous transaction, which takes milliseconds.
+            ("retry.backoff.ms", "5"),
+        ];
+        let producer = clients.create(&defaults, &[("transactional.id", &outlet.owner)])?;
+        let writer = Self { clients: clients.clone(), producer, outlet: outlet.clone() };
+        writer.call(|producer| producer.init_transactions(CALL_TIMEOUT)).await?;
+        Ok(writer)
+    }
+
+    async fn call(&self, call: fn(&FutureProducer<Context>) -> KafkaResult<()>) -> Result<()> {
+        let producer = self.producer.clone();
+        blocking(move || call(&producer)).await?.map_err(|error| self.fault(&error))
+    }
+
+    fn fault(&self, error: &KafkaError) -> Fault {
+        use RDKafkaErrorCode::{Fenced, InvalidProducerEpoch, ProducerFenced};
+        let code = match error {
+            KafkaError::Transaction(error) => Some(error.code()),
+            other => other.rdkafka_error_code(),
+        };
+        let fatal = self.producer.client().fatal_error().map(|(code, _)| code);
+        if [code, fatal].iter().any(|code| matches!(code, Some(Fenced | ProducerFenced | InvalidProducerEpoch))) {
+            return fenced(&self.outlet);
+        }
+        self.clients.fault(&format!("writing {}", self.outlet.topic), error)
+    }
+
+    /// Queues the record now, so that records keep their order, and gives its delivery to wait for.
+    fn send(&self, topic: &str, record: &Record) -> Result<DeliveryFuture> {
+        let mut message = FutureRecord::<str, _>::to(topic).partition(0).payload(&record.payload);
+        message.key = record.key.as_deref();
+        self.producer.send_result(message).map_err(|(error, _)| self.fault(&error))
+    }
+}
+
+#[async_trait]
+impl Writer for KafkaWriter {
+    fn record_limit(&self) -> usize {
+        let limit = self.clients.property("message.max.bytes").and_then(|limit| limit.parse().ok());
+        limit.unwrap_or(DEFAULT_MESSAGE_BYTES).min(DEFAULT_MESSAGE_BYTES) - RECORD_OVERHEAD
+    }
+
+    async fn commit(&mut self, records: Vec<Record>, checkpoint: Vec<u8>) -> Result<()> {
+        self.producer.begin_transaction().map_err(|error| self.fault(&error))?;
+        let checkpoint = Record { key: Some(self.outlet.owner.clone()), payload: checkpoint };
+        let mut deliveries = Vec::new();
+        for record in records {
+            deliveries.push(self.send(&self.outlet.topic, &record)?);
+        }
+        deliveries.push(self.send(&checkpoint_topic(&self.outlet), &checkpoint)?);
+        // Awaited here, because the commit would wait for them in slices of 100 ms.
+        for delivery in deliveries {
+            let delivered = delivery.await.map_err(|_| self.fault(&KafkaError::Canceled))?;
+            delivered.map_err(|(error, _)| self.fault(&error))?;
+        }
+        self.call(|producer| producer.commit_transaction(CALL_TIMEOUT)).await
+    }
+}

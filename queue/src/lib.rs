@@ -1,0 +1,121 @@
+//! The queue between the stages: one contract, kept by Kafka and by an embedded SQLite file, and on top of it
+//! the streams of change records.
+//!
+//! The contract: a writer appends records and saves its checkpoint atomically; readers see only what was
+//! committed, in order; a new writer under the same name fences the old one.
+
+mod embedded;
+mod kafka;
+mod stream;
+
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use freshet_config::{Backend, QueueConfig};
+use freshet_schemas::{Fault, Result};
+pub use stream::{Checkpoint, Cursor, Delivery, Mark, PIECE_WEIGHT, StreamReader, StreamWriter};
+
+/// An entry of the configuration, as the owner of a topic, a checkpoint and a status report.
+#[derive(Clone, Debug)]
+pub struct Outlet {
+    /// `PREFIX.NAME`.
+    pub owner: String,
+    pub topic: String,
+}
+
+impl Outlet {
+    /// The change records of a capture or a staging.
+    pub fn stream(prefix: &str, name: &str) -> Self {
+        let owner = format!("{prefix}.{name}");
+        Self { topic: owner.clone(), owner }
+    }
+
+    /// The exceptions of an apply.
+    pub fn exceptions(prefix: &str, name: &str) -> Self {
+        let owner = format!("{prefix}.{name}");
+        Self { topic: format!("{owner}.exceptions"), owner }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Record {
+    pub key: Option<String>,
+    pub payload: Vec<u8>,
+}
+
+/// Where a reader starts.
+#[derive(Clone, Copy, Debug)]
+pub enum Start {
+    Oldest,
+    Offset(i64),
+}
+
+#[async_trait]
+pub trait Queue: Send + Sync {
+    /// Creates what the outlet lacks.
+    async fn create(&self, outlet: &Outlet) -> Result<()>;
+
+    /// Removes the outlet's records, checkpoint and report.
+    async fn remove(&self, outlet: &Outlet) -> Result<()>;
+
+    /// Settings of an existing outlet under which records could be lost, each with its remedy.
+    async fn hazards(&self, outlet: &Outlet) -> Result<Vec<String>>;
+
+    /// Fences the outlet's earlier writers, and gives the last checkpoint that any of them committed.
+    async fn writer(&self, outlet: &Outlet) -> Result<(Box<dyn Writer>, Option<Vec<u8>>)>;
+
+    /// `group` is the name under which lag tools see the reader, if they should.
+    async fn reader(&self, outlet: &Outlet, start: Start, group: Option<&str>) -> Result<Box<dyn Reader>>;
+
+    /// The offset after the last committed record. Offsets may have gaps.
+    async fn end(&self, outlet: &Outlet) -> Result<i64>;
+
+    /// The last committed checkpoint, without disturbing the writer.
+    async fn checkpoint(&self, outlet: &Outlet) -> Result<Option<Vec<u8>>>;
+
+    /// Replaces the outlet's status report, outside any transaction.
+    async fn post_report(&self, outlet: &Outlet, report: &[u8]) -> Result<()>;
+
+    async fn report(&self, outlet: &Outlet) -> Result<Option<Vec<u8>>>;
+}
+
+#[async_trait]
+pub trait Writer: Send + Sync {
+    /// The largest payload that the queue takes.
+    fn record_limit(&self) -> usize;
+
+    /// Stores all or nothing. After an error it is not known which: drop the writer and open a new one.
+    async fn commit(&mut self, records: Vec<Record>, checkpoint: Vec<u8>) -> Result<()>;
+}
+
+#[async_trait]
+pub trait Reader: Send + Sync {
+    /// Waits for the next record and its offset. Cancelling the wait loses nothing.
+    async fn next(&mut self) -> Result<(i64, Record)>;
+
+    /// The next record, or nothing once every record before `end` has been given.
+    async fn next_before(&mut self, end: i64) -> Result<Option<(i64, Record)>>;
+
+    /// Tells lag tools that all before `offset` is done. Freshet never reads this back.
+    fn announce(&mut self, offset: i64);
+}
+
+pub fn open(config: &QueueConfig) -> Result<Arc<dyn Queue>> {
+    Ok(match &config.backend {
+        Backend::Kafka { brokers, properties } => Arc::new(kafka::Kafka::new(brokers, properties)?),
+        Backend::File(path) => Arc::new(embedded::Embedded::new(path)),
+    })
+}
+
+fn fenced(outlet: &Outlet) -> Fault {
+    Fault::fatal(format!("another process has taken over writing {}. Run each entry once", outlet.topic))
+}
+
+fn records_gone(outlet: &Outlet) -> Fault {
+    Fault::gap(format!("{} no longer holds the records that are next to be read", outlet.topic))
+}
+
+/// Runs a call that blocks where it cannot hold up other tasks.
+async fn blocking<T: Send + 'static>(call: impl FnOnce() -> T + Send + 'static) -> Result<T> {
+    tokio::task::spawn_blocking(call).await.map_err(|error| Fault::fatal(format!("a queue call failed: {error}")))
+}

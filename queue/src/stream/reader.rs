@@ -1,0 +1,130 @@
+//! Reads a stream, joins fragments, and refuses anything out of order.
+
+use freshet_schemas::{Decoder, Entry, Fault, MAX_MESSAGE_BYTES, Result};
+use serde::{Deserialize, Serialize};
+
+use super::Mark;
+use crate::{Outlet, Queue, Reader, Record, Start};
+
+/// Where a reader goes on. Save one only between transactions.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Cursor {
+    pub offset: i64,
+    pub mark: Mark,
+}
+
+/// The entries of one message.
+#[derive(Debug)]
+pub struct Delivery {
+    pub entries: Vec<Entry>,
+    pub after: Cursor,
+    pub bytes: usize,
+}
+
+pub struct StreamReader {
+    reader: Box<dyn Reader>,
+    topic: String,
+    decoder: Decoder,
+    expected: Option<Mark>,
+    /// The index that the next piece must have. Unknown only to a reader that has just joined.
+    next_piece: Option<i64>,
+    fragments: Vec<u8>,
+}
+
+impl StreamReader {
+    /// Reads from `cursor`, or from the stream's first message.
+    pub async fn open(queue: &dyn Queue, outlet: &Outlet, cursor: Option<Cursor>, group: Option<&str>) -> Result<Self> {
+        let start = cursor.map_or(Start::Oldest, |cursor| Start::Offset(cursor.offset));
+        let reader = queue.reader(outlet, start, group).await?;
+        Ok(Self { expected: cursor.map(|cursor| cursor.mark), next_piece: Some(0), ..Self::new(reader, outlet) })
+    }
+
+    /// Reads from wherever `start` falls, even inside a transaction. It is for looking, not for passing on.
+    pub async fn join(queue: &dyn Queue, outlet: &Outlet, start: Start) -> Result<Self> {
+        Ok(Self::new(queue.reader(outlet, start, None).await?, outlet))
+    }
+
+    fn new(reader: Box<dyn Reader>, outlet: &Outlet) -> Self {
+        let topic = outlet.topic.clone();
+        Self { reader, topic, decoder: Decoder::default(), expected: None, next_piece: None, fragments: Vec::new() }
+    }
+
+    /// Waits for the next message. Cancelling the wait loses nothing.
+    pub async fn next(&mut self) -> Result<Delivery> {
+        loop {
+            let record = self.reader.next().await?;
+            if let Some(delivery) = self.take_in(record)? {
+                return Ok(delivery);
+            }
+        }
+    }
+
+    /// The next message, or nothing once all before the offset `end` have been given.
+    pub async fn next_before(&mut self, end: i64) -> Result<Option<Delivery>> {
+        while let Some(record) = self.reader.next_before(end).await? {
+            if let Some(delivery) = self.take_in(record)? {
+                return Ok(Some(delivery));
+            }
+        }
+        Ok(None)
+    }
+
+    /// Tells lag tools how far the caller has got.
+    pub fn announce(&mut self, cursor: Cursor) {
+        self.reader.announce(cursor.offset);
+    }
+
+    fn take_in(&mut self, (offset, record): (i64, Record)) -> Result<Option<Delivery>> {
+        self.decode(offset, &record.payload).map_err(|fault| fault.at(format_args!("{}, offset {offset}", self.topic)))
+    }
+
+    fn decode(&mut self, offset: i64, payload: &[u8]) -> Result<Option<Delivery>> {
+        let mut message = self.decoder.decode(payload)?;
+        let first = if self.next_piece.is_some() { 0 } else { message.sequence };
+        let expected = self.expected.unwrap_or(Mark { incarnation: message.incarnation, sequence: first });
+        if message.incarnation != expected.incarnation {
+            return Err(Fault::gap("the stream was started afresh, and is not the one that this reader has followed"));
+        }
+        if message.sequence != expected.sequence {
+            let (found, wanted) = (message.sequence, expected.sequence);
+            return Err(Fault::gap(format!("message {found} stands where message {wanted} is due")));
+        }
+        let mark = Mark { sequence: expected.sequence + 1, ..expected };
+        self.expected = Some(mark);
+
+        let mut bytes = payload.len();
+        if let Some(fragment) = message.fragment {
+            if self.fragments.len() + fragment.bytes.len() > MAX_MESSAGE_BYTES {
+                return Err(Fault::fatal("the fragments add up to more than any message that Freshet writes"));
+            }
+            self.fragments.extend(fragment.bytes);
+            if !fragment.last {
+                return Ok(None);
+            }
+            bytes = self.fragments.len();
+            message = self.decoder.decode(&std::mem::take(&mut self.fragments))?;
+        }
+        self.check_pieces(&message.entries)?;
+        Ok(Some(Delivery { entries: message.entries, after: Cursor { offset: offset + 1, mark }, bytes }))
+    }
+
+    fn check_pieces(&mut self, entries: &[Entry]) -> Result<()> {
+        for entry in entries {
+            let alone = entries.len() == 1;
+            let is_due = |index| self.next_piece.is_none_or(|next| next == index);
+            self.next_piece = Some(match entry {
+                Entry::Piece(piece) if is_due(piece.index) && (piece.is_whole() || alone) => {
+                    if piece.last {
+                        0
+                    } else {
+                        piece.index + 1
+                    }
+                }
+                Entry::Abandon if alone => 0,
+                Entry::Heartbeat(_) | Entry::Copy(_) if is_due(0) => 0,
+                _ => return Err(Fault::gap("the pieces of a transaction are out of order")),
+            });
+        }
+        Ok(())
+    }
+}

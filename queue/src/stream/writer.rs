@@ -1,0 +1,213 @@
+//! Packs transactions into messages and commits them with the stage's state.
+//!
+//! A transaction too large for one message goes in pieces, and may be committed in part. The state that is saved
+//! then is still that of the last whole transaction, so a restarted writer abandons the pieces and sends the
+//! transaction again from its start. No source has to be able to resume in the middle of one.
+
+use freshet_schemas::{Change, Entry, Fault, Fragment, MAX_MESSAGE_BYTES, Message, Piece, Result, Transaction, encode};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use tokio::task::JoinHandle;
+
+use super::{Checkpoint, FORMAT, Mark};
+use crate::{Outlet, Queue, Record, Writer};
+
+/// The weight of changes at which a transaction is cut into pieces, and a message is closed.
+pub const PIECE_WEIGHT: usize = 512 << 10;
+const ENTRY_WEIGHT: usize = 64;
+/// The encoded bytes that may wait for one commit.
+const COMMIT_BYTES: usize = 4 << 20;
+/// Room for a fragment's own envelope.
+const FRAGMENT_OVERHEAD: usize = 64;
+
+struct Open {
+    piece: Piece,
+    weight: usize,
+}
+
+pub struct StreamWriter {
+    /// Here unless a commit has it.
+    idle: Option<Box<dyn Writer>>,
+    committing: Option<JoinHandle<Result<Box<dyn Writer>>>>,
+    record_limit: usize,
+    end: Mark,
+    open: Option<Open>,
+    /// Entries of the message being filled.
+    entries: Vec<Entry>,
+    entries_weight: usize,
+    /// Messages that wait for the next commit.
+    records: Vec<Record>,
+    record_bytes: usize,
+}
+
+impl StreamWriter {
+    /// Takes the stream over, and gives the state saved by the last commit.
+    pub async fn open<S: DeserializeOwned>(queue: &dyn Queue, outlet: &Outlet) -> Result<(Self, Option<S>)> {
+        let (writer, saved) = queue.writer(outlet).await?;
+        let saved = saved.map(|bytes| Checkpoint::<S>::parse(&outlet.topic, &bytes)).transpose()?;
+        let fresh = || Mark { incarnation: fastrand::i64(1..1 << 53), sequence: 0 };
+        let mut stream = Self {
+            record_limit: writer.record_limit(),
+            idle: Some(writer),
+            committing: None,
+            end: saved.as_ref().map_or_else(fresh, |saved| saved.end),
+            open: None,
+            entries: Vec::new(),
+            entries_weight: 0,
+            records: Vec::new(),
+            record_bytes: 0,
+        };
+        if saved.as_ref().is_some_and(|saved| saved.unfinished) {
+            stream.add_alone(Entry::Abandon)?;
+        }
+        Ok((stream, saved.map(|saved| saved.state)))
+    }
+
+    pub fn begin(&mut self, transaction: Transaction) {
+        debug_assert!(self.open.is_none());
+        self.open = Some(Open { piece: Piece { transaction, index: 0, last: false, changes: Vec::new() }, weight: 0 });
+    }
+
+    pub fn push(&mut self, change: Change) -> Result<()> {
+        let weight = change.weight();
+        let open = self.open.as_mut().ok_or_else(|| Fault::fatal("a change came outside any transaction"))?;
+        if weight > MAX_MESSAGE_BYTES - 8 * PIECE_WEIGHT {
+            let table = change.table().map(|table| table.name.to_string()).unwrap_or_default();
+            return Err(Fault::passing(format!(
+                "a change of {table} at position {} has {} MiB of values, and the limit is 252 MiB. \
+                 Exclude it with a rule to go on",
+                open.piece.transaction.position,
+                weight >> 20
+            )));
+        }
+        let full = (open.weight >= PIECE_WEIGHT).then(|| {
+            let Piece { transaction, index, .. } = &open.piece;
+            let next = Piece { transaction: transaction.clone(), index: index + 1, last: false, changes: Vec::new() };
+            std::mem::replace(open, Open { piece: next, weight: 0 }).piece
+        });
+        open.piece.changes.push(change);
+        open.weight += weight;
+        full.map_or(Ok(()), |piece| self.add_alone(Entry::Piece(piece)))
+    }
+
+    /// Ends the open transaction. One with no changes leaves no trace.
+    pub fn finish(&mut self) -> Result<()> {
+        let Some(Open { mut piece, weight }) = self.open.take() else { return Ok(()) };
+        piece.last = true;
+        match piece.index {
+            0 if piece.changes.is_empty() => Ok(()),
+            0 => self.add_weighing(Entry::Piece(piece), weight),
+            _ => self.add_alone(Entry::Piece(piece)),
+        }
+    }
+
+    /// Forgets the open transaction, if there is one.
+    pub fn abandon(&mut self) -> Result<()> {
+        match self.open.take() {
+            Some(open) if open.piece.index > 0 => self.add_alone(Entry::Abandon),
+            _ => Ok(()),
+        }
+    }
+
+    /// Adds a heartbeat or a copy's mark, between transactions.
+    pub fn add(&mut self, entry: Entry) -> Result<()> {
+        debug_assert!(self.open.is_none());
+        self.add_weighing(entry, 0)
+    }
+
+    fn add_weighing(&mut self, entry: Entry, weight: usize) -> Result<()> {
+        self.entries.push(entry);
+        self.entries_weight += ENTRY_WEIGHT + weight;
+        if self.entries_weight >= PIECE_WEIGHT { self.close_message() } else { Ok(()) }
+    }
+
+    fn add_alone(&mut self, entry: Entry) -> Result<()> {
+        self.close_message()?;
+        self.entries.push(entry);
+        self.close_message()
+    }
+
+    fn close_message(&mut self) -> Result<()> {
+        if self.entries.is_empty() {
+            return Ok(());
+        }
+        self.entries_weight = 0;
+        let entries = std::mem::take(&mut self.entries);
+        let whole = self.encode(entries, None)?;
+        if whole.len() <= self.record_limit {
+            self.append(whole);
+            return Ok(());
+        }
+        let mut parts = whole.chunks(self.record_limit - FRAGMENT_OVERHEAD).zip(0..).peekable();
+        while let Some((bytes, index)) = parts.next() {
+            let fragment = Fragment { index, last: parts.peek().is_none(), bytes: bytes.to_vec() };
+            self.encode(Vec::new(), Some(fragment)).map(|payload| self.append(payload))?;
+        }
+        Ok(())
+    }
+
+    fn encode(&mut self, entries: Vec<Entry>, fragment: Option<Fragment>) -> Result<Vec<u8>> {
+        let message = Message { incarnation: self.end.incarnation, sequence: self.end.sequence, entries, fragment };
+        // The entries are lost with a failure, so no later commit may save a state that counts them as sent.
+        encode(message).inspect_err(|_| (self.idle, self.committing) = (None, None))
+    }
+
+    fn append(&mut self, payload: Vec<u8>) {
+        self.end.sequence += 1;
+        self.record_bytes += payload.len();
+        self.records.push(Record { key: None, payload });
+    }
+
+    /// Whether the caller must commit before it adds more.
+    pub fn is_full(&self) -> bool {
+        self.record_bytes >= COMMIT_BYTES
+    }
+
+    /// Whether there is something to commit and no commit under way.
+    pub fn is_due(&self) -> bool {
+        !self.is_committing() && !(self.records.is_empty() && self.entries.is_empty())
+    }
+
+    /// Whether starting a commit now would have to wait for the one before.
+    pub fn is_busy(&self) -> bool {
+        self.committing.as_ref().is_some_and(|commit| !commit.is_finished())
+    }
+
+    /// Whether a commit has been started and not yet waited for.
+    pub fn is_committing(&self) -> bool {
+        self.committing.is_some()
+    }
+
+    /// The end of what has been given to a commit.
+    pub fn end(&self) -> Mark {
+        self.end
+    }
+
+    /// Waits for the commit under way, then starts one of all that is ready and lets the caller go on.
+    pub async fn start_commit(&mut self, state: &impl Serialize) -> Result<()> {
+        self.committed().await?;
+        self.close_message()?;
+        let unfinished = self.open.as_ref().is_some_and(|open| open.piece.index > 0);
+        let checkpoint = serde_json::to_vec(&Checkpoint { format: FORMAT, end: self.end, unfinished, state })
+            .map_err(|error| Fault::fatal(format!("the checkpoint could not be written: {error}")))?;
+        let mut writer = self.idle.take().ok_or_else(|| Fault::passing("an earlier commit to the queue failed"))?;
+        let records = std::mem::take(&mut self.records);
+        self.record_bytes = 0;
+        self.committing = Some(tokio::spawn(async move { writer.commit(records, checkpoint).await.map(|()| writer) }));
+        Ok(())
+    }
+
+    /// Waits for the commit under way, if there is one. Cancelling the wait loses nothing.
+    pub async fn committed(&mut self) -> Result<()> {
+        let Some(committing) = &mut self.committing else { return Ok(()) };
+        let outcome = committing.await;
+        self.committing = None;
+        self.idle = Some(outcome.map_err(|error| Fault::fatal(format!("a commit to the queue failed: {error}")))??);
+        Ok(())
+    }
+
+    pub async fn commit(&mut self, state: &impl Serialize) -> Result<()> {
+        self.start_commit(state).await?;
+        self.committed().await
+    }
+}

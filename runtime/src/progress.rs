@@ -1,0 +1,52 @@
+//! How far a stage has got. It is part of the checkpoint, so the counts are as exact as the rows.
+
+use std::ops::AddAssign;
+
+use freshet_schemas::{Entry, Position, Time, Transaction};
+use serde::{Deserialize, Serialize};
+
+/// Changes, with copied rows among them. Each one received is counted under exactly one outcome.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Counts {
+    pub filtered: u64,
+    /// Written to the stage's topic or target.
+    pub delivered: u64,
+    /// Kept in an exception.
+    pub parked: u64,
+}
+
+impl Counts {
+    pub fn received(&self) -> u64 {
+        self.filtered + self.delivered + self.parked
+    }
+}
+
+impl AddAssign for Counts {
+    fn add_assign(&mut self, other: Self) {
+        self.filtered += other.filtered;
+        self.delivered += other.delivered;
+        self.parked += other.parked;
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Progress {
+    /// The source position and time of the last transaction or heartbeat.
+    pub reached: Option<(Position, Time)>,
+    pub counts: Counts,
+}
+
+impl Progress {
+    pub fn pass_transaction(&mut self, transaction: &Transaction) {
+        self.reached = Some((transaction.position, transaction.commit_time));
+    }
+
+    pub fn pass(&mut self, entry: &Entry) {
+        match entry {
+            Entry::Piece(piece) if piece.last => self.pass_transaction(&piece.transaction),
+            Entry::Heartbeat(heartbeat) => self.reached = Some((heartbeat.position, heartbeat.time)),
+            _ => {}
+        }
+    }
+}

@@ -1,0 +1,179 @@
+//! Logical change records. `T` is how a record refers to its table: a shared shape in memory, an index on the wire.
+
+use serde::{Deserialize, Serialize};
+
+use crate::{QualifiedName, Row, Shape, Value};
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Change<T = Shape> {
+    Row(RowChange<T>),
+    Truncate(Truncate<T>),
+    Schema(Box<SchemaChange<T>>),
+    Message(UserMessage),
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct RowChange<T = Shape> {
+    pub table: T,
+    pub op: Op,
+    /// Empty where the operation has no old row.
+    pub old: Row,
+    /// Empty where the operation has no new row.
+    pub new: Row,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub enum Op {
+    Insert,
+    Update,
+    Delete,
+    /// Writes the row, whether or not it is there.
+    Upsert,
+    /// Removes the row, whether or not it is there.
+    Erase,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Truncate<T = Shape> {
+    pub table: T,
+    pub partition: Option<Box<Partition>>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Partition {
+    pub name: QualifiedName,
+    pub condition: Option<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct SchemaChange<T = Shape> {
+    pub table: T,
+    pub before: Option<T>,
+    pub action: SchemaAction,
+    pub subject: Option<String>,
+    pub previous_name: Option<String>,
+    pub fill: Value,
+    pub statement: Option<String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum SchemaAction {
+    CreateTable,
+    RenameTable,
+    DropTable,
+    AddColumn,
+    RenameColumn,
+    RetypeColumn,
+    DropColumn,
+    AddPartition,
+    DropPartition,
+    ChangeKey,
+    Other,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct UserMessage {
+    pub subject: String,
+    #[serde(with = "serde_bytes")]
+    pub body: Vec<u8>,
+}
+
+impl Op {
+    pub fn has_old(self) -> bool {
+        matches!(self, Self::Update | Self::Delete | Self::Erase)
+    }
+
+    pub fn has_new(self) -> bool {
+        matches!(self, Self::Insert | Self::Update | Self::Upsert)
+    }
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Insert => "insert",
+            Self::Update => "update",
+            Self::Delete => "delete",
+            Self::Upsert => "upsert",
+            Self::Erase => "erase",
+        }
+    }
+}
+
+impl RowChange {
+    pub fn insert(table: &Shape, new: Row) -> Self {
+        Self { table: table.clone(), op: Op::Insert, old: Row::new(), new }
+    }
+
+    pub fn upsert(table: &Shape, new: Row) -> Self {
+        Self { op: Op::Upsert, ..Self::insert(table, new) }
+    }
+
+    pub fn update(table: &Shape, old: Row, new: Row) -> Self {
+        Self { table: table.clone(), op: Op::Update, old, new }
+    }
+
+    pub fn delete(table: &Shape, old: Row) -> Self {
+        Self { table: table.clone(), op: Op::Delete, old, new: Row::new() }
+    }
+
+    pub fn erase(table: &Shape, old: Row) -> Self {
+        Self { op: Op::Erase, ..Self::delete(table, old) }
+    }
+
+    /// The row whose key says where the change lands.
+    pub fn locator(&self) -> &Row {
+        if self.op.has_old() { &self.old } else { &self.new }
+    }
+
+    /// What a column holds afterwards, or held last for a delete. An unchanged value is taken from the old row.
+    pub fn latest(&self, column: usize) -> &Value {
+        let present = |value: &&Value| value.is_present();
+        self.new.get(column).filter(present).or(self.old.get(column)).unwrap_or(&Value::Absent)
+    }
+
+    pub fn changes_key(&self) -> bool {
+        self.op == Op::Update && self.table.key_indexes().any(|index| *self.latest(index) != self.old[index])
+    }
+}
+
+impl<T> Change<T> {
+    pub fn table(&self) -> Option<&T> {
+        match self {
+            Self::Row(change) => Some(&change.table),
+            Self::Truncate(change) => Some(&change.table),
+            Self::Schema(change) => Some(&change.table),
+            Self::Message(_) => None,
+        }
+    }
+
+    /// About the encoded size, by which batches are limited.
+    pub fn weight(&self) -> usize {
+        match self {
+            Self::Row(change) => 16 + change.old.iter().chain(&change.new).map(Value::weight).sum::<usize>(),
+            Self::Message(message) => 16 + message.subject.len() + message.body.len(),
+            Self::Truncate(_) | Self::Schema(_) => 256,
+        }
+    }
+
+    pub(crate) fn map_tables<U, E>(self, map: &mut impl FnMut(T) -> Result<U, E>) -> Result<Change<U>, E> {
+        Ok(match self {
+            Self::Row(RowChange { table, op, old, new }) => Change::Row(RowChange { table: map(table)?, op, old, new }),
+            Self::Truncate(Truncate { table, partition }) => {
+                Change::Truncate(Truncate { table: map(table)?, partition })
+            }
+            Self::Schema(change) => {
+                let SchemaChange { table, before, action, subject, previous_name, fill, statement } = *change;
+                let (table, before) = (map(table)?, before.map(map).transpose()?);
+                Change::Schema(Box::new(SchemaChange {
+                    table,
+                    before,
+                    action,
+                    subject,
+                    previous_name,
+                    fill,
+                    statement,
+                }))
+            }
+            Self::Message(message) => Change::Message(message),
+        })
+    }
+}

@@ -1,0 +1,105 @@
+//! What a stream carries. `message.v1.avsc` documents each field.
+
+use std::collections::BTreeMap;
+
+use compact_str::CompactString;
+use serde::{Deserialize, Serialize};
+
+use crate::{Change, Position, Row, Shape, Time};
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Entry<T = Shape> {
+    Piece(Piece<T>),
+    /// The pieces of the unfinished transaction are void. Its writer restarted and sends it again.
+    Abandon,
+    Heartbeat(Heartbeat),
+    Copy(CopyMark<T>),
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Piece<T = Shape> {
+    pub transaction: Transaction,
+    pub index: i64,
+    pub last: bool,
+    pub changes: Vec<Change<T>>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Transaction {
+    pub source: CompactString,
+    pub id: CompactString,
+    pub position: Position,
+    pub commit_time: Time,
+    #[serde(with = "serde_bytes")]
+    pub tag: Option<Vec<u8>>,
+    pub path: Vec<String>,
+    pub chunk: Option<Box<Chunk>>,
+    pub attributes: BTreeMap<String, String>,
+}
+
+/// The key range of a copied chunk. An empty bound is that end of the table.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Chunk {
+    pub after: Row,
+    pub through: Row,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Heartbeat {
+    pub source: CompactString,
+    pub position: Position,
+    pub time: Time,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct CopyMark<T = Shape> {
+    pub edge: Edge,
+    pub source: CompactString,
+    pub table: T,
+    pub position: Position,
+    pub rows: i64,
+    pub replace: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Edge {
+    Begin,
+    End,
+}
+
+impl Transaction {
+    pub fn new(source: &str, id: impl Into<CompactString>, position: Position, commit_time: Time) -> Self {
+        Self {
+            source: source.into(),
+            id: id.into(),
+            position,
+            commit_time,
+            tag: None,
+            path: Vec::new(),
+            chunk: None,
+            attributes: BTreeMap::new(),
+        }
+    }
+}
+
+impl<T> Piece<T> {
+    pub fn is_whole(&self) -> bool {
+        self.index == 0 && self.last
+    }
+}
+
+impl<T> Entry<T> {
+    pub(crate) fn map_tables<U, E>(self, map: &mut impl FnMut(T) -> Result<U, E>) -> Result<Entry<U>, E> {
+        Ok(match self {
+            Self::Piece(Piece { transaction, index, last, changes }) => {
+                let changes = changes.into_iter().map(|change| change.map_tables(map)).collect::<Result<_, E>>()?;
+                Entry::Piece(Piece { transaction, index, last, changes })
+            }
+            Self::Abandon => Entry::Abandon,
+            Self::Heartbeat(heartbeat) => Entry::Heartbeat(heartbeat),
+            Self::Copy(CopyMark { edge, source, table, position, rows, replace }) => {
+                Entry::Copy(CopyMark { edge, source, table: map(table)?, position, rows, replace })
+            }
+        })
+    }
+}

@@ -1,0 +1,58 @@
+//! Errors of the surroundings, sorted by what happens next. Errors of the data are apply's exceptions.
+
+use std::fmt;
+
+pub type Result<T, E = Fault> = std::result::Result<T, E>;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Severity {
+    /// Time or an operator may cure it: the stage starts again from its checkpoint.
+    Passing,
+    /// Going on could lose or double a change: the stage stops.
+    Fatal,
+    /// The call or the configuration is wrong.
+    Usage,
+}
+
+/// The message names the place, the cause and the remedy, and holds no secret and no row contents.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Fault {
+    pub severity: Severity,
+    pub message: String,
+}
+
+impl Fault {
+    pub fn passing(message: impl Into<String>) -> Self {
+        Self { severity: Severity::Passing, message: message.into() }
+    }
+
+    pub fn fatal(message: impl Into<String>) -> Self {
+        Self { severity: Severity::Fatal, message: message.into() }
+    }
+
+    pub fn usage(message: impl Into<String>) -> Self {
+        Self { severity: Severity::Usage, message: message.into() }
+    }
+
+    /// The fault of a stream that cannot be continued without a hole in it.
+    pub fn gap(cause: impl fmt::Display) -> Self {
+        Self::fatal(format!(
+            "{cause}. Going on would skip changes. To copy the tables afresh, stop every stage, \
+             then run `freshet teardown` and `freshet setup`"
+        ))
+    }
+
+    #[must_use]
+    pub fn at(mut self, place: impl fmt::Display) -> Self {
+        self.message = format!("{place}: {}", self.message);
+        self
+    }
+}
+
+impl fmt::Display for Fault {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.message)
+    }
+}
+
+impl std::error::Error for Fault {}

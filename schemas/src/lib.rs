@@ -1,0 +1,24 @@
+//! The words that every part of Freshet shares: tables, values, change records and their Avro encoding.
+
+mod change;
+mod codec;
+mod entry;
+mod fault;
+pub mod json;
+mod pattern;
+mod position;
+mod table;
+mod text_file;
+mod time;
+mod value;
+
+pub use change::{Change, Op, Partition, RowChange, SchemaAction, SchemaChange, Truncate, UserMessage};
+pub use codec::{Decoder, Fragment, MAX_MESSAGE_BYTES, Message, encode};
+pub use entry::{Chunk, CopyMark, Edge, Entry, Heartbeat, Piece, Transaction};
+pub use fault::{Fault, Result, Severity};
+pub use pattern::Pattern;
+pub use position::{Position, Unit};
+pub use table::{Column, Kind, QualifiedName, Shape, Table, TypeForm, UserType};
+pub use text_file::read_text_file;
+pub use time::Time;
+pub use value::{Row, Value};

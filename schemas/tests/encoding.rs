@@ -1,0 +1,129 @@
+use std::sync::Arc;
+
+use freshet_schemas::*;
+use proptest::prelude::*;
+use proptest::test_runner::RngSeed;
+
+const SAMPLE: &[u8] = include_bytes!("fixtures/message.v1.avro");
+
+fn table(width: usize) -> Shape {
+    let columns = (0..width).map(|index| Column::new(format!("c{index}"), Kind::Any, "")).collect();
+    Arc::new(Table::new(QualifiedName::new("public", "t"), "postgres", columns, vec![0]))
+}
+
+fn message(entries: Vec<Entry>) -> Message {
+    Message { incarnation: 7, sequence: 3, entries, fragment: None }
+}
+
+fn whole(changes: Vec<Change>) -> Entry {
+    let transaction = Transaction::new("shop", "741", Position::lsn(0x1_0000_00A8), Time(1_800_000_000_123_456_789));
+    Entry::Piece(Piece { transaction, index: 0, last: true, changes })
+}
+
+/// Uses every record type of the schema.
+fn sample() -> Message {
+    let row = vec![
+        Value::Int(i64::MIN),
+        Value::Null,
+        Value::Absent,
+        Value::Bool(true),
+        Value::Float(f64::NEG_INFINITY),
+        Value::text("99999999999999999999999999999999999999.000000001"),
+        Value::Bytes(vec![0, 255]),
+        Value::RawText { bytes: vec![0xE9] },
+    ];
+    let mut shape = Table::clone(&table(row.len()));
+    shape.unique_keys = vec![vec![3, 5]];
+    shape.attributes.insert("note".into(), "kept".into());
+    shape.columns[5] = Column { precision: Some(47), scale: Some(9), ..Column::new("n", Kind::Decimal, "numeric") };
+    shape.columns[2] = Column { generated: Some("c0 + 1".into()), carried: false, ..shape.columns[2].clone() };
+    let name = QualifiedName::new("public", "mood");
+    shape.types = vec![UserType { name: name.clone(), form: TypeForm::Enum, labels: vec!["ok".into()], parts: vec![] }];
+    let shape = Arc::new(shape);
+    let partition = Some(Box::new(Partition { name, condition: Some("c0 < 5".into()) }));
+    let Entry::Piece(mut piece) = whole(vec![
+        Change::Row(RowChange::insert(&shape, row.clone())),
+        Change::Row(RowChange::update(&shape, row.clone(), row.clone())),
+        Change::Row(RowChange::delete(&shape, row.clone())),
+        Change::Row(RowChange::erase(&shape, shape.only_key(&row))),
+        Change::Row(RowChange::upsert(&shape, row)),
+        Change::Truncate(Truncate { table: shape.clone(), partition }),
+        Change::Schema(Box::new(SchemaChange {
+            table: shape.clone(),
+            before: Some(table(2)),
+            action: SchemaAction::AddColumn,
+            subject: Some("n".into()),
+            previous_name: None,
+            fill: Value::Int(0),
+            statement: Some("alter table t add n numeric".into()),
+        })),
+        Change::Message(UserMessage { subject: "greeting".into(), body: b"hello".to_vec() }),
+    ]) else {
+        unreachable!()
+    };
+    piece.transaction.tag = Some(vec![1]);
+    piece.transaction.path = vec!["east".into()];
+    piece.transaction.chunk = Some(Box::new(Chunk { after: vec![], through: vec![Value::Int(9)] }));
+    let position = Position { unit: Unit::Scn, major: 12, minor: 1 };
+    let mark = CopyMark { edge: Edge::End, source: "shop".into(), table: shape, position, rows: 9, replace: false };
+    let heartbeat = Heartbeat { source: "shop".into(), position: Position::counter(4), time: Time(5) };
+    Message {
+        fragment: Some(Fragment { index: 1, last: true, bytes: vec![9] }),
+        ..message(vec![Entry::Piece(piece), Entry::Abandon, Entry::Heartbeat(heartbeat), Entry::Copy(mark)])
+    }
+}
+
+#[test]
+fn the_stored_sample_of_version_1_opens_whole_and_is_still_what_we_write() {
+    assert_eq!(Decoder::default().decode(SAMPLE).unwrap(), sample());
+    assert_eq!(encode(sample()).unwrap(), SAMPLE);
+}
+
+#[test]
+fn an_unknown_fingerprint_is_named() {
+    let mut bytes = SAMPLE.to_vec();
+    bytes[2..10].copy_from_slice(&[0xAB; 8]);
+    let fault = Decoder::default().decode(&bytes).unwrap_err();
+    assert!(fault.message.contains("unknown schema (fingerprint abababababababab)"), "{fault}");
+}
+
+#[test]
+fn a_record_cut_short_is_refused() {
+    for length in 0..SAMPLE.len() {
+        assert!(Decoder::default().decode(&SAMPLE[..length]).is_err(), "{length} bytes");
+    }
+}
+
+#[test]
+fn a_row_of_the_wrong_width_is_refused() {
+    let bytes = encode(message(vec![whole(vec![Change::Row(RowChange::insert(&table(2), vec![Value::Null]))])]));
+    assert!(Decoder::default().decode(&bytes.unwrap()).unwrap_err().message.contains("not as wide"));
+}
+
+#[test]
+fn positions_print_as_their_database_prints_them() {
+    assert_eq!(Position::lsn(0x1_0000_00A8).to_string(), "1/A8");
+    assert_eq!(Position::counter(42).to_string(), "42");
+}
+
+fn any_value() -> impl Strategy<Value = Value> {
+    prop_oneof![
+        Just(Value::Null),
+        Just(Value::Absent),
+        any::<bool>().prop_map(Value::Bool),
+        any::<i64>().prop_map(Value::Int),
+        any::<u64>().prop_map(|bits| Value::Float(f64::from_bits(bits))),
+        any::<String>().prop_map(Value::text),
+        any::<Vec<u8>>().prop_map(Value::Bytes),
+    ]
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Default::default() })]
+
+    #[test]
+    fn any_row_comes_back_as_it_went(row in prop::collection::vec(any_value(), 1..8)) {
+        let sent = message(vec![whole(vec![Change::Row(RowChange::update(&table(row.len()), row.clone(), row))])]);
+        prop_assert_eq!(Decoder::default().decode(&encode(sent.clone()).unwrap()).unwrap(), sent);
+    }
+}

@@ -1,0 +1,57 @@
+# shellcheck shell=bash
+# Finds the programs that tests need, and installs those that are missing. Sourced by the scripts beside this folder.
+
+ROOT=$(cd "$(dirname "${BASH_SOURCE[0]}")/../.." && pwd)
+CACHE=${FRESHET_CACHE:-${XDG_CACHE_HOME:-$HOME/.cache}/freshet}
+
+die() {
+    echo "error: $*" >&2
+    exit 1
+}
+
+as_root() {
+    if [ "$(id -u)" = 0 ]; then "$@"; else sudo "$@"; fi
+}
+
+install_packages() {
+    command -v apt-get >/dev/null || die "please install: $*"
+    echo "installing $*" >&2
+    as_root apt-get update -qq >&2
+    as_root env DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends "$@" >&2
+}
+
+# need PROGRAM PACKAGE...
+need() {
+    command -v "$1" >/dev/null || install_packages "${@:2}"
+}
+
+# Prints the folder of PostgreSQL's programs: PG_BIN, or the newest installed.
+postgres_bin() {
+    [ -n "${PG_BIN:-}" ] || compgen -G '/usr/lib/postgresql/*/bin/initdb' >/dev/null || need initdb postgresql
+    local initdb
+    initdb=$( (compgen -G '/usr/lib/postgresql/*/bin/initdb' || command -v initdb) | sort -V | tail -n 1)
+    echo "${PG_BIN:-$(dirname "$initdb")}"
+}
+
+# Prints the folder of Kafka's jars.
+kafka_libs() {
+    local pom=$ROOT/scripts/kafka/pom.xml libs
+    libs=$CACHE/kafka-$(cksum <"$pom" | cut -d' ' -f1)
+    need java default-jre-headless
+    if [ ! -d "$libs" ]; then
+        need mvn maven
+        echo "fetching Apache Kafka" >&2
+        mvn -q -B -f "$pom" dependency:copy-dependencies -DoutputDirectory="$libs.part" >&2 || die "could not fetch Kafka"
+        mv "$libs.part" "$libs"
+    fi
+    echo "$libs"
+}
+
+# wait_until SECONDS WHAT COMMAND...
+wait_until() {
+    local deadline=$((SECONDS + $1)) what=$2
+    until "${@:3}" >/dev/null 2>&1; do
+        [ "$SECONDS" -lt "$deadline" ] || die "gave up waiting for $what"
+        sleep 0.2
+    done
+}

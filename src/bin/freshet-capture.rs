@@ -1,0 +1,3 @@
+fn main() -> std::process::ExitCode {
+    freshet::stage_main(freshet::Role::Capture)
+}

@@ -1,0 +1,2 @@
+// Capture rules decide what leaves the source.
+include("*");

@@ -1,0 +1,100 @@
+//! `freshet demo`: the real pipeline, on two SQLite files and the embedded queue.
+
+use std::path::Path;
+use std::{fs, io};
+
+use freshet_databases::sqlite::values::read_row;
+use freshet_databases::sqlite::{self, fault};
+use freshet_schemas::{Fault, Result, json};
+
+use super::{exceptions, setup};
+use crate::output::{plain, say, say_table};
+use crate::{Exit, load, pipeline};
+
+const CONFIG: &str = include_str!("freshet.toml");
+const FILES: [(&str, &str); 4] = [
+    ("freshet.toml", CONFIG),
+    ("capture.rhai", include_str!("capture.rhai")),
+    ("staging.rhai", include_str!("staging.rhai")),
+    ("apply.rhai", include_str!("apply.rhai")),
+];
+const DATABASES: [&str; 3] = ["shop.db", "warehouse.db", "freshet.queue"];
+const SHOP: &str = "
+    create table customer (id integer primary key, name text not null, region text not null, credit integer not null);
+    insert into customer values (1, 'Harbour Books', 'EU', 100), (2, 'Hilltop Cafe', 'US', 250)";
+
+pub async fn demo(folder: &Path) -> Result<Exit> {
+    write_files(folder).map_err(|error| {
+        Fault::usage(format!("{error}. Name another folder: freshet demo FOLDER")).at(folder.display())
+    })?;
+    let config_file = folder.join("freshet.toml");
+    let config = load(&config_file)?;
+    let (shop, warehouse) = (folder.join("shop.db"), folder.join("warehouse.db"));
+    let replicate = || pipeline::run(&config, true);
+    say(format_args!("Freshet keeps {} in step with {}.", warehouse.display(), shop.display()))?;
+
+    say("\n1. The first run creates the warehouse's table and copies the rows.")?;
+    sqlite::open(&shop, true)?.execute_batch(SHOP).map_err(fault)?;
+    setup::setup(&config, &|_| Ok(())).await?;
+    replicate().await?;
+    show_customers(&warehouse)?;
+
+    say("\n2. Of two new rows, one is replicated, and one is filtered by a rule in staging.rhai.")?;
+    execute(&shop, "insert into customer values (3, 'Corner Florist', 'EU', 75), (4, 'Test Account', 'TEST', 0)")?;
+    replicate().await?;
+    show_customers(&warehouse)?;
+
+    say("\n3. Both sides change the same row. Freshet overwrites nothing: the shop's change becomes an exception.")?;
+    execute(&warehouse, "update customer set credit = 0 where id = 2")?;
+    execute(&shop, "update customer set credit = 300 where id = 2")?;
+    replicate().await?;
+    say("")?;
+    exceptions::show(&config, "warehouse-1", false).await?;
+
+    let program = std::env::args().next().unwrap_or_else(|| "freshet".to_owned());
+    let freshet = format!("{} -c {}", shell_word(&program), shell_word(&config_file.to_string_lossy()));
+    say(format_args!(
+        "\nWhat to try next:\n  {freshet} status\n  {freshet} tail shop\n  {freshet} exceptions list\n  {freshet} run\n\
+         While it runs, write to {} or edit {}.",
+        shop.display(),
+        folder.join("staging.rhai").display()
+    ))?;
+    Ok(Exit::Done)
+}
+
+/// Replaces the files of an earlier demo, and never anybody else's.
+fn write_files(folder: &Path) -> io::Result<()> {
+    fs::create_dir_all(folder)?;
+    let earlier = fs::read_to_string(folder.join("freshet.toml"));
+    if fs::read_dir(folder)?.next().is_some() && !earlier.is_ok_and(|text| text.lines().next() == CONFIG.lines().next())
+    {
+        return Err(io::Error::other("the folder holds files that the demo did not write"));
+    }
+    for database in DATABASES {
+        let files = ["", "-wal", "-shm"].map(|ending| folder.join(format!("{database}{ending}")));
+        files.iter().filter(|file| file.exists()).try_for_each(fs::remove_file)?;
+    }
+    FILES.iter().try_for_each(|(name, text)| fs::write(folder.join(name), text))
+}
+
+fn execute(database: &Path, sql: &str) -> Result<()> {
+    say(format_args!("   {}> {sql};", database.file_stem().unwrap_or_default().display()))?;
+    sqlite::open(database, false)?.execute_batch(sql).map_err(fault)
+}
+
+fn show_customers(warehouse: &Path) -> Result<()> {
+    let db = sqlite::open(warehouse, false)?;
+    let mut select = db.prepare("select '  ', id, name, region, credit from customer order by id").map_err(fault)?;
+    let rows = select
+        .query_map([], |row| read_row(row, 0..5))
+        .and_then(Iterator::collect::<Result<Vec<_>, _>>)
+        .map_err(fault)?;
+    say("   warehouse> select * from customer;")?;
+    say_table(rows.iter().map(|row| row.iter().map(|value| plain(&json::value(value))).collect()))
+}
+
+/// So that a suggested command can be pasted.
+fn shell_word(text: &str) -> String {
+    let is_plain = text.chars().all(|c| c.is_ascii_alphanumeric() || "/._-".contains(c));
+    if is_plain { text.to_owned() } else { format!("'{}'", text.replace('\'', r"'\''")) }
+}

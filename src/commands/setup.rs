@@ -1,0 +1,103 @@
+//! `freshet setup` and `freshet teardown`. Both can be run again, and then do only what is left.
+
+use freshet_capture::{Installer, Plan};
+use freshet_config::{CaptureConfig, Config};
+use freshet_queue::{Outlet, Queue};
+use freshet_runtime::{Level, REPORT_INTERVAL, Report};
+use freshet_schemas::{Fault, Result};
+
+use super::{ledger, outlets};
+use crate::Exit;
+use crate::output::{one_line, say};
+
+fn place(capture: &CaptureConfig) -> impl Fn(Fault) -> Fault {
+    move |fault| fault.at(format_args!("capture {}", capture.name))
+}
+
+/// Logs the plan's findings.
+async fn plan(config: &Config, capture: &CaptureConfig) -> Result<(Box<dyn Installer>, Plan)> {
+    let mut installer = freshet_capture::installer(&config.queue.prefix, capture).await.map_err(place(capture))?;
+    let plan = installer.plan().await.map_err(place(capture))?;
+    for finding in &plan.findings {
+        match finding.level {
+            Level::Problem => tracing::error!("capture {}: {}", capture.name, finding.message),
+            Level::Warning => tracing::warn!("capture {}: {}", capture.name, finding.message),
+        }
+    }
+    Ok((installer, plan))
+}
+
+pub async fn print(config: &Config) -> Result<Exit> {
+    for capture in &config.captures {
+        let (_, plan) = plan(config, capture).await?;
+        let what =
+            if plan.steps.is_empty() { "nothing is left to do" } else { "run this in order, and stop at an error" };
+        say(format_args!("-- The source of capture {}: {what}.", capture.name))?;
+        for step in plan.steps {
+            say(format_args!("\n-- {}\n{}", one_line(&step.purpose), step.sql))?;
+        }
+    }
+    Ok(Exit::Done)
+}
+
+pub async fn setup(config: &Config, tell: &dyn Fn(String) -> Result<()>) -> Result<Exit> {
+    let mut plans = Vec::new();
+    for capture in &config.captures {
+        plans.push((capture, plan(config, capture).await?));
+    }
+    if plans.iter().flat_map(|(_, (_, plan))| &plan.findings).any(|finding| finding.level == Level::Problem) {
+        return Err(Fault::fatal("nothing was set up. Mend the problems above, then run `freshet setup` again"));
+    }
+    // First, so that a queue out of reach leaves no slot behind to hold the source's log.
+    let queue = freshet_queue::open(&config.queue)?;
+    for (_, outlet) in outlets(config) {
+        queue.create(&outlet).await?;
+    }
+    for (capture, (mut installer, plan)) in plans {
+        for step in plan.steps {
+            tell(format!("{}: {}", capture.name, one_line(&step.purpose)))?;
+            installer.execute(&step).await.map_err(|fault| place(capture)(fault.at(&step.purpose)))?;
+        }
+    }
+    tell("The sources and the topics are ready.".to_owned()).map(|()| Exit::Done)
+}
+
+pub async fn teardown(config: &Config) -> Result<Exit> {
+    let queue = freshet_queue::open(&config.queue)?;
+    for (name, outlet) in outlets(config) {
+        // A slot that fills the source's disk must be removable while the queue is down.
+        if is_running(&*queue, &outlet).await.unwrap_or(false) {
+            return Err(Fault::fatal(format!(
+                "`{name}` is running. Stop every stage, then run `freshet teardown` again"
+            )));
+        }
+    }
+    for capture in &config.captures {
+        let mut installer = freshet_capture::installer(&config.queue.prefix, capture).await.map_err(place(capture))?;
+        for removed in installer.teardown().await.map_err(place(capture))? {
+            say(format_args!("{}: removed {removed}", capture.name))?;
+        }
+    }
+    for (name, outlet) in outlets(config) {
+        queue.remove(&outlet).await?;
+        say(format_args!("{name}: removed the topic {}", outlet.topic))?;
+    }
+    for apply in &config.applies {
+        if ledger(config, apply).await?.forget_checkpoint().await? {
+            say(format_args!("{}: removed the checkpoint (the target keeps its tables and exceptions)", apply.name))?;
+        }
+    }
+    Ok(Exit::Done)
+}
+
+/// A stage that was killed a moment ago still looks alive, until its report grows old.
+async fn is_running(queue: &dyn Queue, outlet: &Outlet) -> Result<bool> {
+    let mut first_seen = None;
+    while let Some(report) = Report::read(queue, outlet).await?.filter(Report::is_alive) {
+        if *first_seen.get_or_insert(report.time) != report.time {
+            return Ok(true);
+        }
+        tokio::time::sleep(REPORT_INTERVAL / 4).await;
+    }
+    Ok(false)
+}

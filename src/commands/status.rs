@@ -1,0 +1,117 @@
+//! `freshet status`: each stage's own report, and its checkpoint. It needs no stage to be running.
+
+use freshet_config::{ApplyConfig, Config};
+use freshet_queue::{Checkpoint, Outlet, Queue};
+use freshet_runtime::{Progress, Report, State};
+use freshet_schemas::Result;
+use futures_util::future::join_all;
+use serde::{Deserialize, Serialize};
+use serde_json::{Value as Json, json};
+
+use super::{exit_with_open, ledger, outlets};
+use crate::output::{one_line, plain, say, say_json, say_table};
+use crate::{Exit, Role};
+
+#[derive(Default, Serialize)]
+struct Status {
+    name: String,
+    stage: &'static str,
+    state: Option<State>,
+    detail: Option<String>,
+    position: Option<String>,
+    /// The age of the last transaction or heartbeat that has passed.
+    lag_seconds: Option<f64>,
+    received: u64,
+    filtered: u64,
+    delivered: u64,
+    parked: u64,
+    open_exceptions: Option<i64>,
+    rules_error: Option<String>,
+    warnings: Vec<String>,
+    /// Why a part of this status is unknown.
+    error: Option<String>,
+}
+
+/// The part that capture's and staging's checkpoints share.
+#[derive(Deserialize)]
+struct StreamState {
+    progress: Progress,
+}
+
+pub async fn status(config: &Config, json: bool) -> Result<Exit> {
+    let queue = freshet_queue::open(&config.queue)?;
+    let statuses = join_all(outlets(config).map(|(name, outlet)| status_of(config, &*queue, name, outlet))).await;
+    if json {
+        say_json(&json!(statuses))?;
+    } else {
+        say_for_people(&statuses)?;
+    }
+    if statuses.iter().any(|status| status.error.is_some()) {
+        return Ok(Exit::Failed);
+    }
+    Ok(exit_with_open(statuses.iter().any(|status| status.open_exceptions > Some(0))))
+}
+
+async fn status_of(config: &Config, queue: &dyn Queue, name: &str, outlet: Outlet) -> Status {
+    let apply = config.applies.iter().find(|apply| apply.name == name);
+    let role = match apply {
+        Some(_) => Role::Apply,
+        None if config.captures.iter().any(|capture| capture.name == name) => Role::Capture,
+        None => Role::Staging,
+    };
+    let mut status = Status { name: name.to_owned(), stage: role.name(), ..Status::default() };
+    let (report, progress) = tokio::join!(Report::read(queue, &outlet), progress_of(config, queue, &outlet, apply));
+    match report {
+        Ok(Some(Report { state, detail, rules_error, warnings, .. })) => {
+            status = Status { state: Some(state), detail, rules_error, warnings, ..status };
+        }
+        Ok(None) => (status.state, status.detail) = (Some(State::Stopped), Some("it has never run".to_owned())),
+        Err(fault) => status.error = Some(fault.message),
+    }
+    match progress {
+        Ok((Progress { reached, counts }, open_exceptions)) => Status {
+            position: reached.map(|(position, _)| position.to_string()),
+            lag_seconds: reached.map(|(_, time)| (time.age().as_secs_f64() * 10.0).round() / 10.0),
+            received: counts.received(),
+            filtered: counts.filtered,
+            delivered: counts.delivered,
+            parked: counts.parked,
+            open_exceptions,
+            ..status
+        },
+        Err(fault) => Status { error: Some(fault.message), ..status },
+    }
+}
+
+/// With an apply's count of open exceptions.
+async fn progress_of(
+    config: &Config,
+    queue: &dyn Queue,
+    outlet: &Outlet,
+    apply: Option<&ApplyConfig>,
+) -> Result<(Progress, Option<i64>)> {
+    if let Some(apply) = apply {
+        let mut ledger = ledger(config, apply).await?;
+        return Ok((ledger.state().await?.unwrap_or_default().progress, Some(ledger.count_open_exceptions().await?)));
+    }
+    let checkpoint =
+        queue.checkpoint(outlet).await?.map(|bytes| Checkpoint::<StreamState>::parse(&outlet.topic, &bytes));
+    Ok((checkpoint.transpose()?.map(|checkpoint| checkpoint.state.progress).unwrap_or_default(), None))
+}
+
+fn say_for_people(statuses: &[Status]) -> Result<()> {
+    let fields = ["name", "stage", "state", "position", "lag_seconds", "received", "filtered", "delivered", "parked"];
+    let row = |status: Json| fields.map(|field| plain(&status[field])).to_vec();
+    let heading = fields.map(|field| field.replace("_seconds", " (s)").to_uppercase().replace("(S)", "(s)")).to_vec();
+    say_table([heading].into_iter().chain(statuses.iter().map(|status| row(json!(status)))))?;
+    for status in statuses {
+        let rules =
+            status.rules_error.as_ref().map(|error| format!("the last good rules are in effect, because {error}"));
+        let open = status.open_exceptions.filter(|&open| open > 0);
+        let open = open.map(|open| format!("open exceptions: {open}. See `freshet exceptions list`"));
+        for note in status.error.iter().chain(&status.detail).chain(&rules).chain(&status.warnings).chain(&open) {
+            say(format_args!("{}: {}", status.name, one_line(note)))?;
+        }
+    }
+    Ok(())
+}

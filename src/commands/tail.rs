@@ -1,0 +1,55 @@
+//! `freshet tail`: a topic's committed records as JSON lines.
+
+use freshet_config::{Config, suggest};
+use freshet_queue::{Outlet, Queue, Start, StreamReader};
+use freshet_schemas::{Entry, Fault, Result, json};
+
+use super::outlets;
+use crate::Exit;
+use crate::cli::Tail;
+use crate::output::say;
+
+pub async fn tail(config: &Config, options: &Tail) -> Result<Exit> {
+    let wanted = options.name.trim_end_matches(".exceptions");
+    let (name, outlet) = outlets(config).find(|(name, _)| name.eq_ignore_ascii_case(wanted)).ok_or_else(|| {
+        Fault::usage(format!(
+            "there is no entry `{wanted}`. {}",
+            suggest(wanted, config.entries().map(|(name, _)| name))
+        ))
+    })?;
+    let queue = freshet_queue::open(&config.queue)?;
+    let end = queue.end(&outlet).await?;
+    let start = if options.new { Start::Offset(end) } else { Start::Oldest };
+    let end = (!options.follow && !options.new).then_some(end);
+    match end {
+        Some(0) => {}
+        _ if config.stream_names().any(|stream| stream == name) => {
+            changes(&*queue, &outlet, start, end, options.heartbeats).await?
+        }
+        _ => exceptions(&*queue, &outlet, start, end).await?,
+    }
+    Ok(Exit::Done)
+}
+
+async fn changes(queue: &dyn Queue, outlet: &Outlet, start: Start, end: Option<i64>, heartbeats: bool) -> Result<()> {
+    let mut reader = StreamReader::join(queue, outlet, start).await?;
+    while let Some(delivery) = match end {
+        Some(end) => reader.next_before(end).await?,
+        None => Some(reader.next().await?),
+    } {
+        let shown = delivery.entries.iter().filter(|entry| heartbeats || !matches!(entry, Entry::Heartbeat(_)));
+        shown.flat_map(json::lines).try_for_each(say)?;
+    }
+    Ok(())
+}
+
+async fn exceptions(queue: &dyn Queue, outlet: &Outlet, start: Start, end: Option<i64>) -> Result<()> {
+    let mut reader = queue.reader(outlet, start, None).await?;
+    while let Some((_, record)) = match end {
+        Some(end) => reader.next_before(end).await?,
+        None => Some(reader.next().await?),
+    } {
+        say(String::from_utf8_lossy(&record.payload))?;
+    }
+    Ok(())
+}

@@ -1,0 +1,112 @@
+//! Runs entries of the configuration side by side, until they finish, one fails, or a signal comes.
+
+use freshet_config::{Config, suggest};
+use freshet_runtime::{Context, Once};
+use freshet_schemas::{Fault, Result};
+use tokio::signal::unix::{SignalKind, signal};
+use tokio::task::JoinSet;
+use tokio_util::sync::CancellationToken;
+use tracing::{Instrument, info_span};
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Role {
+    Capture,
+    Staging,
+    Apply,
+}
+
+impl Role {
+    pub(crate) fn program(self) -> &'static str {
+        match self {
+            Self::Capture => "freshet-capture",
+            Self::Staging => "freshet-staging",
+            Self::Apply => "freshet-apply",
+        }
+    }
+
+    pub(crate) fn name(self) -> &'static str {
+        self.program().trim_start_matches("freshet-")
+    }
+
+    pub(crate) fn about(self) -> &'static str {
+        match self {
+            Self::Capture => "Turns the committed changes of sources into records",
+            Self::Staging => "Carries records from topics to a topic, through rules",
+            Self::Apply => "Executes records on targets",
+        }
+    }
+}
+
+/// The configuration with only the named entries of one stage, or all of that stage.
+pub(crate) fn select(mut config: Config, role: Role, names: &[String]) -> Result<Config> {
+    config.captures.retain(|_| role == Role::Capture);
+    config.stagings.retain(|_| role == Role::Staging);
+    config.applies.retain(|_| role == Role::Apply);
+    let (known, stage): (Vec<_>, _) = (config.entries().map(|(name, _)| name).collect(), role.name());
+    if known.is_empty() {
+        return Err(Fault::usage(format!("the configuration has no [{stage}.NAME] section. Add one")));
+    }
+    if let Some(unknown) = names.iter().find(|name| !known.iter().any(|known| known.eq_ignore_ascii_case(name))) {
+        return Err(Fault::usage(format!("there is no {stage} `{unknown}`. {}", suggest(unknown, known))));
+    }
+    let is_named = |entry: &str| names.is_empty() || names.iter().any(|name| name.eq_ignore_ascii_case(entry));
+    config.captures.retain(|entry| is_named(&entry.name));
+    config.stagings.retain(|entry| is_named(&entry.name));
+    config.applies.retain(|entry| is_named(&entry.name));
+    Ok(config)
+}
+
+/// False if a signal stopped it.
+pub(crate) async fn run(config: &Config, once: bool) -> Result<bool> {
+    let listen = |kind| signal(kind).map_err(|error| Fault::fatal(format!("cannot listen for signals: {error}")));
+    let (mut terminate, mut interrupt) = (listen(SignalKind::terminate())?, listen(SignalKind::interrupt())?);
+    let stop = CancellationToken::new();
+    let queue = freshet_queue::open(&config.queue)?;
+    let context =
+        Context { queue, prefix: config.queue.prefix.clone(), stop: stop.clone(), once: once.then(Once::default) };
+
+    let mut stages = JoinSet::new();
+    for entry in &config.captures {
+        start(&mut stages, Role::Capture, &entry.name, freshet_capture::run(context.clone(), entry.clone()));
+    }
+    for entry in &config.stagings {
+        start(&mut stages, Role::Staging, &entry.name, freshet_staging::run(context.clone(), entry.clone()));
+    }
+    for entry in &config.applies {
+        start(&mut stages, Role::Apply, &entry.name, freshet_apply::run(context.clone(), entry.clone()));
+    }
+
+    let mut first_fault = None;
+    loop {
+        tokio::select! {
+            _ = terminate.recv() => stop.cancel(),
+            _ = interrupt.recv() => stop.cancel(),
+            ended = stages.join_next() => {
+                let Some(ended) = ended else { return first_fault.map_or(Ok(!stop.is_cancelled()), Err) };
+                if let Err(fault) = ended.unwrap_or_else(|error| Err(Fault::fatal(format!("a stage crashed: {error}")))) {
+                    stop.cancel();
+                    match first_fault {
+                        None => first_fault = Some(fault),
+                        Some(_) => tracing::error!("{fault}"),
+                    }
+                }
+            }
+        }
+    }
+}
+
+fn start(
+    stages: &mut JoinSet<Result<()>>,
+    role: Role,
+    name: &str,
+    stage: impl Future<Output = Result<()>> + Send + 'static,
+) {
+    let place = format!("{} {name}", role.name());
+    let span = info_span!("stage", message = %place);
+    let stage = async move {
+        stage.await.map_err(|fault| fault.at(place))?;
+        tracing::info!("stopped");
+        Ok(())
+    };
+    stages.spawn(stage.instrument(span));
+}
