@@ -1,4 +1,4 @@
-//! Exact decimals, which compare with a script's literals as a person would expect.
+//! Exact decimals, and numbers that compare with a script's literals as a person would expect.
 
 use std::cmp::Ordering;
 
@@ -39,8 +39,13 @@ pub(crate) fn register(engine: &mut Engine) {
     ];
     engine.register_type_with_name::<Number>("decimal");
     engine.register_fn("to_string", |number: &mut Number| number.0.to_plain_string());
+    // Rhai's own float comparisons allow for a relative error, by which infinity is not greater than 5.
+    engine.set_fast_operators(false);
     for (operator, holds) in operators {
         engine
+            .register_fn(operator, move |a: FLOAT, b: FLOAT| a.partial_cmp(&b).is_some_and(holds))
+            .register_fn(operator, move |a: FLOAT, b: INT| a.partial_cmp(&(b as FLOAT)).is_some_and(holds))
+            .register_fn(operator, move |a: INT, b: FLOAT| (a as FLOAT).partial_cmp(&b).is_some_and(holds))
             .register_fn(operator, move |a: Number, b: Number| holds(a.cmp(&b)))
             .register_fn(operator, move |a: Number, b: INT| holds(a.0.cmp(&b.into())))
             .register_fn(operator, move |a: INT, b: Number| holds(BigDecimal::from(a).cmp(&b.0)))

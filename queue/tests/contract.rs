@@ -1,0 +1,197 @@
+//! What both queues promise, and what streams add on top.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use freshet_config::{Backend, QueueConfig, Secret};
+use freshet_queue::{Outlet, Queue, Record, Start, StreamReader, StreamWriter};
+use freshet_schemas::*;
+
+struct Fixture {
+    queue: Arc<dyn Queue>,
+    outlet: Outlet,
+    _folder: tempfile::TempDir,
+}
+
+async fn fixture(kafka: bool) -> Fixture {
+    let folder = tempfile::tempdir().unwrap();
+    let backend = match kafka {
+        true => Backend::Kafka {
+            brokers: std::env::var("KAFKA_BOOTSTRAP").expect("run this through scripts/test"),
+            properties: vec![("client.id".into(), Secret::new("contract"))],
+        },
+        false => Backend::File(folder.path().join("queue")),
+    };
+    let prefix = format!("contract{}", fastrand::u64(..));
+    let queue = freshet_queue::open(&QueueConfig { backend, prefix: prefix.clone() }).unwrap();
+    let outlet = Outlet::stream(&prefix, "a");
+    queue.create(&outlet).await.unwrap();
+    Fixture { queue, outlet, _folder: folder }
+}
+
+macro_rules! contract {
+    ($($name:ident),* $(,)?) => {
+        contract!(@suite embedded, false, cfg(test), $($name),*);
+        contract!(@suite kafka, true, ignore = "needs Kafka: run scripts/test", $($name),*);
+    };
+    (@suite $suite:ident, $kafka:expr, $attribute:meta, $($name:ident),*) => {
+        mod $suite {$(
+            #[tokio::test(flavor = "multi_thread")]
+            #[$attribute]
+            async fn $name() {
+                let test = async { super::$name(&super::fixture($kafka).await).await };
+                tokio::time::timeout(std::time::Duration::from_secs(120), test).await.unwrap();
+            }
+        )*}
+    };
+}
+
+contract!(
+    records_come_in_order_from_any_offset,
+    the_checkpoint_outlives_its_writer,
+    a_new_writer_fences_the_old,
+    a_commit_that_is_cut_off_shows_all_or_nothing,
+    an_offset_that_is_gone_is_an_error,
+    the_last_report_stands,
+    removing_leaves_nothing,
+    a_value_larger_than_a_record_is_cut_and_joined,
+    an_unfinished_transaction_is_abandoned_by_the_next_writer,
+    a_reader_notices_a_repeated_or_foreign_record,
+);
+
+fn records(payloads: &[&str]) -> Vec<Record> {
+    payloads.iter().map(|text| Record { key: Some(format!("key {text}")), payload: text.as_bytes().to_vec() }).collect()
+}
+
+async fn read(Fixture { queue, outlet, .. }: &Fixture, start: Start, count: usize) -> (Vec<i64>, Vec<Record>) {
+    let mut reader = queue.reader(outlet, start, None).await.unwrap();
+    let mut read = Vec::new();
+    for _ in 0..count {
+        read.push(reader.next().await.unwrap());
+    }
+    assert_eq!(reader.next_before(i64::MAX).await.unwrap(), None);
+    read.into_iter().unzip()
+}
+
+async fn records_come_in_order_from_any_offset(fixture: &Fixture) {
+    let (mut writer, _) = fixture.queue.writer(&fixture.outlet).await.unwrap();
+    writer.commit(records(&["a", "b"]), b"1".to_vec()).await.unwrap();
+    writer.commit(records(&["c"]), b"2".to_vec()).await.unwrap();
+    let (offsets, all) = read(fixture, Start::Oldest, 3).await;
+    assert_eq!(all, records(&["a", "b", "c"]));
+    assert_eq!(read(fixture, Start::Offset(offsets[1] + 1), 1).await.1, records(&["c"]));
+    assert!(fixture.queue.end(&fixture.outlet).await.unwrap() > offsets[2]);
+    assert_eq!(fixture.queue.hazards(&fixture.outlet).await.unwrap(), [""; 0]);
+}
+
+async fn the_checkpoint_outlives_its_writer(Fixture { queue, outlet, .. }: &Fixture) {
+    let (mut writer, none) = queue.writer(outlet).await.unwrap();
+    assert_eq!(none, None);
+    for number in 0..20 {
+        writer.commit(Vec::new(), vec![number]).await.unwrap();
+    }
+    drop(writer);
+    assert_eq!(queue.writer(outlet).await.unwrap().1, Some(vec![19]));
+    assert_eq!(queue.checkpoint(outlet).await.unwrap(), Some(vec![19]));
+}
+
+async fn a_new_writer_fences_the_old(fixture @ Fixture { queue, outlet, .. }: &Fixture) {
+    let (mut old, _) = queue.writer(outlet).await.unwrap();
+    old.commit(records(&["a"]), b"old".to_vec()).await.unwrap();
+    let (mut new, _) = queue.writer(outlet).await.unwrap();
+    let fault = old.commit(records(&["zombie"]), b"zombie".to_vec()).await.unwrap_err();
+    assert!(fault.severity == Severity::Fatal && fault.message.contains("taken over"), "{fault}");
+    assert_eq!(queue.checkpoint(outlet).await.unwrap().unwrap(), b"old");
+    new.commit(records(&["b"]), b"new".to_vec()).await.unwrap();
+    assert_eq!(read(fixture, Start::Oldest, 2).await.1, records(&["a", "b"]));
+}
+
+/// Each checkpoint is the number of records committed with it and before it.
+async fn a_commit_that_is_cut_off_shows_all_or_nothing(fixture @ Fixture { queue, outlet, .. }: &Fixture) {
+    let saved = |checkpoint: Option<Vec<u8>>| checkpoint.map_or(0, |bytes| bytes[0]);
+    for patience in [0, 2, 5, 10, 20, 40, 10_000] {
+        let (mut writer, checkpoint) = queue.writer(outlet).await.unwrap();
+        writer.commit(Vec::new(), vec![saved(checkpoint.clone())]).await.unwrap();
+        let first = saved(checkpoint);
+        let batch = (first..first + 10).map(|number| Record { key: None, payload: vec![number; 100_000] }).collect();
+        let _ = tokio::time::timeout(Duration::from_millis(patience), writer.commit(batch, vec![first + 10])).await;
+    }
+    let count = saved(queue.writer(outlet).await.unwrap().1);
+    let numbers: Vec<_> = read(fixture, Start::Oldest, count.into()).await.1.iter().map(|r| r.payload[0]).collect();
+    assert!(count >= 10);
+    assert_eq!(numbers, Vec::from_iter(0..count));
+}
+
+async fn an_offset_that_is_gone_is_an_error(Fixture { queue, outlet, .. }: &Fixture) {
+    let fault = queue.reader(outlet, Start::Offset(50), None).await.unwrap().next().await.unwrap_err();
+    assert!(fault.severity == Severity::Fatal && fault.message.contains("no longer holds"), "{fault}");
+}
+
+async fn the_last_report_stands(Fixture { queue, outlet, .. }: &Fixture) {
+    assert_eq!(queue.report(outlet).await.unwrap(), None);
+    queue.post_report(outlet, b"one").await.unwrap();
+    queue.post_report(outlet, b"two").await.unwrap();
+    assert_eq!(queue.report(outlet).await.unwrap().unwrap(), b"two");
+}
+
+async fn removing_leaves_nothing(Fixture { queue, outlet, .. }: &Fixture) {
+    queue.writer(outlet).await.unwrap().0.commit(records(&["a"]), b"1".to_vec()).await.unwrap();
+    queue.remove(outlet).await.unwrap();
+    queue.remove(outlet).await.unwrap();
+    assert_eq!((queue.end(outlet).await.unwrap(), queue.checkpoint(outlet).await.unwrap()), (0, None));
+}
+
+fn insert(bytes: usize) -> Change {
+    let table = Table::new(QualifiedName::new("s", "t"), "sqlite", vec![Column::new("v", Kind::Bytes, "")], vec![]);
+    let value = Value::Bytes((0..bytes).map(|index| (index % 251) as u8).collect());
+    Change::Row(RowChange::insert(&Arc::new(table), vec![value]))
+}
+
+fn transaction() -> Transaction {
+    Transaction::new("a", "1", Position::counter(1), Time(0))
+}
+
+async fn write_one(Fixture { queue, outlet, .. }: &Fixture, change: Change) -> Option<u8> {
+    let (mut stream, state) = StreamWriter::open(&**queue, outlet).await.unwrap();
+    stream.begin(transaction());
+    stream.push(change).unwrap();
+    stream.finish().unwrap();
+    stream.commit(&2).await.unwrap();
+    state
+}
+
+async fn a_value_larger_than_a_record_is_cut_and_joined(fixture: &Fixture) {
+    write_one(fixture, insert(9 << 20)).await;
+    let delivery = StreamReader::open(&*fixture.queue, &fixture.outlet, None, None).await.unwrap().next().await.unwrap();
+    let expected = Piece { transaction: transaction(), index: 0, last: true, changes: vec![insert(9 << 20)] };
+    assert!(delivery.entries == [Entry::Piece(expected)] && delivery.after.mark.sequence > 2);
+}
+
+async fn an_unfinished_transaction_is_abandoned_by_the_next_writer(fixture @ Fixture { queue, outlet, .. }: &Fixture) {
+    let (mut stream, _) = StreamWriter::open::<u8>(&**queue, outlet).await.unwrap();
+    stream.begin(transaction());
+    (0..3).for_each(|_| stream.push(insert(600_000)).unwrap());
+    stream.commit(&1).await.unwrap();
+    assert_eq!(write_one(fixture, insert(1)).await, Some(1));
+
+    let mut reader = StreamReader::open(&**queue, outlet, None, None).await.unwrap();
+    for expected in [Some((0, false)), Some((1, false)), None, Some((0, true))] {
+        match reader.next().await.unwrap().entries.as_slice() {
+            [Entry::Piece(piece)] => assert_eq!(Some((piece.index, piece.last)), expected),
+            other => assert_eq!((other, expected), ([Entry::Abandon].as_slice(), None)),
+        }
+    }
+}
+
+async fn a_reader_notices_a_repeated_or_foreign_record(fixture @ Fixture { queue, outlet, .. }: &Fixture) {
+    write_one(fixture, insert(1)).await;
+    let mut again = read(fixture, Start::Oldest, 1).await.1;
+    again.extend(records(&["foreign"]));
+    queue.writer(outlet).await.unwrap().0.commit(again, Vec::new()).await.unwrap();
+    let mut reader = StreamReader::open(&**queue, outlet, None, None).await.unwrap();
+    reader.next().await.unwrap();
+    for cause in ["message 0 stands where message 1 is due", "not Freshet's"] {
+        let fault = reader.next().await.unwrap_err();
+        assert!(fault.message.contains(cause) && fault.message.contains(&format!("{}, offset", outlet.topic)), "{fault}");
+    }
+}

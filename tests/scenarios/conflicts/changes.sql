@@ -1,0 +1,20 @@
+insert into t values (10, 'fine', 1, null, 10);
+begin;
+insert into t values (11, 'lost', 1, null, 11);
+update t set amount = 2 where id = 1;
+commit;
+delete from t where id = 2;
+update t set amount = 2 where id = 3;
+delete from t where id = 4;
+insert into t values (20, 'ours', 1, null, 120);
+-- These two cancel out, and still conflict.
+insert into t values (21, 'ours', 1, null, 121);
+delete from t where id = 21;
+update t set amount = -1 where id = 5;
+update t set name = 'too long' where id = 6;
+update t set amount = 1.005 where id = 7;
+update t set code = 20 where id = 8;
+update t set amount = 2 where id = 9;
+update keyless set n = 2;
+insert into narrow values (1, 1);
+update t set amount = 2.500 where id = 10;

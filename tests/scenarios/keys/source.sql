@@ -1,0 +1,17 @@
+create table pair (b text, a int, v int, primary key (a, b));
+insert into pair select 'k', i, 0 from generate_series(1, 4) i;
+create table keyless (n numeric, doc json, note text);
+insert into keyless values (1.0, '{}', null), (1.0, '{}', null), (1.00, '{}', null), (null, null, null);
+create table only_unique (code text not null unique, v int);
+insert into only_unique values ('a', 1);
+create table shifted (id int primary key deferrable, v int);
+insert into shifted values (1, 0), (2, 0), (3, 0);
+create table computed (id int generated always as identity primary key, v int, twice int generated always as (v * 2) stored);
+insert into computed (v) values (1);
+create table no_columns ();
+insert into no_columns default values;
+create table base (id int primary key);
+create table heir (extra int) inherits (base);
+insert into base values (1);
+insert into heir values (1, 1);
+create table empty (id int primary key);

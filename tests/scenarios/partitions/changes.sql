@@ -1,0 +1,14 @@
+update sale set region = 'us' where id = 1;
+update sale set v = 1;
+truncate sale_eu;
+create table sale_asia partition of sale for values in ('asia');
+insert into sale values (4, 'asia', 0), (5, 'asia', 0), (6, 'eu', 0);
+update sale set v = 2 where id = 4;
+delete from sale where id = 5;
+update event set what = 'c' where day = 1;
+update event set day = 2 where day = 11;
+truncate bucket;
+insert into bucket values (20);
+truncate bucket_0;
+truncate bucket_1, bucket_0;
+insert into bucket values (21);

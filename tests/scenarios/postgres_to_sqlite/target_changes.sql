@@ -1,0 +1,1 @@
+update t set ok = 1 where id = 3;

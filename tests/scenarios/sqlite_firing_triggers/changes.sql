@@ -1,0 +1,2 @@
+insert into parent values (2, 1);
+insert into child values (1, 99);

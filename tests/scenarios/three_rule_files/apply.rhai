@@ -1,0 +1,2 @@
+exclude("public.internal");
+exclude("public.orders", |change| change.op == "delete");

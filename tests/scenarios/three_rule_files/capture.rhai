@@ -1,0 +1,3 @@
+include("public.*");
+exclude("public.audit_*");
+exclude("public.orders", |change| change.row.total < 50);

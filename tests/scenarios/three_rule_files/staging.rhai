@@ -1,0 +1,2 @@
+include("public.orders", |change| change.row.region == "EU");
+include("public.internal");

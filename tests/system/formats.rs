@@ -1,0 +1,24 @@
+//! What version 1 stored still opens.
+//!
+//! The fixture is a pipeline stopped with work in every store: changes in the source's change table, records in
+//! both topics, a copy that was cut short, and an open exception.
+
+use crate::rig::{Rig, in_project};
+
+#[test]
+fn a_pipeline_stopped_under_format_1_goes_on() {
+    let rig = Rig::sqlite();
+    let fixture = in_project("tests/fixtures/format-1");
+    rig.write("freshet.toml", &std::fs::read_to_string(fixture.join("freshet.toml")).unwrap());
+    rig.source.run_file(&fixture.join("source.sql"));
+    rig.target.run_file(&fixture.join("target.sql"));
+    crate::rig::Database::sqlite(rig.path("freshet.queue")).run_file(&fixture.join("queue.sql"));
+
+    assert_eq!(rig.status("warehouse")["parked"], 1);
+    rig.freshet("run --once").expect(3).says("resuming the copy");
+    rig.assert_same("select * from item where id > 1 order by id");
+    rig.assert_same("select id, length(pad) from wide order by id");
+    let shown = rig.freshet("exceptions show warehouse-1 --json").expect(0).json();
+    assert_eq!((&shown["found"]["name"], &shown["changes"][0]["new"]["name"]), (&"theirs".into(), &"ours".into()));
+    assert_eq!(rig.freshet("tail warehouse").json_lines().len(), 1);
+}

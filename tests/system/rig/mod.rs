@@ -1,0 +1,184 @@
+//! A source, a target and a folder with a configuration, all of one test's own.
+
+mod database;
+mod process;
+
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::time::{Duration, Instant};
+
+pub use database::Database;
+pub use process::Process;
+use serde_json::Value as Json;
+use tempfile::TempDir;
+
+/// Capture `shop`, staging `outbound` and apply `warehouse`, over Kafka.
+pub const PIPELINE: &str = include_str!("../../scenarios/freshet.toml");
+pub const STAGES: [&str; 3] = ["freshet-capture", "freshet-staging", "freshet-apply"];
+const PATIENCE: Duration = Duration::from_secs(90);
+
+pub fn setting(name: &str) -> String {
+    std::env::var(name).unwrap_or_else(|_| panic!("{name} is not set: run this through scripts/test"))
+}
+
+pub fn in_project(path: &str) -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join(path)
+}
+
+#[track_caller]
+pub fn wait_for(what: &str, mut holds: impl FnMut() -> bool) {
+    let deadline = Instant::now() + PATIENCE;
+    while !holds() {
+        assert!(Instant::now() < deadline, "gave up waiting for {what}");
+        std::thread::sleep(Duration::from_millis(30));
+    }
+}
+
+pub fn on_embedded_queue(config: &str) -> String {
+    config.replace("kafka = \"${KAFKA_BOOTSTRAP}\"", "file = \"freshet.queue\"")
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Kind {
+    Postgres,
+    Sqlite,
+}
+
+pub struct Outcome {
+    pub code: i32,
+    pub stdout: String,
+    pub stderr: String,
+}
+
+impl Outcome {
+    #[track_caller]
+    pub fn expect(self, code: i32) -> Self {
+        assert_eq!(self.code, code, "{}{}", self.stdout, self.stderr);
+        self
+    }
+
+    #[track_caller]
+    pub fn says(self, text: &str) -> Self {
+        assert!(self.stdout.contains(text) || self.stderr.contains(text), "no `{text}` in:\n{}{}", self.stdout, self.stderr);
+        self
+    }
+
+    pub fn json(&self) -> Json {
+        serde_json::from_str(&self.stdout).unwrap_or_else(|error| panic!("{error}:\n{}{}", self.stdout, self.stderr))
+    }
+
+    pub fn json_lines(&self) -> Vec<Json> {
+        self.stdout.lines().map(|line| serde_json::from_str(line).unwrap()).collect()
+    }
+}
+
+pub struct Rig {
+    pub source: Database,
+    pub target: Database,
+    /// The topics' prefix, and the name of the PostgreSQL databases.
+    pub name: String,
+    pub folder: TempDir,
+}
+
+impl Rig {
+    /// PostgreSQL to PostgreSQL over Kafka.
+    pub fn postgres() -> Self {
+        Self::new(Kind::Postgres, Kind::Postgres, PIPELINE)
+    }
+
+    /// It needs no server.
+    pub fn sqlite() -> Self {
+        Self::new(Kind::Sqlite, Kind::Sqlite, &on_embedded_queue(PIPELINE))
+    }
+
+    pub fn new(source: Kind, target: Kind, config: &str) -> Self {
+        let (folder, name) = (tempfile::tempdir().unwrap(), format!("t{}", fastrand::u32(..)));
+        let create = |kind, server: &str, file: &str| match kind {
+            Kind::Sqlite => Database::sqlite(folder.path().join(file)),
+            Kind::Postgres => {
+                Database::postgres(setting(server)).run(&format!("create database {name}"));
+                Database::postgres(format!("{}/{name}", setting(server)))
+            }
+        };
+        let (source, target) = (create(source, "POSTGRES_SOURCE", "source.db"), create(target, "POSTGRES_TARGET", "target.db"));
+        let rig = Self { source, target, name, folder };
+        rig.write("freshet.toml", config);
+        for stage in ["capture", "staging", "apply"] {
+            rig.write(&format!("{stage}.rhai"), "// No rules.");
+        }
+        rig
+    }
+
+    pub fn path(&self, file: &str) -> PathBuf {
+        self.folder.path().join(file)
+    }
+
+    pub fn write(&self, file: &str, text: &str) {
+        std::fs::write(self.path(file), text).unwrap();
+    }
+
+    /// The program's name and arguments, separated by spaces.
+    pub fn command(&self, line: &str) -> Command {
+        let mut words = line.split(' ');
+        let mut command = Command::new(Path::new(env!("CARGO_BIN_EXE_freshet")).with_file_name(words.next().unwrap()));
+        command.args(words).current_dir(self.folder.path());
+        command.envs([("SOURCE", self.source.url()), ("TARGET", self.target.url()), ("PREFIX", self.name.clone())]);
+        command
+    }
+
+    pub fn freshet(&self, arguments: &str) -> Outcome {
+        let output = self.command(&format!("freshet {arguments}")).output().unwrap();
+        let text = |bytes| String::from_utf8(bytes).unwrap();
+        Outcome { code: output.status.code().unwrap(), stdout: text(output.stdout), stderr: text(output.stderr) }
+    }
+
+    pub fn start(&self, line: &str) -> Process {
+        self.background(&mut self.command(line))
+    }
+
+    pub fn background(&self, command: &mut Command) -> Process {
+        Process::start(command, self.path(&format!("{}.log", fastrand::u32(..))))
+    }
+
+    /// Creates tables at the source, and runs `freshet setup`.
+    pub fn with_source(self, sql: &str) -> Self {
+        self.source.run(sql);
+        self.freshet("setup").expect(0);
+        self
+    }
+
+    pub fn status(&self, entry: &str) -> Json {
+        let statuses = self.freshet("status --json").json();
+        statuses.as_array().unwrap().iter().find(|status| status["name"] == entry).unwrap().clone()
+    }
+
+    pub fn exceptions(&self) -> Vec<Json> {
+        self.freshet("exceptions list --json").json().as_array().unwrap().clone()
+    }
+
+    #[track_caller]
+    pub fn assert_same(&self, query: &str) {
+        let (source, target) = (self.source.rows(query), self.target.rows(query));
+        assert!(!source.is_empty(), "{query} gives nothing to compare");
+        let difference = source.iter().zip(&target).find(|(source, target)| source != target);
+        assert!(source == target, "{query}: {} and {} rows, first differing {difference:.300?}", source.len(), target.len());
+    }
+
+    #[track_caller]
+    pub fn wait_for_same(&self, query: &str) {
+        wait_for(query, || self.target.try_rows(query) == Ok(self.source.rows(query)));
+    }
+}
+
+impl Drop for Rig {
+    /// Slots are few, and hold log. Topics go with the broker's folder.
+    fn drop(&mut self) {
+        for (database, server) in [(&self.source, "POSTGRES_SOURCE"), (&self.target, "POSTGRES_TARGET")] {
+            if let Database::Postgres { .. } = database {
+                let (server, name) = (Database::postgres(setting(server)), &self.name);
+                let _ = server.try_rows(&format!("select pg_terminate_backend(pid, 5000) from pg_stat_activity where datname = '{name}'"));
+                let _ = server.try_rows(&format!("drop database {name} with (force)"));
+            }
+        }
+    }
+}

@@ -1,0 +1,84 @@
+//! Trouble that is not the data's is retried, or stops the stage. It never becomes an exception.
+
+use crate::rig::{Rig, wait_for};
+
+const TABLE: &str = "create table t (id int primary key, n int); insert into t values (1, 0), (2, 0)";
+
+#[test]
+#[ignore = "needs servers"]
+fn lost_connections_a_deadlock_and_a_full_disk_are_retried() {
+    let rig = Rig::postgres().with_source(TABLE);
+    let run = rig.start("freshet run");
+    let all = "select * from t order by id";
+    rig.wait_for_same(all);
+
+    for database in [&rig.source, &rig.target] {
+        let ours = "from pg_stat_activity where datname = current_database() and application_name like 'freshet-%'";
+        assert!(!database.rows(&format!("select pg_terminate_backend(pid) {ours}")).is_empty());
+        rig.source.run("update t set n = n + 1");
+        rig.wait_for_same(all);
+    }
+
+    // Apply deletes before it updates, so it holds row 1 while it waits for row 2.
+    let rival = rig.target.another_connection();
+    rival.run("set deadlock_timeout = '1 h'; begin; select from t where id = 2 for update");
+    rig.source.run("delete from t where id = 1; update t set n = n + 1 where id = 2");
+    wait_for("apply to wait", || rig.target.number("select count(*) from pg_stat_activity where datname = current_database() and wait_event_type = 'Lock'") > 0);
+    rival.run("set lock_timeout = '20 s'; select from t where id = 1 for update; commit");
+    run.wait_for_log("deadlock detected", 1);
+    rig.wait_for_same(all);
+
+    // The server's own error for a full disk, raised on purpose.
+    rig.target.run(
+        "create function fail() returns trigger language plpgsql as $$ begin raise disk_full; end $$;
+         create trigger fail before update on t for each row execute function fail(); alter table t enable always trigger fail",
+    );
+    rig.source.run("update t set n = n + 1");
+    run.wait_for_log("disk_full", 2);
+    wait_for("the status to say so", || rig.status("warehouse")["state"] == "waiting");
+    rig.target.run("drop trigger fail on t");
+    rig.wait_for_same(all);
+    assert_eq!(rig.exceptions(), [0; 0]);
+}
+
+#[test]
+#[ignore = "needs servers"]
+fn a_column_added_at_the_target_is_seen_without_a_restart() {
+    let rig = Rig::postgres().with_source(TABLE);
+    let _run = rig.start("freshet run");
+    rig.wait_for_same("select * from t order by id");
+    for database in [&rig.target, &rig.source] {
+        database.run("alter table t alter n type text, add note text");
+    }
+    rig.source.run("update t set n = 'many', note = 'new'");
+    rig.wait_for_same("select * from t order by id");
+}
+
+#[test]
+#[ignore = "needs servers"]
+fn a_slot_that_was_dropped_or_made_anew_stops_capture() {
+    let rig = Rig::postgres().with_source(TABLE);
+    rig.freshet("run --once").expect(0);
+    let drop = "select pg_drop_replication_slot(slot_name) from pg_replication_slots where database = current_database()";
+    wait_for("the slot to be free", || rig.source.try_rows(drop).is_ok());
+    rig.source.run("update t set n = 1");
+    rig.freshet("run --once").expect(1).says("has been removed").says("freshet teardown");
+    rig.freshet("setup").expect(0);
+    rig.freshet("run --once").expect(1).says("keeps changes only from");
+    assert_eq!(rig.status("shop")["state"], "failed");
+}
+
+#[test]
+fn a_lost_queue_stops_apply_and_the_remedy_works() {
+    let rig = Rig::sqlite().with_source(TABLE);
+    rig.freshet("run --once").expect(0);
+    for file in ["freshet.queue", "freshet.queue-wal", "freshet.queue-shm"] {
+        let _ = std::fs::remove_file(rig.path(file));
+    }
+    rig.source.run("update t set n = 1");
+    rig.freshet("run --once").expect(1).says("run `freshet teardown` and `freshet setup`");
+    rig.freshet("teardown").expect(0);
+    rig.freshet("setup").expect(0);
+    rig.freshet("run --once").expect(0);
+    rig.assert_same("select * from t order by id");
+}
