@@ -1,0 +1,2 @@
+// Capture rules decide what leaves the source. A saved change takes effect within two seconds.
+include("public.*");
