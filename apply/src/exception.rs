@@ -46,7 +46,8 @@ impl Parking {
         if piece.last {
             let raised = Time::now();
             let report = self.report(&ledger.name, &piece.transaction, raised);
-            tracing::warn!("exception {} ({}) on {}", report["id"], report["kind"], report["table"]);
+            let [id, kind] = ["id", "kind"].map(|field| report[field].as_str().unwrap_or_default());
+            tracing::warn!("the transaction at {} becomes exception {id} ({kind})", piece.transaction.position);
             ledger.store_exception(self.number, raised, &report).await?;
         }
         ledger.store_piece(self.number, piece).await

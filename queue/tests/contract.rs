@@ -162,7 +162,8 @@ async fn write_one(Fixture { queue, outlet, .. }: &Fixture, change: Change) -> O
 
 async fn a_value_larger_than_a_record_is_cut_and_joined(fixture: &Fixture) {
     write_one(fixture, insert(9 << 20)).await;
-    let delivery = StreamReader::open(&*fixture.queue, &fixture.outlet, None, None).await.unwrap().next().await.unwrap();
+    let delivery =
+        StreamReader::open(&*fixture.queue, &fixture.outlet, None, None).await.unwrap().next().await.unwrap();
     let expected = Piece { transaction: transaction(), index: 0, last: true, changes: vec![insert(9 << 20)] };
     assert!(delivery.entries == [Entry::Piece(expected)] && delivery.after.mark.sequence > 2);
 }
@@ -192,6 +193,9 @@ async fn a_reader_notices_a_repeated_or_foreign_record(fixture @ Fixture { queue
     reader.next().await.unwrap();
     for cause in ["message 0 stands where message 1 is due", "not Freshet's"] {
         let fault = reader.next().await.unwrap_err();
-        assert!(fault.message.contains(cause) && fault.message.contains(&format!("{}, offset", outlet.topic)), "{fault}");
+        assert!(
+            fault.message.contains(cause) && fault.message.contains(&format!("{}, offset", outlet.topic)),
+            "{fault}"
+        );
     }
 }

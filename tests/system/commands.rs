@@ -12,7 +12,8 @@ const CUSTOMER: &str = "create table customer (id int primary key, name text, cr
 fn the_demo_can_be_run_again_and_spares_other_folders() {
     let rig = Rig::sqlite();
     for _ in 0..2 {
-        let shown = rig.freshet("demo").expect(0).says("3   Corner Florist").says("row_differs").says("What to try next");
+        let shown =
+            rig.freshet("demo").expect(0).says("3   Corner Florist").says("row_differs").says("What to try next");
         assert_eq!(shown.stdout.matches("Test Account").count(), 1, "only in the statement that inserts it");
     }
     rig.freshet("-c freshet-demo/freshet.toml exceptions list").expect(3).says("warehouse-1");
@@ -76,7 +77,10 @@ fn sqlite_is_set_up_from_printed_sql_purged_and_left_as_it_was() {
 fn from_check_to_teardown() {
     let rig = Rig::postgres();
     rig.source.run(CUSTOMER);
-    let ours = format!("select count(*) from pg_replication_slots where database = '{}' union all select count(*) from pg_publication", rig.name);
+    let ours = format!(
+        "select count(*) from pg_replication_slots where database = '{}' union all select count(*) from pg_publication",
+        rig.name
+    );
     rig.freshet("check").expect(1).says("log old values of public.customer. Run `freshet setup`");
     rig.write("setup.sql", &rig.freshet("setup --print").expect(0).stdout);
     assert_eq!(rig.source.rows(&ours), ["0", "0"]);
@@ -87,7 +91,10 @@ fn from_check_to_teardown() {
     rig.wait_for_same("select * from customer");
     let following = rig.start("freshet tail outbound --follow");
     rig.source.run("update customer set credit = 2.00");
-    following.wait_for_log(r#""old":{"id":1,"name":"Quay","credit":"1.50"},"new":{"id":1,"name":"Quay","credit":"2.00"}"#, 1);
+    following.wait_for_log(
+        r#""old":{"id":1,"name":"Quay","credit":"1.50"},"new":{"id":1,"name":"Quay","credit":"2.00"}"#,
+        1,
+    );
     let ops: Vec<_> = rig.freshet("tail shop").expect(0).json_lines().iter().map(|line| line["op"].clone()).collect();
     assert_eq!(ops, ["copy_begin", "upsert", "copy_end", "update"]);
     wait_for("all stages to run", || rig.freshet("status").expect(0).stdout.matches("running").count() == 3);
@@ -145,7 +152,9 @@ fn an_exception_is_published_once_and_reads_in_kcat() {
 fn tls_is_verified_and_a_plain_user_with_an_awkward_password_is_enough() {
     let rig = Rig::postgres();
     let (user, password) = (&rig.name, "p@ss/w%41rd?");
-    let create = format!("create role {user} login password '{password}'; grant create on database {user} to {user}; grant create on schema public to {user}");
+    let create = format!(
+        "create role {user} login password '{password}'; grant create on database {user} to {user}; grant create on schema public to {user}"
+    );
     rig.target.run(&create);
     rig.source.run(&format!("{create}; set role {user}; {CUSTOMER}; reset role"));
     let configure = |host: &str, source_certificate: &str| {

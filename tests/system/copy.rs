@@ -16,7 +16,10 @@ fn interrupt(rig: &Rig, beyond: i64) -> i64 {
 
 /// The copy gets no further than this rule lets it, whatever the machine's speed.
 fn stall_at(rig: &Rig, n: i64) {
-    rig.write("capture.rhai", &format!("exclude(\"item\", |change| if change.row.n == {n} {{ throw \"stall\" }} else {{ false }});"));
+    rig.write(
+        "capture.rhai",
+        &format!("exclude(\"item\", |change| if change.row.n == {n} {{ throw \"stall\" }} else {{ false }});"),
+    );
 }
 
 /// Rows move between the copied part and the rest, and a unique value passes from one to the other.
@@ -47,7 +50,8 @@ fn resumes_without_redoing_chunks(rig: &Rig) {
     assert!((ROWS..ROWS + 30).contains(&delivered), "{delivered} changes for {ROWS} rows");
 }
 
-const EARLY: &str = "create table early (id int primary key, v int); insert into early values (1, 0); create table early_log (v int);";
+const EARLY: &str =
+    "create table early (id int primary key, v int); insert into early values (1, 0); create table early_log (v int);";
 
 #[test]
 #[ignore = "needs servers"]
@@ -106,7 +110,9 @@ fn a_transaction_open_across_the_copy_is_not_waited_for_and_arrives_once() {
     open.run("begin; insert into log values (3)");
     rig.freshet("run --once").expect(0);
     assert_eq!(rig.target.rows("select n from log order by n"), ["1", "2"]);
-    open.run("savepoint a; insert into log values (4); rollback to a; commit; begin; insert into log values (5); rollback");
+    open.run(
+        "savepoint a; insert into log values (4); rollback to a; commit; begin; insert into log values (5); rollback",
+    );
     rig.freshet("run --once").expect(0);
     assert_eq!(rig.target.rows("select n from log order by n"), ["1", "2", "3"]);
 }

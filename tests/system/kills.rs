@@ -5,8 +5,15 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use crate::rig::{Database, Rig, STAGES, in_project, wait_for};
 
 const TABLES: [&str; 9] = [
-    "acc_transaction", "branch", "teller", "account", "history",
-    "pgbench_accounts", "pgbench_branches", "pgbench_tellers", "pgbench_history",
+    "acc_transaction",
+    "branch",
+    "teller",
+    "account",
+    "history",
+    "pgbench_accounts",
+    "pgbench_branches",
+    "pgbench_tellers",
+    "pgbench_history",
 ];
 /// Every `bank` and pgbench transaction keeps these sums equal, and a part of one would not.
 const TORN: &str = "
@@ -41,7 +48,9 @@ fn pgbench_ledger_and_bank_end_equal_though_every_stage_is_killed() {
     let mut pgbench = rig.background(rig.source.program("pgbench").args(["-n", "-c", "2", "-R", "60", "-T", "900"]));
     let mut stages = STAGES.map(|stage| rig.start(stage));
     let mut kill_when = |stage: usize, table: &str, rows: i64| {
-        wait_for(&format!("{rows} rows in {table}"), || rig.target.number(&format!("select count(*) from {table}")) >= rows);
+        wait_for(&format!("{rows} rows in {table}"), || {
+            rig.target.number(&format!("select count(*) from {table}")) >= rows
+        });
         stages[stage].kill();
         stages[stage] = rig.start(STAGES[stage]);
     };
@@ -62,7 +71,8 @@ fn pgbench_ledger_and_bank_end_equal_though_every_stage_is_killed() {
             });
             looks
         });
-        let mut load = ["call ledger(500)", "call bank(9000)"].map(|call| rig.background(rig.source.program("psql").args(["-c", call])));
+        let mut load = ["call ledger(500)", "call bank(9000)"]
+            .map(|call| rig.background(rig.source.program("psql").args(["-c", call])));
         for round in 0..6 {
             kill_when(round % 3, "history", 1 + 1_200 * round as i64);
         }
@@ -84,7 +94,9 @@ fn pgbench_ledger_and_bank_end_equal_though_every_stage_is_killed() {
 
 #[test]
 fn sqlite_and_the_embedded_queue_end_equal_though_every_stage_is_killed() {
-    let rig = Rig::sqlite().with_source("create table tally (id integer primary key, n); create table log (n); insert into tally values (1, 0)");
+    let rig = Rig::sqlite().with_source(
+        "create table tally (id integer primary key, n); create table log (n); insert into tally values (1, 0)",
+    );
     let mut stages = STAGES.map(|stage| rig.start(stage));
     for round in 0..9 {
         let seen = rig.target.number("select count(*) from log");
@@ -103,7 +115,8 @@ fn sqlite_and_the_embedded_queue_end_equal_though_every_stage_is_killed() {
 #[test]
 #[ignore = "needs servers"]
 fn a_large_transaction_arrives_whole_or_is_kept_whole() {
-    let rig = Rig::postgres().with_source("create table big (id int primary key, pad text); insert into big values (0, '')");
+    let rig =
+        Rig::postgres().with_source("create table big (id int primary key, pad text); insert into big values (0, '')");
     let mut stages = STAGES.map(|stage| rig.start(stage));
     rig.wait_for_same("select count(*) from big");
     rig.source.run("insert into big select i, repeat('x', 200) from generate_series(1, 150000) i");

@@ -38,7 +38,9 @@ fn a_failing_closure_holds_capture_and_staging_and_is_an_exception_at_apply() {
     rig.source.run("insert into item values (1, 'a')");
     let _run = rig.start("freshet run");
     for (stage, entry) in [("capture", "shop"), ("staging", "outbound")] {
-        wait_for("the stage to wait", || rig.status(entry)["detail"].as_str().is_some_and(|why| why.contains("no column `knid`")));
+        wait_for("the stage to wait", || {
+            rig.status(entry)["detail"].as_str().is_some_and(|why| why.contains("no column `knid`"))
+        });
         assert_eq!((&rig.status(entry)["state"], &rig.status(entry)["received"]), (&"waiting".into(), &0.into()));
         rig.write(&format!("{stage}.rhai"), "include(\"*\");");
     }
@@ -61,7 +63,8 @@ fn a_table_that_capture_rules_let_in_later_is_copied() {
 fn staging_joins_two_sources_without_mixing_their_large_transactions() {
     let rig = Rig::sqlite();
     let second = "[capture.second]\nsource = \"sqlite:second.db\"\ntables = [\"*\"]\n";
-    let config = std::fs::read_to_string(rig.path("freshet.toml")).unwrap().replace("[\"shop\"]", "[\"shop\", \"second\"]");
+    let config =
+        std::fs::read_to_string(rig.path("freshet.toml")).unwrap().replace("[\"shop\"]", "[\"shop\", \"second\"]");
     rig.write("freshet.toml", &(config + second));
     let second = crate::rig::Database::sqlite(rig.path("second.db"));
     second.run("create table log (n); insert into log values (0)");
@@ -72,7 +75,13 @@ fn staging_joins_two_sources_without_mixing_their_large_transactions() {
     }
     rig.freshet("run --once").expect(0);
     assert_eq!(rig.target.rows("select count(*), count(distinct n) from log"), ["120002|60001"]);
-    let mut sources: Vec<_> = rig.freshet("tail outbound").json_lines().into_iter().filter(|line| line["new"]["n"].as_i64() > Some(0)).map(|line| line["source"].clone()).collect();
+    let mut sources: Vec<_> = rig
+        .freshet("tail outbound")
+        .json_lines()
+        .into_iter()
+        .filter(|line| line["new"]["n"].as_i64() > Some(0))
+        .map(|line| line["source"].clone())
+        .collect();
     sources.dedup();
     assert_eq!(sources.len(), 2);
 }

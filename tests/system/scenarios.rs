@@ -69,7 +69,9 @@ fn run(name: &str, source: Kind, target: Kind) {
             other => panic!("unknown expectation {other}"),
         }
     }
-    let summary = |e: &serde_json::Value| format!("{} {} {}", e["kind"].as_str().unwrap(), e["table"].as_str().unwrap_or("-"), e["key"]);
+    let summary = |e: &serde_json::Value| {
+        format!("{} {} {}", e["kind"].as_str().unwrap(), e["table"].as_str().unwrap_or("-"), e["key"])
+    };
     assert_eq!(exceptions.iter().map(summary).collect::<Vec<_>>(), expected_exceptions);
     outcome.expect(if expected_exceptions.is_empty() { 0 } else { 3 });
 }

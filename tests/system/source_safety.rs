@@ -25,7 +25,12 @@ fn no_update_or_delete_of_the_users_fails() {
     rig.source.run("create table later (n int); create table parted_1 partition of parted for values in (1)");
     rig.freshet("run --once").expect(0).says("public.scratch is not captured").says("new partition of public.parted");
     for table in tables {
-        assert_eq!(rig.source.rows(&format!("insert into {table} values (1); update {table} set n = 1; delete from {table} returning n")), ["1"]);
+        assert_eq!(
+            rig.source.rows(&format!(
+                "insert into {table} values (1); update {table} set n = 1; delete from {table} returning n"
+            )),
+            ["1"]
+        );
     }
     rig.freshet("run --once").expect(0);
     assert_eq!(rig.source.rows("select relreplident from pg_class where relname = 'later'"), ["d"]);
@@ -74,7 +79,10 @@ fn the_connection_outlives_back_pressure_and_nothing_is_acknowledged_early() {
     let before = rig.source.rows("select pg_current_wal_insert_lsn(), now()").remove(0);
     let (lsn, time) = before.split_once('|').unwrap();
     rig.source.run("insert into t select i, repeat('x', 1000) from generate_series(1, 40000) i");
-    let answered = format!("select (reply_time > '{time}'::timestamptz + '6 s')::int from pg_stat_replication where pid = {}", reader[0]);
+    let answered = format!(
+        "select (reply_time > '{time}'::timestamptz + '6 s')::int from pg_stat_replication where pid = {}",
+        reader[0]
+    );
     wait_for("three timeouts' worth of answers", || rig.source.rows(&answered)[0] == "1");
     assert_eq!(slot(&rig, &format!("confirmed_flush_lsn <= '{lsn}'::pg_lsn + 1000000")), ["t"]);
     queue.run("rollback");

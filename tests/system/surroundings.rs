@@ -23,7 +23,11 @@ fn lost_connections_a_deadlock_and_a_full_disk_are_retried() {
     let rival = rig.target.another_connection();
     rival.run("set deadlock_timeout = '1 h'; begin; select from t where id = 2 for update");
     rig.source.run("delete from t where id = 1; update t set n = n + 1 where id = 2");
-    wait_for("apply to wait", || rig.target.number("select count(*) from pg_stat_activity where datname = current_database() and wait_event_type = 'Lock'") > 0);
+    wait_for("apply to wait", || {
+        rig.target.number(
+            "select count(*) from pg_stat_activity where datname = current_database() and wait_event_type = 'Lock'",
+        ) > 0
+    });
     rival.run("set lock_timeout = '20 s'; select from t where id = 1 for update; commit");
     run.wait_for_log("deadlock detected", 1);
     rig.wait_for_same(all);
@@ -59,7 +63,8 @@ fn a_column_added_at_the_target_is_seen_without_a_restart() {
 fn a_slot_that_was_dropped_or_made_anew_stops_capture() {
     let rig = Rig::postgres().with_source(TABLE);
     rig.freshet("run --once").expect(0);
-    let drop = "select pg_drop_replication_slot(slot_name) from pg_replication_slots where database = current_database()";
+    let drop =
+        "select pg_drop_replication_slot(slot_name) from pg_replication_slots where database = current_database()";
     wait_for("the slot to be free", || rig.source.try_rows(drop).is_ok());
     rig.source.run("update t set n = 1");
     rig.freshet("run --once").expect(1).says("has been removed").says("freshet teardown");

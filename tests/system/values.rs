@@ -20,8 +20,11 @@ const USER_TYPES: &str = r#"
     create type nest as (pairs pair[], raw bytea)"#;
 
 fn text(rng: &mut Rng) -> String {
-    let awkward = ['\'', '"', '\\', '\n', '\r', '\t', '\u{8}', '\u{b}', '\u{c}', ',', '{', '}', '(', ' ', 'N', 'é', '😀', '.'];
-    (0..rng.usize(..20)).map(|_| if rng.bool() { awkward[rng.usize(..awkward.len())] } else { rng.char('\u{1}'..) }).collect()
+    let awkward =
+        ['\'', '"', '\\', '\n', '\r', '\t', '\u{8}', '\u{b}', '\u{c}', ',', '{', '}', '(', ' ', 'N', 'é', '😀', '.'];
+    (0..rng.usize(..20))
+        .map(|_| if rng.bool() { awkward[rng.usize(..awkward.len())] } else { rng.char('\u{1}'..) })
+        .collect()
 }
 
 fn digits(rng: &mut Rng, most: usize) -> String {
@@ -134,8 +137,10 @@ const TYPES: &[(&[&str], &[&str], Option<Generator>)] = &[
 fn every_value_arrives_identical_by_copy_and_by_stream() {
     let rig = Rig::postgres();
     let hostile = |zone, dates, intervals| {
-        let settings = [("timezone", zone), ("datestyle", dates), ("intervalstyle", intervals), ("extra_float_digits", "-5")];
-        let settings = settings.into_iter().chain([("bytea_output", "escape"), ("xmloption", "document"), ("array_nulls", "off")]);
+        let settings =
+            [("timezone", zone), ("datestyle", dates), ("intervalstyle", intervals), ("extra_float_digits", "-5")];
+        let settings =
+            settings.into_iter().chain([("bytea_output", "escape"), ("xmloption", "document"), ("array_nulls", "off")]);
         settings.map(|(name, value)| format!("alter database {} set {name} = '{value}';", rig.name)).collect::<String>()
     };
     rig.source.run(&hostile("Asia/Kathmandu", "SQL, DMY", "sql_standard"));
@@ -146,9 +151,14 @@ fn every_value_arrives_identical_by_copy_and_by_stream() {
     let mut tables = Vec::new();
     for (names, edges, generator) in TYPES {
         for name in *names {
-            let random: Vec<_> = generator.iter().flat_map(|generate| [generate; RANDOM_VALUES]).map(|generate| generate(&mut rng)).collect();
+            let random: Vec<_> = generator
+                .iter()
+                .flat_map(|generate| [generate; RANDOM_VALUES])
+                .map(|generate| generate(&mut rng))
+                .collect();
             let literals = edges.iter().copied().chain(random.iter().map(String::as_str));
-            let values: String = literals.map(|literal| format!(", ('{}'::{name})", literal.replace('\'', "''"))).collect();
+            let values: String =
+                literals.map(|literal| format!(", ('{}'::{name})", literal.replace('\'', "''"))).collect();
             let table = format!("t{}", tables.len());
             rig.source.run(&format!(
                 "create table {table} (id serial primary key, v {name}, list {name}[], touched bool);
@@ -168,9 +178,14 @@ fn every_value_arrives_identical_by_copy_and_by_stream() {
     let compare = || {
         for (table, name) in &tables {
             // The binary form is a judge that shares nothing with the text in which values travel.
-            let send = rig.source.rows(&format!("select typsend from pg_type where oid = '{name}'::regtype and oid < 16384"));
+            let send = rig.source.rows(&format!(
+                "select typsend from pg_type where oid = '{name}'::regtype and oid < 16384 and typname <> 'refcursor'"
+            ));
             let binary = send.first().filter(|send| *send != "-").map_or("0".to_owned(), |send| format!("{send}(v)"));
-            rig.assert_same(&format!("select '{table} of {}', *, {binary} from {table} order by id", name.replace('\'', "")));
+            rig.assert_same(&format!(
+                "select '{table} of {}', *, {binary} from {table} order by id",
+                name.replace('\'', "")
+            ));
             rig.assert_same(&format!("select concat(t), {binary} from {table}_keyless t order by 1, 2"));
         }
     };

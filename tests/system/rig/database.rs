@@ -58,7 +58,8 @@ impl Database {
     pub fn run_file(&self, file: &Path) {
         match self {
             Self::Postgres { .. } => {
-                let output = self.program("psql").args(["-Xq", "-v", "ON_ERROR_STOP=1", "-f"]).arg(file).output().unwrap();
+                let output =
+                    self.program("psql").args(["-Xq", "-v", "ON_ERROR_STOP=1", "-f"]).arg(file).output().unwrap();
                 assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
             }
             Self::Sqlite { .. } => self.run(&std::fs::read_to_string(file).unwrap()),
@@ -88,7 +89,9 @@ impl Database {
             Self::Sqlite { db, .. } => {
                 let mut statement = db.prepare(sql).map_err(|error| error.to_string())?;
                 let width = statement.column_count();
-                let line = |row: &rusqlite::Row| Ok((0..width).map(|i| text(row.get_ref_unwrap(i))).collect::<Vec<_>>().join("|"));
+                let line = |row: &rusqlite::Row| {
+                    Ok((0..width).map(|i| text(row.get_ref_unwrap(i))).collect::<Vec<_>>().join("|"))
+                };
                 statement.query_map([], line).and_then(Iterator::collect).map_err(|error| error.to_string())
             }
         }

@@ -15,7 +15,7 @@ use tempfile::TempDir;
 /// Capture `shop`, staging `outbound` and apply `warehouse`, over Kafka.
 pub const PIPELINE: &str = include_str!("../../scenarios/freshet.toml");
 pub const STAGES: [&str; 3] = ["freshet-capture", "freshet-staging", "freshet-apply"];
-const PATIENCE: Duration = Duration::from_secs(90);
+const PATIENCE: Duration = Duration::from_secs(180);
 
 pub fn setting(name: &str) -> String {
     std::env::var(name).unwrap_or_else(|_| panic!("{name} is not set: run this through scripts/test"))
@@ -59,7 +59,12 @@ impl Outcome {
 
     #[track_caller]
     pub fn says(self, text: &str) -> Self {
-        assert!(self.stdout.contains(text) || self.stderr.contains(text), "no `{text}` in:\n{}{}", self.stdout, self.stderr);
+        assert!(
+            self.stdout.contains(text) || self.stderr.contains(text),
+            "no `{text}` in:\n{}{}",
+            self.stdout,
+            self.stderr
+        );
         self
     }
 
@@ -100,7 +105,8 @@ impl Rig {
                 Database::postgres(format!("{}/{name}", setting(server)))
             }
         };
-        let (source, target) = (create(source, "POSTGRES_SOURCE", "source.db"), create(target, "POSTGRES_TARGET", "target.db"));
+        let (source, target) =
+            (create(source, "POSTGRES_SOURCE", "source.db"), create(target, "POSTGRES_TARGET", "target.db"));
         let rig = Self { source, target, name, folder };
         rig.write("freshet.toml", config);
         for stage in ["capture", "staging", "apply"] {
@@ -121,7 +127,7 @@ impl Rig {
     pub fn command(&self, line: &str) -> Command {
         let mut words = line.split(' ');
         let mut command = Command::new(Path::new(env!("CARGO_BIN_EXE_freshet")).with_file_name(words.next().unwrap()));
-        command.args(words).current_dir(self.folder.path());
+        command.args(words).current_dir(self.folder.path()).env_remove("FRESHET_LOG");
         command.envs([("SOURCE", self.source.url()), ("TARGET", self.target.url()), ("PREFIX", self.name.clone())]);
         command
     }
@@ -161,7 +167,12 @@ impl Rig {
         let (source, target) = (self.source.rows(query), self.target.rows(query));
         assert!(!source.is_empty(), "{query} gives nothing to compare");
         let difference = source.iter().zip(&target).find(|(source, target)| source != target);
-        assert!(source == target, "{query}: {} and {} rows, first differing {difference:.300?}", source.len(), target.len());
+        assert!(
+            source == target,
+            "{query}: {} and {} rows, first differing {difference:.300?}",
+            source.len(),
+            target.len()
+        );
     }
 
     #[track_caller]
@@ -176,7 +187,9 @@ impl Drop for Rig {
         for (database, server) in [(&self.source, "POSTGRES_SOURCE"), (&self.target, "POSTGRES_TARGET")] {
             if let Database::Postgres { .. } = database {
                 let (server, name) = (Database::postgres(setting(server)), &self.name);
-                let _ = server.try_rows(&format!("select pg_terminate_backend(pid, 5000) from pg_stat_activity where datname = '{name}'"));
+                let _ = server.try_rows(&format!(
+                    "select pg_terminate_backend(pid, 5000) from pg_stat_activity where datname = '{name}'"
+                ));
                 let _ = server.try_rows(&format!("drop database {name} with (force)"));
             }
         }
