@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicI64, Ordering};
 use freshet_config::ApplyConfig;
 use freshet_queue::{Cursor, Outlet};
 use freshet_runtime::{Finding, Progress};
-use freshet_schemas::{Change, Decoder, Entry, Fault, Message, Piece, Result, Row, Time, Value, encode};
+use freshet_schemas::{Change, Decoder, Entry, Fault, Message, Piece, Result, Row, Shape, Time, Value, encode};
 use serde::{Deserialize, Serialize};
 use serde_json::Value as Json;
 
@@ -122,8 +122,13 @@ impl Ledger {
         self.target.query(&sql.replace("{table}", &self.target.own_table(table)), &values).await
     }
 
-    pub async fn check(&mut self) -> Result<Vec<Finding>> {
-        self.target.check().await
+    /// What stands in the way of applying rows of these shapes.
+    pub async fn check(&mut self, tables: &[Shape]) -> Result<Vec<Finding>> {
+        let mut findings = self.target.check().await?;
+        for table in tables {
+            findings.extend(self.target.check_table(table).await?);
+        }
+        Ok(findings)
     }
 
     pub async fn state(&mut self) -> Result<Option<ApplyState>> {

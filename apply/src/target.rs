@@ -12,6 +12,9 @@ pub(crate) trait Target: Send {
     /// What stands in the way of applying, each with its fix.
     async fn check(&mut self) -> Result<Vec<Finding>>;
 
+    /// The same for the table that takes rows of this shape. It creates nothing.
+    async fn check_table(&mut self, table: &Shape) -> Result<Vec<Finding>>;
+
     /// The quoted name of one of Freshet's own tables.
     fn own_table(&self, name: &str) -> String;
 
@@ -210,6 +213,21 @@ impl From<Refusal> for Trouble {
 
 pub(crate) fn missing_column(table: &str, column: &str) -> Refusal {
     Cause::SchemaMismatch.because(format!("the target's table {table} has no column {column}. Add it"))
+}
+
+/// What `check` says of a table that exists. `has_column` takes an index into the shape.
+pub(crate) fn mismatches(table: &Table, destination: &Destination, has_column: impl Fn(usize) -> bool) -> Vec<Finding> {
+    let name = &destination.name;
+    let lacking = table.columns.iter().enumerate().filter(|(index, column)| column.carried && !has_column(*index));
+    let mut findings: Vec<_> =
+        lacking.map(|(_, column)| Finding::problem(missing_column(name, &column.name).message)).collect();
+    if !table.key.is_empty() && !table.key_deferrable && !destination.key_is_unique {
+        let key = freshet_databases::column_list(table, &table.key);
+        findings.push(Finding::warning(format!(
+            "the target's table {name} has no unique key on {key}, which is slow. Add one"
+        )));
+    }
+    findings
 }
 
 pub(crate) fn partial_truncate(truncate: &Truncate) -> Refusal {

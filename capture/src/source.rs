@@ -2,7 +2,7 @@
 
 use async_trait::async_trait;
 use freshet_runtime::Finding;
-use freshet_schemas::{Change, Pattern, Position, QualifiedName, Result, Row, Shape, Transaction, Value};
+use freshet_schemas::{Change, Pattern, Position, QualifiedName, Result, Row, Shape, Table, Transaction, Value};
 
 use crate::state::{Bookmark, View};
 
@@ -11,6 +11,9 @@ use crate::state::{Bookmark, View};
 pub trait Installer: Send {
     /// What is wrong, and what is still to be done. It changes nothing.
     async fn plan(&mut self) -> Result<Plan>;
+
+    /// The shapes of the tables that match the configuration.
+    async fn shapes(&mut self) -> Result<Vec<Table>>;
 
     async fn execute(&mut self, step: &Step) -> Result<()>;
 

@@ -108,7 +108,11 @@ pub fn open(config: &QueueConfig) -> Result<Arc<dyn Queue>> {
 }
 
 fn fenced(outlet: &Outlet) -> Fault {
-    Fault::fatal(format!("another process has taken over writing {}. Run each entry once", outlet.topic))
+    Fault::fatal(format!(
+        "another process has taken over writing {}, or this one was suspended in the middle of a commit. \
+         Make sure that the entry runs once, and start it again if it does not run at all",
+        outlet.topic
+    ))
 }
 
 fn records_gone(outlet: &Outlet) -> Fault {

@@ -11,7 +11,7 @@ use std::time::{Duration, Instant};
 use freshet_queue::{Cursor, Mark, Outlet, Queue};
 use freshet_rules::{RuleFile, RuleSet};
 use freshet_schemas::{Fault, Result, Severity};
-use tokio::sync::watch;
+use tokio::sync::{Notify, watch};
 use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::AbortOnDropHandle;
@@ -58,6 +58,7 @@ pub struct Stage {
     rules: watch::Receiver<Arc<RuleSet>>,
     report: watch::Sender<Report>,
     progressed: AtomicBool,
+    connections: Notify,
     _rule_watcher: Option<AbortOnDropHandle<()>>,
 }
 
@@ -75,6 +76,7 @@ impl Stage {
             rules,
             report,
             progressed: AtomicBool::new(false),
+            connections: Notify::new(),
             _rule_watcher: watcher.map(AbortOnDropHandle::new),
         })
     }
@@ -116,14 +118,19 @@ impl Stage {
     pub fn progressed(&self) {
         self.progressed.store(true, Ordering::Relaxed);
         self.connected();
+        self.stop_waiting();
+    }
+
+    fn stop_waiting(&self) {
         if self.report.borrow().state == State::Waiting {
             tracing::info!("running again");
             self.set_state(State::Running, None);
         }
     }
 
-    /// Call when all connections stand. A stage that was waiting still is, until it gets somewhere.
+    /// Call when all connections stand. A stage that was waiting still is, until the fault has failed to come back.
     pub fn connected(&self) {
+        self.connections.notify_waiters();
         if self.report.borrow().state == State::Starting {
             tracing::info!("running");
             self.set_state(State::Running, None);
@@ -164,7 +171,17 @@ impl Stage {
         let mut rules = self.rules.clone();
         loop {
             rules.mark_unchanged();
-            let outcome = async { self.queue().create(&self.outlet).await.map(|()| attempt())?.await }.await;
+            let connected = self.connections.notified();
+            let recovery = async {
+                connected.await;
+                sleep(LONGEST_BACKOFF).await;
+                self.stop_waiting();
+                std::future::pending().await
+            };
+            let outcome = tokio::select! {
+                outcome = async { self.queue().create(&self.outlet).await.map(|()| attempt())?.await } => outcome,
+                never = recovery => never,
+            };
             let fault = match outcome {
                 Err(fault) if fault.severity == Severity::Passing => fault,
                 other => return other,

@@ -1,12 +1,13 @@
 //! `freshet check`: from the files to the servers. It changes nothing.
 
+use std::collections::HashMap;
 use std::path::Path;
 
 use freshet_apply::{Access, Ledger};
 use freshet_config::{CaptureConfig, Config};
-use freshet_rules::RuleFile;
+use freshet_rules::{Filter, RuleFile};
 use freshet_runtime::{Finding, Level};
-use freshet_schemas::{Result, Severity};
+use freshet_schemas::{Result, Severity, Shape};
 use serde_json::json;
 
 use super::outlets;
@@ -55,17 +56,42 @@ pub async fn check(path: &Path, json: bool) -> Result<Exit> {
 }
 
 async fn examine(config: &Config, findings: &mut Findings) {
+    let mut flow = Flow { config, filters: HashMap::new(), sources: HashMap::new() };
     for (name, file) in config.entries() {
-        let loaded = file.cloned().map(RuleFile::load).transpose();
-        findings.add(&format!("rules of {name}"), loaded.map(|_| Vec::new()));
+        let loaded = file.cloned().map(RuleFile::load).transpose().map(|loaded| {
+            loaded.into_iter().for_each(|(_, rules)| flow.filters.entry(name).or_default().adopt(rules));
+            Vec::new()
+        });
+        findings.add(&format!("rules of {name}"), loaded);
     }
     findings.add("queue", examine_queue(config).await);
     for capture in &config.captures {
-        findings.add(&format!("capture {}", capture.name), examine_source(config, capture).await);
+        let shapes = flow.sources.entry(&capture.name).or_default();
+        findings.add(&format!("capture {}", capture.name), examine_source(config, capture, shapes).await);
     }
     for apply in &config.applies {
-        let found = async { Ledger::open(&config.queue.prefix, apply, Access::Look).await?.check().await };
+        let tables = flow.tables_through(&apply.name, std::slice::from_ref(&apply.from));
+        let found = async { Ledger::open(&config.queue.prefix, apply, Access::Look).await?.check(&tables).await };
         findings.add(&format!("apply {}", apply.name), found.await);
+    }
+}
+
+/// Which tables reach which entry. Both maps go by the entry's name.
+struct Flow<'a> {
+    config: &'a Config,
+    filters: HashMap<&'a str, Filter>,
+    sources: HashMap<&'a str, Vec<Shape>>,
+}
+
+impl Flow<'_> {
+    fn tables_through(&self, entry: &str, inputs: &[String]) -> Vec<Shape> {
+        let mut tables = self.sources.get(entry).cloned().unwrap_or_default();
+        for input in inputs {
+            let staging = self.config.stagings.iter().find(|staging| staging.name == *input);
+            tables.extend(self.tables_through(input, staging.map_or(&[], |staging| &staging.from)));
+        }
+        tables.retain(|table| !self.filters.get(entry).is_some_and(|filter| filter.drops_table(&table.name)));
+        tables
     }
 }
 
@@ -78,8 +104,10 @@ async fn examine_queue(config: &Config) -> Result<Vec<Finding>> {
     Ok(findings)
 }
 
-async fn examine_source(config: &Config, capture: &CaptureConfig) -> Result<Vec<Finding>> {
-    let plan = freshet_capture::installer(&config.queue.prefix, capture).await?.plan().await?;
+async fn examine_source(config: &Config, capture: &CaptureConfig, shapes: &mut Vec<Shape>) -> Result<Vec<Finding>> {
+    let mut installer = freshet_capture::installer(&config.queue.prefix, capture).await?;
+    shapes.extend(installer.shapes().await?.into_iter().map(Shape::new));
+    let plan = installer.plan().await?;
     let undone =
         plan.steps.iter().map(|step| Finding::problem(format!("still to do: {}. Run `freshet setup`", step.purpose)));
     Ok(plan.findings.iter().cloned().chain(undone).collect())

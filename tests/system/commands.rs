@@ -72,6 +72,24 @@ fn sqlite_is_set_up_from_printed_sql_purged_and_left_as_it_was() {
     assert_eq!(rig.source.rows("select name from sqlite_schema where name not like 'sqlite%'"), schema);
 }
 
+fn check_names_what_the_targets_tables_lack(rig: Rig) {
+    let rig = rig.with_source(&format!("{CUSTOMER}; create table dropped (a int, b int)"));
+    rig.write("staging.rhai", "exclude(\"dropped\");");
+    rig.target.run("create table customer (id int, name text); create table dropped (a int)");
+    rig.freshet("check").expect(1).says("customer has no column credit").says("no unique key").says("problems: 1,");
+}
+
+#[test]
+fn check_examines_a_sqlite_target() {
+    check_names_what_the_targets_tables_lack(Rig::sqlite());
+}
+
+#[test]
+#[ignore = "needs servers"]
+fn check_examines_a_postgres_target() {
+    check_names_what_the_targets_tables_lack(Rig::postgres());
+}
+
 #[test]
 #[ignore = "needs servers"]
 fn from_check_to_teardown() {
@@ -181,6 +199,9 @@ fn tls_is_verified_and_a_plain_user_with_an_awkward_password_is_enough() {
     freshet("check", password).expect(1).says(&format!("ALTER ROLE {user} REPLICATION"));
     rig.source.run(&format!("alter role {user} replication"));
     freshet("setup", password).expect(0);
+    rig.target.run("create table customer (id int primary key references customer)");
+    freshet("check", password).expect(1).says("may not write every row").says("session_replication_role");
+    rig.target.run("drop table customer");
     freshet("run --once", password).expect(0);
     rig.source.run("update customer set credit = 3");
     freshet("run --once", password).expect(0);

@@ -123,13 +123,11 @@ impl Target for PostgresTarget {
                  or make {user} that schema's owner"
             )));
         }
-        if self.triggers == Triggers::Forbidden {
-            findings.push(Finding::warning(format!(
-                "{user} cannot apply to tables with triggers or foreign keys. {}",
-                table::SILENCE_REMEDY
-            )));
-        }
         Ok(findings)
+    }
+
+    async fn check_table(&mut self, table: &Shape) -> Result<Vec<Finding>> {
+        TargetTable::check(&self.client, table, self.triggers).await
     }
 
     fn own_table(&self, name: &str) -> String {

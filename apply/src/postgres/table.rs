@@ -3,12 +3,11 @@
 use freshet_databases::postgres::catalog::{Attribute, Relation};
 use freshet_databases::postgres::create::{create_table, target_name};
 use freshet_databases::postgres::{fault, own_rows, qualified};
+use freshet_runtime::Finding;
 use freshet_schemas::{Fault, Result, Shape};
 use tokio_postgres::Client;
 
-use crate::target::Destination;
-
-pub(super) const SILENCE_REMEDY: &str = "Run GRANT SET ON PARAMETER session_replication_role (on PostgreSQL 14, use a superuser), or set fire_triggers = true";
+use crate::target::{Destination, mismatches};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Triggers {
@@ -32,45 +31,79 @@ pub(super) struct TargetTable {
 
 impl TargetTable {
     pub async fn find_or_create(client: &Client, shape: &Shape, triggers: Triggers) -> Result<Self> {
+        let name = target_name(shape);
+        let mut found = Self::find(client, shape, triggers).await?;
+        if found.is_none() {
+            let remedy = |fault| {
+                Fault::passing(format!(
+                    "cannot create {name}: {fault}. Create what is missing, or the table, at the target"
+                ))
+            };
+            create_table(client, shape).await.map_err(remedy)?;
+            tracing::info!("created {name}");
+            found = Self::find(client, shape, triggers).await?;
+        }
+        let table = found.ok_or_else(|| Fault::passing(format!("{name} was dropped again")))?;
+        match table.unsilenced(triggers) {
+            Some(problem) => Err(Fault::passing(problem)),
+            None => Ok(table),
+        }
+    }
+
+    pub async fn check(client: &Client, shape: &Shape, triggers: Triggers) -> Result<Vec<Finding>> {
+        const MAY_CREATE: &str = "
+            select coalesce((select has_schema_privilege(oid, 'create') from pg_namespace where nspname = $1::text),
+                            has_database_privilege(current_database(), 'create'))";
+        const MAY_WRITE: &str = "
+            select bool_and(has_table_privilege($1::oid, privilege)) and not row_security_active($1::oid)
+            from unnest(array['select', 'insert', 'update', 'delete']) privilege";
+        let name = target_name(shape);
+        let Some(table) = Self::find(client, shape, triggers).await? else {
+            let may_create: bool = client.query_one(MAY_CREATE, &[&name.schema]).await.map_err(fault)?.get(0);
+            let problem =
+                format!("{name} is missing, and this user may not create it. Create it, or grant CREATE on its schema");
+            return Ok(Vec::from_iter((!may_create).then(|| Finding::problem(problem))));
+        };
+        let mut findings = mismatches(shape, &table.destination, |column| table.columns[column].is_some());
+        findings.extend(table.unsilenced(triggers).map(Finding::problem));
+        if !client.query_one(MAY_WRITE, &[&table.relation.oid]).await.map_err(fault)?.get::<_, bool>(0) {
+            let remedy = "Grant SELECT, INSERT, UPDATE and DELETE on it, and BYPASSRLS if it has row security";
+            findings.push(Finding::problem(format!("this user may not write every row of {name}. {remedy}")));
+        }
+        Ok(findings)
+    }
+
+    fn unsilenced(&self, triggers: Triggers) -> Option<String> {
+        (self.destination.ordered && triggers == Triggers::Forbidden).then(|| {
+            format!(
+                "{} has triggers or foreign keys, which this user cannot silence. Run GRANT SET ON PARAMETER \
+                 session_replication_role (on PostgreSQL 14, use a superuser), or set fire_triggers = true",
+                self.destination.name
+            )
+        })
+    }
+
+    async fn find(client: &Client, shape: &Shape, triggers: Triggers) -> Result<Option<Self>> {
         const REACTS: &str = "
             select exists (select from pg_trigger where tgrelid = any (family) and tgenabled::text = any ($2))
                 or exists (select from pg_rewrite where ev_class = any (family) and ev_enabled::text = any ($2))
             from (select array(select relid::oid from pg_partition_tree($1::oid)) || $1::oid as family) tables";
         let name = target_name(shape);
-        let relation = match Relation::find(client, &name).await? {
-            Some(relation) => relation,
-            None => {
-                let remedy = |fault| {
-                    Fault::passing(format!(
-                        "cannot create {name}: {fault}. Create what is missing, or the table, at the target"
-                    ))
-                };
-                create_table(client, shape).await.map_err(remedy)?;
-                tracing::info!("created {name}");
-                Relation::find(client, &name)
-                    .await?
-                    .ok_or_else(|| Fault::passing(format!("{name} was dropped again")))?
-            }
-        };
+        let Some(relation) = Relation::find(client, &name).await? else { return Ok(None) };
         let firing = if triggers == Triggers::Silenced { ["A", "R"] } else { ["A", "O"] };
         let ordered = client.query_one(REACTS, &[&relation.oid, &firing.as_slice()]).await.map_err(fault)?.get(0);
-        if ordered && triggers == Triggers::Forbidden {
-            return Err(Fault::passing(format!(
-                "{name} has triggers or foreign keys, which this user cannot silence. {SILENCE_REMEDY}"
-            )));
-        }
         let immediate = relation.unique_indexes.iter().filter(|index| !index.deferrable);
         let (required, nullable): (Vec<_>, Vec<_>) = immediate.partition(|index| index.not_null);
         // One that allows NULL can vouch for the source's key, but cannot stand in for it.
         let usable = required.into_iter().chain(nullable.into_iter().filter(|_| !shape.key.is_empty()));
         let unique_keys: Vec<_> = usable.filter_map(|index| shape.key_from_names(&index.columns)).collect();
-        Ok(Self {
+        Ok(Some(Self {
             shape: shape.clone(),
             destination: Destination::new(name.to_string(), shape, &unique_keys, ordered),
             name: qualified(&name),
             rows: own_rows(&name, relation.partitioned),
             columns: shape.columns.iter().map(|column| relation.attribute(&column.name).cloned()).collect(),
             relation,
-        })
+        }))
     }
 }

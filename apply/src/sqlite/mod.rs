@@ -89,6 +89,11 @@ impl Target for SqliteTarget {
         Ok(Vec::from_iter(read_only.then(|| Finding::problem("the target file is read-only. Change its permissions"))))
     }
 
+    async fn check_table(&mut self, table: &Shape) -> Result<Vec<Finding>> {
+        let found = block_in_place(|| TargetTable::find(&self.db, table, self.fire_triggers))?;
+        Ok(found.map(|found| found.mismatches()).unwrap_or_default())
+    }
+
     fn own_table(&self, name: &str) -> String {
         quote(&format!("{OWN_PREFIX}{name}"))
     }
@@ -148,7 +153,7 @@ impl Target for SqliteTarget {
 
     async fn find(&mut self, shape: &Shape, row: &[Value]) -> Result<Option<Row>, Trouble> {
         let table = self.table(shape)?;
-        block_in_place(|| table.find(&self.db, row)).map_err(trouble)
+        block_in_place(|| table.find_row(&self.db, row)).map_err(trouble)
     }
 
     async fn has_rows(&mut self, shape: &Shape) -> Result<bool, Trouble> {

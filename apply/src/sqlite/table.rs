@@ -8,10 +8,11 @@ use freshet_databases::sqlite::create::{create_table, target_name};
 use freshet_databases::sqlite::fault;
 use freshet_databases::sqlite::values::{bind, read};
 use freshet_databases::{join, quote};
+use freshet_runtime::Finding;
 use freshet_schemas::{Fault, Result, Row, Shape, Value};
 use rusqlite::{CachedStatement, Connection};
 
-use crate::target::{Action, Destination, Refusal, RowSet, SetRow, Side, missing_column};
+use crate::target::{Action, Destination, Refusal, RowSet, SetRow, Side, mismatches, missing_column};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Counterpart {
@@ -32,16 +33,19 @@ pub(super) struct TargetTable {
 
 impl TargetTable {
     pub fn find_or_create(db: &Connection, shape: &Shape, fire_triggers: bool) -> Result<Self> {
-        let name = target_name(shape);
-        if Relation::find(db, &name).map_err(fault)?.is_none() {
-            let remedy =
-                |error| Fault::passing(format!("cannot create {name}: {error}. Create the table at the target"));
-            db.execute_batch(&create_table(shape)).map_err(remedy)?;
-            tracing::info!("created {name}");
+        if let Some(table) = Self::find(db, shape, fire_triggers)? {
+            return Ok(table);
         }
-        let relation = Relation::find(db, &name)
-            .map_err(fault)?
-            .ok_or_else(|| Fault::passing(format!("{name} was dropped again")))?;
+        let name = target_name(shape);
+        let remedy = |error| Fault::passing(format!("cannot create {name}: {error}. Create the table at the target"));
+        db.execute_batch(&create_table(shape)).map_err(remedy)?;
+        tracing::info!("created {name}");
+        Self::find(db, shape, fire_triggers)?.ok_or_else(|| Fault::passing(format!("{name} was dropped again")))
+    }
+
+    pub fn find(db: &Connection, shape: &Shape, fire_triggers: bool) -> Result<Option<Self>> {
+        let name = target_name(shape);
+        let Some(relation) = Relation::find(db, &name).map_err(fault)? else { return Ok(None) };
         let found = &relation.table;
         let counterpart = |name: &str| found.columns.iter().position(|column| column.name.eq_ignore_ascii_case(name));
         let places: Vec<_> = shape.columns.iter().map(|column| counterpart(&column.name)).collect();
@@ -58,13 +62,17 @@ impl TargetTable {
             Some(place) if relation.generated[*place] => Counterpart::Generated,
             Some(_) => Counterpart::Stored,
         });
-        Ok(Self {
+        Ok(Some(Self {
             shape: shape.clone(),
             name: quote(&name),
             destination: Destination::new(name, shape, &unique_keys, fire_triggers),
             rowid: relation.rowid,
             columns: columns.collect(),
-        })
+        }))
+    }
+
+    pub fn mismatches(&self) -> Vec<Finding> {
+        mismatches(&self.shape, &self.destination, |column| self.columns[column] != Counterpart::Missing)
     }
 
     pub fn check_columns(&self, set: &RowSet) -> Result<(), Refusal> {
@@ -161,7 +169,7 @@ impl TargetTable {
         if statement.readonly() { Ok(statement.raw_query().next()?.is_some().into()) } else { statement.raw_execute() }
     }
 
-    pub fn find(&self, db: &Connection, row: &[Value]) -> rusqlite::Result<Option<Row>> {
+    pub fn find_row(&self, db: &Connection, row: &[Value]) -> rusqlite::Result<Option<Row>> {
         let exists = |column: usize| self.columns[column] != Counterpart::Missing;
         let columns =
             join(

@@ -3,11 +3,11 @@
 use std::time::Duration;
 
 use async_trait::async_trait;
-use freshet_databases::postgres::catalog::LOGS_GENERATED_COLUMNS;
+use freshet_databases::postgres::catalog::{LOGS_GENERATED_COLUMNS, Relation};
 use freshet_databases::postgres::{ReplicationConnection, fault, literal, own_rows, qualified};
 use freshet_databases::quote;
 use freshet_runtime::Finding;
-use freshet_schemas::{Fault, Result};
+use freshet_schemas::{Fault, Result, Table};
 use tokio::time::sleep;
 use tokio_postgres::error::SqlState;
 
@@ -50,6 +50,16 @@ impl Installer for Redo {
             }),
         }
         Ok(plan)
+    }
+
+    async fn shapes(&mut self) -> Result<Vec<Table>> {
+        let mut shapes = Vec::new();
+        for table in self.survey().await?.wanted.iter().filter(|table| table.obstacle().is_none()) {
+            if let Some(relation) = Relation::find(&self.session.client, &table.root.name).await? {
+                shapes.push(relation.shape(&self.session, &relation.attributes).await?);
+            }
+        }
+        Ok(shapes)
     }
 
     async fn execute(&mut self, step: &Step) -> Result<()> {

@@ -164,6 +164,10 @@ impl Installer for Triggers {
         block_in_place(|| self.plan_now()).map_err(fault)
     }
 
+    async fn shapes(&mut self) -> Result<Vec<Table>> {
+        Ok(block_in_place(|| self.survey()).map_err(fault)?.into_iter().map(|(relation, _)| relation.table).collect())
+    }
+
     async fn execute(&mut self, step: &Step) -> Result<()> {
         block_in_place(|| self.db.execute_batch(&step.sql)).map_err(fault)
     }

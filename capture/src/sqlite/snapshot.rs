@@ -16,11 +16,14 @@ use tokio::task::{JoinHandle, block_in_place, spawn_blocking};
 use crate::source::{Scan, Snapshot};
 use crate::state::Bookmark;
 
+/// It gives the connection back when it ends.
+type Scanner = JoinHandle<rusqlite::Result<Connection>>;
+
 pub(super) struct SqliteSnapshot {
     /// Here unless a scan has it.
     db: Option<Connection>,
     /// A statement borrows its connection, so a thread holds both and hands rows over.
-    scan: Option<(mpsc::Receiver<Vec<Row>>, JoinHandle<rusqlite::Result<Connection>>)>,
+    scan: Option<(mpsc::Receiver<Vec<Row>>, Scanner)>,
 }
 
 impl SqliteSnapshot {

@@ -165,7 +165,8 @@ impl StreamWriter {
 
     /// Whether there is something to commit and no commit under way.
     pub fn is_due(&self) -> bool {
-        !self.is_committing() && !(self.records.is_empty() && self.entries.is_empty())
+        let has_unsent = !self.records.is_empty() || !self.entries.is_empty();
+        has_unsent && !self.is_committing()
     }
 
     /// Whether starting a commit now would have to wait for the one before.
