@@ -244,10 +244,11 @@ impl<'a> Builder<'a> {
             // A table without columns still has rows to count.
             arrays.push(self.set.rows.iter().map(|_| None).collect());
         }
-        let parameters = join(1..=arrays.len(), ", ", |number| format!("${number}::text[]"));
+        // The subselect hides the number of rows. Knowing it, the planner would scan the whole table for each batch.
+        let parameters = join(1..=arrays.len(), ", ", |number| format!("(select ${number}::text[])"));
         let names = join(0..arrays.len(), ", ", |place| format!("p{place}"));
         let input = format!("select * from unnest({parameters}) with ordinality d ({names}, n)");
-        Ok(Query { sql: format!("with d as not materialized ({input}){rest}"), arrays })
+        Ok(Query { sql: format!("with d as ({input}){rest}"), arrays })
     }
 }
 
