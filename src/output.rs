@@ -15,6 +15,11 @@ pub fn say(line: impl Display) -> Result<()> {
     }
 }
 
+/// For a command that changes things, and must not stop halfway because nobody is listening.
+pub fn tell(line: &str) {
+    let _ = writeln!(std::io::stdout(), "{line}");
+}
+
 pub fn say_json(value: &Json) -> Result<()> {
     say(format_args!("{value:#}"))
 }

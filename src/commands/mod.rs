@@ -22,7 +22,7 @@ pub async fn dispatch(path: &Path, command: Command) -> Result<Exit> {
         Command::Demo { folder } => demo::demo(&folder).await,
         Command::Check(format) => check::check(path, format.json).await,
         Command::Setup { print: true } => setup::print(&load(path)?).await,
-        Command::Setup { print: false } => setup::setup(&load(path)?, &crate::output::say).await,
+        Command::Setup { print: false } => setup::setup(&load(path)?, crate::output::tell).await,
         Command::Teardown => setup::teardown(&load(path)?).await,
         Command::Run { once } => run(&load(path)?, once).await,
         Command::Status(format) => status::status(&load(path)?, format.json).await,

@@ -8,7 +8,7 @@ use freshet_schemas::{Fault, Result};
 
 use super::{ledger, outlets};
 use crate::Exit;
-use crate::output::{one_line, say};
+use crate::output::{one_line, say, tell};
 
 fn place(capture: &CaptureConfig) -> impl Fn(Fault) -> Fault {
     move |fault| fault.at(format_args!("capture {}", capture.name))
@@ -40,7 +40,7 @@ pub async fn print(config: &Config) -> Result<Exit> {
     Ok(Exit::Done)
 }
 
-pub async fn setup(config: &Config, tell: &dyn Fn(String) -> Result<()>) -> Result<Exit> {
+pub async fn setup(config: &Config, tell: fn(&str)) -> Result<Exit> {
     let mut plans = Vec::new();
     for capture in &config.captures {
         plans.push((capture, plan(config, capture).await?));
@@ -55,11 +55,12 @@ pub async fn setup(config: &Config, tell: &dyn Fn(String) -> Result<()>) -> Resu
     }
     for (capture, (mut installer, plan)) in plans {
         for step in plan.steps {
-            tell(format!("{}: {}", capture.name, one_line(&step.purpose)))?;
+            tell(&format!("{}: {}", capture.name, one_line(&step.purpose)));
             installer.execute(&step).await.map_err(|fault| place(capture)(fault.at(&step.purpose)))?;
         }
     }
-    tell("The sources and the topics are ready.".to_owned()).map(|()| Exit::Done)
+    tell("The sources and the topics are ready.");
+    Ok(Exit::Done)
 }
 
 pub async fn teardown(config: &Config) -> Result<Exit> {
@@ -75,16 +76,16 @@ pub async fn teardown(config: &Config) -> Result<Exit> {
     for capture in &config.captures {
         let mut installer = freshet_capture::installer(&config.queue.prefix, capture).await.map_err(place(capture))?;
         for removed in installer.teardown().await.map_err(place(capture))? {
-            say(format_args!("{}: removed {removed}", capture.name))?;
+            tell(&format!("{}: removed {removed}", capture.name));
         }
     }
     for (name, outlet) in outlets(config) {
         queue.remove(&outlet).await?;
-        say(format_args!("{name}: removed the topic {}", outlet.topic))?;
+        tell(&format!("{name}: removed the topic {}", outlet.topic));
     }
     for apply in &config.applies {
         if ledger(config, apply).await?.forget_checkpoint().await? {
-            say(format_args!("{}: removed the checkpoint (the target keeps its tables and exceptions)", apply.name))?;
+            tell(&format!("{}: removed the checkpoint (the target keeps its tables and exceptions)", apply.name));
         }
     }
     Ok(Exit::Done)

@@ -68,7 +68,10 @@ fn sqlite_is_set_up_from_printed_sql_purged_and_left_as_it_was() {
     rig.freshet("setup").expect(0);
     rig.freshet("run --once").expect(0);
     rig.assert_same("select * from customer");
-    rig.freshet("teardown").expect(0);
+    // As in `freshet teardown | head -0`.
+    let (_, closed) = std::io::pipe().unwrap();
+    assert!(rig.command("freshet teardown").stdout(closed).status().unwrap().success());
+    assert_eq!(rig.target.rows("select count(*) from freshet_checkpoints"), ["0"]);
     assert_eq!(rig.source.rows("select name from sqlite_schema where name not like 'sqlite%'"), schema);
 }
 

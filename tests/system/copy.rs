@@ -129,3 +129,16 @@ fn a_table_set_up_later_is_copied_by_the_running_capture() {
     rig.source.run("insert into a values (2); insert into b values (2)");
     rig.wait_for_same("select * from a union all select * from b order by 1");
 }
+
+#[test]
+#[ignore = "needs servers"]
+fn no_batch_scans_the_targets_table() {
+    let rig = Rig::postgres()
+        .with_source("create table t (id int primary key); insert into t select generate_series(1, 100000)");
+    rig.target.run("create table t (id int primary key); insert into t select -generate_series(1, 100000); analyze t");
+    rig.freshet("run --once").expect(0);
+    let statistic =
+        |name: &str| rig.target.number(&format!("select {name} from pg_stat_user_tables where relname = 't'"));
+    wait_for("apply's statistics", || statistic("n_tup_ins") == 200_000);
+    assert_eq!(statistic("seq_tup_read"), 0);
+}

@@ -17,7 +17,18 @@ fn no_update_or_delete_of_the_users_fails() {
          create table parted (n int) partition by list (n); create table parted_2 partition of parted for values in (2)",
     );
     let mut tables = vec!["keyless", "deferred", "no_identity", "computed", "scratch", "parted", "later"];
-    if rig.source.number("show server_version_num") >= 180_000 {
+    let version = rig.source.number("show server_version_num");
+    // Somebody else's publications, under which a full replica identity would be refused.
+    if version >= 150_000 {
+        rig.source.run(
+            "create table listed (n int primary key, secret int); create publication listing for table listed (n);
+             create table derived (n int primary key, twice int generated always as (n * 2) stored);
+             create publication plain for table derived",
+        );
+        rig.freshet("setup").expect(0).says("public.listed is in a publication with a column list");
+        tables.extend(["listed", "derived"]);
+    }
+    if version >= 180_000 {
         rig.source.run("create table virtual (n int, v int generated always as (n)); create table virtual_keyed (n int primary key, v int generated always as (n))");
         rig.freshet("setup").expect(0).says("public.virtual is not captured");
         tables.extend(["virtual", "virtual_keyed"]);

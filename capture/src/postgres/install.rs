@@ -162,15 +162,15 @@ impl Redo {
             plan.findings
                 .push(Finding::problem(format!("row security would hide rows of {name} from the copy. {remedy}")));
         }
-        if leaves.iter().any(|leaf| leaf.has_virtual_column) {
+        if let Some(bar) = leaves.iter().find_map(|leaf| leaf.bar_to_old_values.as_ref()) {
             plan.findings.push(Finding::warning(format!(
-                "{name} has a virtual column, so only its key is logged and a changed target row goes unnoticed. \
-                 Make the column stored to have old values compared"
+                "{name} {bar}, so only its key is logged and a changed target row goes unnoticed. \
+                 To have old values compared, change that and run `freshet setup`"
             )));
         }
 
         let steps_before = plan.steps.len();
-        for leaf in leaves.iter().filter(|leaf| !leaf.logs_old_values && !leaf.has_virtual_column) {
+        for leaf in leaves.iter().filter(|leaf| !leaf.logs_old_values && leaf.bar_to_old_values.is_none()) {
             let alter = format!("alter table only {} replica identity full", qualified(&leaf.name));
             plan.steps
                 .push(Step { purpose: format!("log old values of {}", leaf.name), sql: with_lock_timeout(&alter) });

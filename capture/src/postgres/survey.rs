@@ -18,7 +18,8 @@ pub(super) struct Member {
     /// Whether its replica identity is a usable index.
     pub logs_key: bool,
     pub has_primary_key: bool,
-    pub has_virtual_column: bool,
+    /// Why PostgreSQL would refuse the user's updates if we set `REPLICA IDENTITY FULL`.
+    pub bar_to_old_values: Option<String>,
     pub owned: bool,
     pub readable: bool,
     pub hides_rows: bool,
@@ -54,31 +55,41 @@ impl SurveyedTable {
     /// Why the table cannot be captured.
     pub fn obstacle(&self) -> Option<String> {
         self.leaves.iter().find_map(|leaf| {
-            let (cause, remedy) = if !leaf.logged {
-                ("is unlogged or foreign, so its changes are not in the log", "Make it a logged table")
-            } else if leaf.has_virtual_column && !leaf.logs_key {
-                (
-                    "has a virtual column, which rules out REPLICA IDENTITY FULL",
-                    "Make a primary key its replica identity",
-                )
-            } else {
-                return None;
+            let (cause, remedy) = match &leaf.bar_to_old_values {
+                _ if !leaf.logged => {
+                    ("is unlogged or foreign, so its changes are not in the log".to_owned(), "Make it a logged table")
+                }
+                Some(bar) if !leaf.logs_key => {
+                    (format!("{bar}, which rules out REPLICA IDENTITY FULL"), "Make a primary key its replica identity")
+                }
+                _ => return None,
             };
-            Some(format!(
-                "{} is not captured: {} {cause}. {remedy}, or leave it out of `tables`",
-                self.root.name, leaf.name
-            ))
+            let (table, leaf) = (&self.root.name, &leaf.name);
+            Some(format!("{table} is not captured: {leaf} {cause}. {remedy}, or leave it out of `tables`"))
         })
     }
 }
 
+/// `to_jsonb` reads the catalog columns that only newer versions have.
 const MEMBERS: &str = "
+    with others as (select * from pg_publication where pubname <> $1::text and (pubupdate or pubdelete)),
+    column_lists as materialized (
+        select prrelid from pg_publication_rel r join others on others.oid = prpubid
+        where to_jsonb(r) ->> 'prattrs' is not null),
+    without_generated as materialized (
+        select relid from others, pg_get_publication_tables(pubname::text) where to_jsonb(others) ->> 'pubgencols' = 'n')
     select c.oid, coalesce(pg_partition_root(c.oid)::oid, c.oid), n.nspname::text, c.relname::text, c.relkind = 'p',
            c.relkind <> 'f' and c.relpersistence = 'p', c.relreplident = 'f',
            exists (select from pg_index where indrelid = c.oid and indisvalid and indimmediate and
                    case c.relreplident when 'd' then indisprimary when 'i' then indisreplident end),
            exists (select from pg_index where indrelid = c.oid and indisvalid and indimmediate and indisprimary),
-           c.oid in (select attrelid from pg_attribute where attgenerated = 'v' and not attisdropped),
+           case when c.oid in (select attrelid from pg_attribute where attgenerated = 'v' and not attisdropped)
+                then 'has a virtual column'
+                when exists (select from column_lists where prrelid in (c.oid, pg_partition_root(c.oid)))
+                then 'is in a publication with a column list'
+                when c.oid in (select attrelid from pg_attribute where attgenerated = 's' and not attisdropped)
+                     and exists (select from without_generated where relid in (c.oid, pg_partition_root(c.oid)))
+                then 'is in a publication that leaves out its generated columns' end,
            pg_has_role(c.relowner, 'usage'),
            has_schema_privilege(n.oid, 'usage') and has_table_privilege(c.oid, 'select'), row_security_active(c.oid),
            entry.oid, coalesce(foreign_keys.parents, '{}')
@@ -101,7 +112,7 @@ impl Redo {
             logs_old_values: row.get(6),
             logs_key: row.get(7),
             has_primary_key: row.get(8),
-            has_virtual_column: row.get(9),
+            bar_to_old_values: row.get(9),
             owned: row.get::<_, Option<bool>>(10).unwrap_or(false),
             readable: row.get::<_, Option<bool>>(11).unwrap_or(false),
             hides_rows: row.get(12),

@@ -35,7 +35,7 @@ pub async fn demo(folder: &Path) -> Result<Exit> {
 
     say("\n1. The first run creates the warehouse's table and copies the rows.")?;
     sqlite::open(&shop, true)?.execute_batch(SHOP).map_err(fault)?;
-    setup::setup(&config, &|_| Ok(())).await?;
+    setup::setup(&config, |_| {}).await?;
     replicate().await?;
     show_customers(&warehouse)?;
 
