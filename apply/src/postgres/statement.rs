@@ -14,6 +14,9 @@ use tokio_postgres::types::{IsNull, ToSql, Type, to_sql_checked};
 use super::table::TargetTable;
 use crate::target::{Action, Cause, Refusal, RowSet, Side, missing_column};
 
+/// A relation has at most 1,600 columns. The old and new values of a wide table can be more, and are subscripted.
+const MOST_UNNESTED: usize = 1_500;
+
 pub(super) struct Query<'a> {
     pub sql: String,
     pub arrays: Vec<Vec<Option<Text<'a>>>>,
@@ -125,7 +128,7 @@ impl<'a> Builder<'a> {
         if place == self.inputs.len() {
             self.inputs.push((side, column));
         }
-        format!("d.p{place}")
+        if place < MOST_UNNESTED { format!("d.p{place}") } else { format!("(${}::text[])[d.n]", place + 1) }
     }
 
     fn value(&mut self, side: Side, column: usize) -> Built<String> {
@@ -244,9 +247,10 @@ impl<'a> Builder<'a> {
             // A table without columns still has rows to count.
             arrays.push(self.set.rows.iter().map(|_| None).collect());
         }
+        let unnested = arrays.len().min(MOST_UNNESTED);
         // The subselect hides the number of rows. Knowing it, the planner would scan the whole table for each batch.
-        let parameters = join(1..=arrays.len(), ", ", |number| format!("(select ${number}::text[])"));
-        let names = join(0..arrays.len(), ", ", |place| format!("p{place}"));
+        let parameters = join(1..=unnested, ", ", |number| format!("(select ${number}::text[])"));
+        let names = join(0..unnested, ", ", |place| format!("p{place}"));
         let input = format!("select * from unnest({parameters}) with ordinality d ({names}, n)");
         Ok(Query { sql: format!("with d as ({input}){rest}"), arrays })
     }

@@ -15,3 +15,6 @@ create table heir (extra int) inherits (base);
 insert into base values (1);
 insert into heir values (1, 1);
 create table empty (id int primary key);
+select format('create table wide (id int primary key, %s)', string_agg(format('c%s int2 default 0', i), ', '))
+from generate_series(1, 1599) i \gexec
+insert into wide (id) values (1), (2);
