@@ -113,9 +113,7 @@ impl<'a> Applier<'a> {
                         self.park_whole(piece, failure).await?;
                     }
                 },
-                Entry::Copy(mark) if mark.edge == Edge::Begin && !self.filter.drops_table(&mark.table.name) => {
-                    self.begin_copy(&mark).await?;
-                }
+                Entry::Copy(mark) if !self.filter.drops_table(&mark.table.name) => self.mark_copy(&mark).await?,
                 Entry::Copy(_) | Entry::Heartbeat(_) | Entry::Abandon => {}
             }
         }
@@ -139,18 +137,24 @@ impl<'a> Applier<'a> {
     }
 
     /// Creates the table even if it has no rows, and keeps a copy from doubling rows that have no key.
-    async fn begin_copy(&mut self, mark: &CopyMark) -> Result<()> {
+    async fn mark_copy(&mut self, mark: &CopyMark) -> Result<()> {
         let destination = self.ledger.target.prepare(&mark.table).await?;
         if !destination.key.is_empty() {
             return Ok(());
         }
-        let first = self.state.first_copiers.entry(destination.name.clone()).or_insert_with(|| mark.source.to_string());
+        let copiers = self.state.copiers.entry(destination.name.clone()).or_default();
+        let ended = copiers.entry(mark.source.to_string()).or_default();
+        *ended |= mark.edge == Edge::End;
+        let rows_are_anothers = !*ended && copiers.len() > 1;
+        if mark.edge == Edge::End || rows_are_anothers {
+            return Ok(());
+        }
         let has_rows = match self.ledger.target.has_rows(&mark.table).await {
             Ok(has_rows) => has_rows,
             Err(Trouble::Fault(fault)) => return Err(fault),
             Err(Trouble::Refusal(refusal)) => return Err(Fault::passing(refusal.message)),
         };
-        if has_rows && *first == mark.source {
+        if has_rows {
             return Err(Fault::passing(format!(
                 "{} has no key and already holds rows, which its copy would double. Empty it at the target",
                 destination.name

@@ -48,7 +48,7 @@ impl Feed {
             && let Ok((delivery, _)) = self.deliveries.try_recv()
         {
             match delivery {
-                Ok(delivery) if !starts_large_transaction(&delivery) => {
+                Ok(delivery) if !starts_batch(&delivery) => {
                     batch.entries.extend(delivery.entries);
                     (batch.after, batch.bytes) = (delivery.after, batch.bytes + delivery.bytes);
                 }
@@ -60,6 +60,10 @@ impl Feed {
     pub fn announce(&self, cursor: Cursor) {
         self.done.send_replace(Some(cursor));
     }
+}
+
+fn starts_batch(delivery: &Delivery) -> bool {
+    starts_large_transaction(delivery) || delivery.entries.first().is_some_and(Entry::begins_keyless_copy)
 }
 
 pub(crate) fn starts_large_transaction(delivery: &Delivery) -> bool {

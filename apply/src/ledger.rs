@@ -32,8 +32,8 @@ const TABLES: [(&str, &str); 4] = [
 pub struct ApplyState {
     pub cursor: Option<Cursor>,
     pub progress: Progress,
-    /// For each table without a key, the source that first copied into it.
-    pub(crate) first_copiers: BTreeMap<String, String>,
+    /// For each table without a key, the sources that have begun a copy into it, and whether each has ended one.
+    pub(crate) copiers: BTreeMap<String, BTreeMap<String, bool>>,
 }
 
 /// A process's hold on the checkpoint, which outlasts its connections.

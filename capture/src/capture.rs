@@ -95,7 +95,7 @@ impl<'a> Capture<'a> {
         let mut waiting = inventory.tables;
         waiting.retain(|table| match self.state.standing(&table.name) {
             _ if self.filter.drops_table(&table.name) => false,
-            (Standing::Live | Standing::Copied, enrolment) => enrolment != table.enrolment,
+            (Standing::Live | Standing::Copied, enrolment) => enrolment < table.enrolment,
             (Standing::PartlyCopied | Standing::Uncopied, _) => true,
         });
         let mut ordered: Vec<_> =

@@ -10,10 +10,12 @@
 //! Without a key there is no telling which rows have been copied. Such a table goes as one transaction, and
 //! starts again if it is interrupted.
 
+use std::collections::HashSet;
+
 use freshet_queue::PIECE_WEIGHT;
 use freshet_runtime::State;
 use freshet_schemas::{
-    Change, Chunk, CopyMark, Edge, Entry, Op, Result, Row, RowChange, Shape, Time, Transaction, Value,
+    Change, Chunk, CopyMark, Edge, Entry, Op, QualifiedName, Result, Row, RowChange, Shape, Time, Transaction, Value,
 };
 use indicatif::{ProgressBar, ProgressStyle};
 
@@ -24,7 +26,7 @@ use crate::state::{Bookmark, CopiedTable, CopyState, Standing, View};
 impl Capture<'_> {
     pub async fn copy(&mut self, tables: Vec<SourceTable>) -> Result<()> {
         let (view, mut snapshot) = self.source.snapshot().await?;
-        if !self.bring_forward(&view, &mut *snapshot).await? {
+        if !self.bring_forward(&view, &mut *snapshot, &tables).await? {
             return self.abandon();
         }
         for table in tables {
@@ -52,22 +54,36 @@ impl Capture<'_> {
         Ok(!self.stage.context.stop.is_cancelled())
     }
 
-    async fn bring_forward(&mut self, view: &View, snapshot: &mut dyn Snapshot) -> Result<bool> {
-        if let Some(earlier) =
-            self.state.copy.as_ref().filter(|copy| !copy.tables.is_empty()).map(|copy| copy.view.clone())
-        {
+    /// A live table that is `due` for another copy is brought forward too, or its deleted rows would stay.
+    async fn bring_forward(&mut self, view: &View, snapshot: &mut dyn Snapshot, due: &[SourceTable]) -> Result<bool> {
+        let earlier = self.state.copy.as_ref().filter(|copy| !copy.tables.is_empty()).map(|copy| copy.view.clone());
+        let is_live = |name: &&QualifiedName| self.state.standing(name).0 == Standing::Live;
+        let again: HashSet<_> = due.iter().map(|table| &table.name).filter(is_live).collect();
+        if earlier.is_some() || !again.is_empty() {
             tracing::info!("resuming the copy: bringing its rows forward to {}", view.horizon);
-            let mut stream = self.source.stream(self.state.position, &[earlier.horizon, view.horizon]).await?;
+            let cuts: Vec<_> = earlier.iter().chain([view]).map(|view| view.horizon).collect();
+            let mut stream = self.source.stream(self.state.position, &cuts).await?;
             self.begin(self.copy_transaction(view, None));
-            let (mut position, mut between) = (self.state.position, false);
+            let (mut position, mut in_view, mut in_earlier) = (self.state.position, false, false);
             while position < view.horizon {
                 stream.ready().await?;
                 for event in stream.read().await? {
                     match event {
                         Event::Begin(transaction) => {
-                            between = view.contains(&transaction) && !earlier.contains(&transaction)
+                            in_view = view.contains(&transaction);
+                            in_earlier = earlier.as_ref().is_some_and(|earlier| earlier.contains(&transaction));
                         }
-                        Event::Change(change) if between => self.forward(change, snapshot).await?,
+                        Event::Change(change) if in_view => {
+                            let Some(table) = change.table() else { continue };
+                            match self.state.standing(&table.name).0 {
+                                Standing::Copied if !in_earlier => self.push(change)?,
+                                Standing::PartlyCopied if !in_earlier => self.push_loosely(change, snapshot).await?,
+                                Standing::Live if again.contains(&table.name) => {
+                                    self.push_loosely(change, snapshot).await?
+                                }
+                                _ => {}
+                            }
+                        }
                         Event::Change(_) => {}
                         Event::Commit(reached) | Event::Idle(reached) => position = reached,
                     }
@@ -84,20 +100,17 @@ impl Capture<'_> {
         Ok(true)
     }
 
-    async fn forward(&mut self, change: Change, snapshot: &mut dyn Snapshot) -> Result<()> {
-        match (change.table().map(|table| self.state.standing(&table.name).0), change) {
-            (Some(Standing::PartlyCopied), Change::Row(change)) => {
-                loosen(change, snapshot).await?.into_iter().try_for_each(|change| self.push(Change::Row(change)))
-            }
-            (Some(Standing::PartlyCopied | Standing::Copied), change) => self.push(change),
-            _ => Ok(()),
-        }
+    async fn push_loosely(&mut self, change: Change, snapshot: &mut dyn Snapshot) -> Result<()> {
+        let Change::Row(change) = change else { return self.push(change) };
+        loosen(change, snapshot).await?.into_iter().try_for_each(|change| self.push(Change::Row(change)))
     }
 
     async fn copy_table(&mut self, source: &SourceTable, view: &View, snapshot: &mut dyn Snapshot) -> Result<bool> {
         let name = source.name.to_string();
         if matches!(self.state.standing(&source.name).0, Standing::Live | Standing::Copied) {
-            tracing::warn!("{name} was set up anew, so it is copied again. Rows deleted meanwhile stay at the target");
+            tracing::warn!(
+                "{name} was set up anew, so it is copied again. Rows deleted while it was not logged stay at the target"
+            );
         }
         let earlier = self.state.copy.as_ref().and_then(|copy| copy.tables.get(&name));
         let earlier = earlier.filter(|copied| copied.enrolment == source.enrolment);
@@ -110,8 +123,7 @@ impl Capture<'_> {
         }
         let bar = progress_bar(&name, rows, estimated_rows);
 
-        // A deferrable key can be doubled for a moment, so a row cannot be brought forward by it.
-        let resumable = !table.key.is_empty() && !table.key_deferrable;
+        let resumable = has_steady_key(&table);
         if !resumable {
             self.begin(self.copy_transaction(view, Some(Chunk::default())));
         }
@@ -196,6 +208,11 @@ impl ChunkBuffer {
     }
 }
 
+/// A deferrable key can be doubled for a moment, so a row cannot be brought forward by it.
+fn has_steady_key(table: &Shape) -> bool {
+    !table.key.is_empty() && !table.key_deferrable
+}
+
 /// SQLite allows that, and such a key neither identifies a row nor compares.
 fn has_null_key(change: &RowChange) -> bool {
     let is_null = |row: &Row| change.table.key_indexes().any(|index| row.get(index) == Some(&Value::Null));
@@ -206,7 +223,7 @@ fn has_null_key(change: &RowChange) -> bool {
 async fn loosen(change: RowChange, snapshot: &mut dyn Snapshot) -> Result<Vec<RowChange>> {
     let table = change.table.clone();
     Ok(match change.op {
-        _ if has_null_key(&change) => vec![change],
+        _ if has_null_key(&change) || !has_steady_key(&table) => vec![change],
         Op::Insert | Op::Upsert => vec![RowChange::upsert(&table, change.new)],
         Op::Delete | Op::Erase => vec![RowChange::erase(&table, change.old)],
         Op::Update => {

@@ -11,7 +11,7 @@ use freshet_schemas::{Change, Entry, Heartbeat, Position, QualifiedName, Result,
 use tokio::time::{Instant, MissedTickBehavior, interval};
 
 use crate::capture::Capture;
-use crate::source::{ChangeStream, Event, is_wanted};
+use crate::source::{ChangeStream, Event};
 use crate::state::Standing;
 
 /// While nothing is captured, a heartbeat carries the position on, so that the source can release its log.
@@ -145,9 +145,10 @@ impl Follower<'_, '_> {
                     if self.capture.uncopied_tables().await?.iter().any(|uncopied| uncopied.name == *table) {
                         return Ok(false);
                     }
-                    if is_wanted(self.capture.patterns, table) {
-                        tracing::warn!("passing over changes of {table}, which has since been dropped or renamed");
-                    }
+                    tracing::warn!(
+                        "passing over changes of {table}, which has since been dropped, detached, renamed or taken out \
+                         of `tables`. They count as filtered"
+                    );
                 }
                 *self.standings.entry(table.clone()).or_insert(standing)
             }

@@ -66,7 +66,7 @@ pub(crate) struct Inventory {
 
 pub(crate) struct SourceTable {
     pub name: QualifiedName,
-    /// Changes whenever the logging of the table may have had a break.
+    /// Rises whenever the logging of the table may have had a break.
     pub enrolment: i64,
     /// The tables that its foreign keys refer to.
     pub parents: Vec<QualifiedName>,

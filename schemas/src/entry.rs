@@ -88,6 +88,13 @@ impl<T> Piece<T> {
     }
 }
 
+impl Entry {
+    /// Apply looks at the target before such a copy, with all earlier changes committed. So it starts a message.
+    pub fn begins_keyless_copy(&self) -> bool {
+        matches!(self, Self::Copy(mark) if mark.edge == Edge::Begin && mark.table.key.is_empty())
+    }
+}
+
 impl<T> Entry<T> {
     pub(crate) fn map_tables<U, E>(self, map: &mut impl FnMut(T) -> Result<U, E>) -> Result<Entry<U>, E> {
         Ok(match self {

@@ -142,3 +142,32 @@ fn no_batch_scans_the_targets_table() {
     wait_for("apply's statistics", || statistic("n_tup_ins") == 200_000);
     assert_eq!(statistic("seq_tup_read"), 0);
 }
+
+#[test]
+fn a_second_copy_without_a_key_waits_behind_the_changes_before_it() {
+    let rig = Rig::sqlite().with_source("create table log (n)");
+    rig.freshet("run --once").expect(0);
+    rig.target.run("alter table log add note");
+    rig.source.run("insert into log values (1), (2); alter table log add note");
+    rig.freshet("setup").expect(0);
+    let upstream = ["freshet-capture", "freshet-staging"].map(|stage| rig.start(stage));
+    upstream[0].wait_for_log("copied main.log", 1);
+    wait_for("staging", || rig.status("outbound")["delivered"] == 4);
+    let apply = rig.start("freshet-apply");
+    apply.wait_for_log("already holds rows", 1);
+    rig.target.run("delete from log");
+    wait_for("the copy", || rig.status("warehouse")["delivered"] == 4);
+    rig.assert_same("select n from log order by n");
+}
+
+#[test]
+fn a_partial_unique_index_does_not_make_writes_scan_the_source() {
+    let rig = Rig::sqlite().with_source(
+        "create table t (email, gone); create unique index living on t (email) where gone is null;
+         with recursive s (i) as (select 1 union all select i + 1 from s where i < 1000) insert into t select i, null from s",
+    );
+    let db = rusqlite::Connection::open(rig.path("source.db")).unwrap();
+    let mut insert = db.prepare("insert into t values ('new', null)").unwrap();
+    insert.execute([]).unwrap();
+    assert!(insert.get_status(rusqlite::StatementStatus::FullscanStep) < 10);
+}

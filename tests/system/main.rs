@@ -8,5 +8,6 @@ mod rig;
 mod rules;
 mod scenarios;
 mod source_safety;
+mod sqlite_triggers;
 mod surroundings;
 mod values;

@@ -84,7 +84,7 @@ pub(super) fn reinsert<'a>(table: &'a TargetTable, set: &'a RowSet) -> Option<Bu
         for (place, attribute) in stored.iter().enumerate() {
             let value = match set.present(Side::New).find(|&column| set.table.columns[column].name == attribute.name) {
                 Some(column) => builder.value(Side::New, column)?,
-                None => format!("t.{}", quote(&attribute.name)),
+                None => held(attribute),
             };
             values.push(format!("{value} as c{place}"));
         }
@@ -105,10 +105,15 @@ pub(super) fn reinsert<'a>(table: &'a TargetTable, set: &'a RowSet) -> Option<Bu
 /// The row with the key of the set's only row, as one array of texts in the shape's order.
 pub(super) fn find<'a>(table: &'a TargetTable, set: &'a RowSet) -> Built<Query<'a>> {
     let mut builder = Builder { table, set, inputs: Vec::new() };
-    let text = |attribute: &Attribute| printed(&format!("t.{}", quote(&attribute.name)));
+    let text = |attribute: &Attribute| printed(&held(attribute));
     let texts = join(&table.columns, ", ", |attribute| attribute.as_ref().map_or("null".to_owned(), text));
     let same_key = builder.same_key()?.join(" and ");
     builder.finish(&format!(" select array[{texts}]::text[] from {} t, d where {same_key} limit 1", table.rows))
+}
+
+/// The column of the target's row.
+fn held(attribute: &Attribute) -> String {
+    format!("t.{}", quote(&attribute.name))
 }
 
 /// As the type's output function prints it, which a cast to text does not always use.
@@ -135,22 +140,20 @@ impl<'a> Builder<'a> {
         Ok(format!("{}::{}", self.input(side, column), self.attribute(column)?.column_type.plain))
     }
 
-    /// The target's value, without its domain: an enum's operators do not see through one.
-    fn held(&self, column: usize) -> Built<String> {
-        let Attribute { name, column_type, .. } = self.attribute(column)?;
-        let cast =
-            if column_type.declared == column_type.sized { String::new() } else { format!("::{}", column_type.plain) };
-        Ok(format!("t.{}{cast}", quote(name)))
+    /// That the target's value equals one of ours, in a way that can use the key's index.
+    fn equals(&mut self, side: Side, column: usize) -> Built<String> {
+        let attribute = self.attribute(column)?;
+        Ok(self.table.relation.comparison(attribute, &held(attribute), "=", &self.input(side, column)))
     }
 
     fn same_key(&mut self) -> Built<Vec<String>> {
         let (key, side) = (&self.table.destination.key, self.set.locating_side());
-        key.iter().map(|&column| Ok(format!("{} = {}", self.held(column)?, self.value(side, column)?))).collect()
+        key.iter().map(|&column| self.equals(side, column)).collect()
     }
 
     fn same_old_value(&mut self, column: usize) -> Built<String> {
-        let column_type = &self.attribute(column)?.column_type;
-        let (held, old) = (self.held(column)?, self.input(Side::Old, column));
+        let attribute @ Attribute { column_type, .. } = self.attribute(column)?;
+        let (held, old) = (column_type.without_domain(&held(attribute)), self.input(Side::Old, column));
         let (plain, sized) = (format!("{old}::{}", column_type.plain), format!("{old}::{}", column_type.sized));
         let (held, old) = match column_type.kind {
             Kind::Text => (format!("{held} collate \"C\""), plain),
@@ -214,7 +217,7 @@ impl<'a> Builder<'a> {
         for column in set.changed(&table.destination.key) {
             let attribute = self.attribute(column)?;
             if attribute.always_identity {
-                unchanged.push(format!("{} = {}", self.held(column)?, self.value(Side::New, column)?));
+                unchanged.push(self.equals(Side::New, column)?);
             } else if attribute.generated.is_none() {
                 assignments.push(format!("{} = {}", quote(&attribute.name), self.value(Side::New, column)?));
             }

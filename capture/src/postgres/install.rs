@@ -147,6 +147,16 @@ impl Redo {
     fn plan_table(&self, table: &SurveyedTable, user: &str, plan: &mut Plan) {
         let SurveyedTable { root, leaves, .. } = table;
         let name = &root.name;
+        for leaf in leaves.iter().filter(|leaf| leaf.logs_old_values && leaf.bar_to_old_values.is_some()) {
+            if leaf.has_primary_key {
+                let alter = format!("alter table only {} replica identity default", qualified(&leaf.name));
+                let purpose = format!("log only the key of {}, so that it takes updates again", leaf.name);
+                plan.steps.push(Step { purpose, sql: with_lock_timeout(&alter) });
+            } else if table.enrolment().is_some() {
+                let remedy = "Add a primary key, or take it out of `tables`, then run `freshet setup`";
+                plan.findings.push(Finding::problem(format!("PostgreSQL refuses updates of {}. {remedy}", leaf.name)));
+            }
+        }
         if let Some(obstacle) = table.obstacle() {
             return plan.findings.push(Finding::warning(obstacle));
         }

@@ -116,7 +116,8 @@ impl Source for Redo {
             match (table.obstacle(), table.enrolment()) {
                 (Some(obstacle), None) => inventory.warnings.push(obstacle),
                 (None, None) => inventory.warnings.push(not_set_up(&table.root.name)),
-                (_, Some(enrolment)) => {
+                (obstacle, Some(enrolment)) => {
+                    inventory.warnings.extend(obstacle);
                     if table.published().iter().any(|member| member.enrolment.is_none()) {
                         let name = &table.root.name;
                         inventory

@@ -72,14 +72,22 @@ impl Relations {
         Ok(())
     }
 
-    /// Truncating every partition is truncating the table.
-    pub async fn truncates(&self, oids: &[u32]) -> Result<Vec<Truncate>> {
-        const ALL_LEAVES: &str =
-            "select coalesce(bool_and(relid = any ($2::oid[])), false) from pg_partition_tree($1::oid) where isleaf";
+    /// Truncating every partition is truncating the table. Partitions that are newer than the transaction do not
+    /// count, and their rows were then the default partition's.
+    pub async fn truncates(&self, oids: &[u32], transaction: u32) -> Result<Vec<Truncate>> {
+        const ALL_LEAVES: &str = "
+            select coalesce(bool_and(relid = any ($2::oid[]) or age(i.xmin) <= age($3::text::xid)), false)
+            from pg_partition_tree($1::oid) join pg_inherits i on inhrelid = relid where isleaf";
         // A hash partition's condition holds its table's oid, so it means nothing elsewhere.
         const CONDITION: &str = "
-            select case when condition not like '%satisfies_hash_partition(%' then condition end
-            from pg_get_partition_constraintdef($1) condition";
+            select case when bool_and(condition not like '%satisfies_hash_partition(%')
+                        then string_agg('(' || condition || ')', ' or ') end
+            from pg_inherits own join pg_partitioned_table parent on parent.partrelid = own.inhparent
+            join pg_inherits part on part.inhparent = own.inhparent
+                and (part.inhrelid = $1 or parent.partdefid = $1 and age(part.xmin) <= age($2::text::xid)),
+            coalesce(pg_get_partition_constraintdef(part.inhrelid), 'true') condition
+            where own.inhrelid = $1";
+        let transaction = transaction.to_string();
         let client = &self.session.client;
         let (mut truncates, mut whole_roots) = (Vec::new(), HashSet::new());
         for oid in oids {
@@ -87,12 +95,14 @@ impl Relations {
             let partition = match partition {
                 None => None,
                 Some((root, _)) if whole_roots.contains(root) => continue,
-                Some((root, _)) if client.query_one(ALL_LEAVES, &[root, &oids]).await.map_err(fault)?.get(0) => {
+                Some((root, _))
+                    if client.query_one(ALL_LEAVES, &[root, &oids, &transaction]).await.map_err(fault)?.get(0) =>
+                {
                     whole_roots.insert(*root);
                     None
                 }
                 Some((_, name)) => {
-                    let condition = client.query_one(CONDITION, &[oid]).await.map_err(fault)?.get(0);
+                    let condition = client.query_one(CONDITION, &[oid, &transaction]).await.map_err(fault)?.get(0);
                     Some(Box::new(Partition { name: name.clone(), condition }))
                 }
             };

@@ -66,17 +66,14 @@ impl PostgresSnapshot {
 }
 
 /// For each key column, a function from an operator to that column's comparison with its part of `key`.
-/// The operator is the index's own: an extension's type, such as citext, would otherwise compare as text.
-fn comparisons(relation: &Relation, table: &Table, key: &[Value]) -> Vec<impl Fn(&str) -> String + use<>> {
-    let schemas = relation.key_index(table).map(|index| index.operator_schemas.as_slice()).unwrap_or_default();
-    let comparison = |(place, (index, value)): (usize, (usize, &Value))| {
+fn comparisons<'a>(relation: &'a Relation, table: &Table, key: &[Value]) -> Vec<impl Fn(&str) -> String + use<'a>> {
+    let comparison = |(index, value): (usize, &Value)| {
         let column = &table.columns[index];
-        let (name, schema) = (quote(&column.name), quote(schemas.get(place).map_or("pg_catalog", String::as_str)));
+        let attribute = relation.attribute(&column.name)?;
         let text = literal(&String::from_utf8_lossy(&values::to_text(column.kind, value).unwrap_or_default()));
-        let value = format!("{text}::{}", column.native_type);
-        move |operator: &str| format!("{name} operator({schema}.{operator}) {value}")
+        Some(move |operator: &str| relation.comparison(attribute, &quote(&attribute.name), operator, &text))
     };
-    table.key_indexes().zip(key).enumerate().map(comparison).collect()
+    table.key_indexes().zip(key).filter_map(comparison).collect()
 }
 
 #[async_trait]

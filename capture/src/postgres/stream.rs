@@ -22,7 +22,8 @@ pub(super) struct LogStream {
     reader: CopyReader,
     relations: Relations,
     source_name: String,
-    in_transaction: bool,
+    /// The id of the transaction being read.
+    transaction: Option<u32>,
     acknowledged: watch::Sender<u64>,
     answerer: AbortOnDropHandle<Result<()>>,
     /// Whether the reader's buffer holds no whole message.
@@ -49,7 +50,7 @@ impl LogStream {
             reader,
             relations: Relations::new(redo.session.clone()),
             source_name: redo.source_name.clone(),
-            in_transaction: false,
+            transaction: None,
             acknowledged,
             answerer: AbortOnDropHandle::new(tokio::spawn(answer(writer, positions, interval))),
             drained: false,
@@ -63,12 +64,12 @@ impl LogStream {
                 if wants_reply {
                     self.acknowledged.send_modify(|_| {});
                 }
-                if !self.in_transaction {
+                if self.transaction.is_none() {
                     events.push(Event::Idle(Position::lsn(end)));
                 }
             }
             Message::Begin { commit, time, id } => {
-                self.in_transaction = true;
+                self.transaction = Some(id);
                 events.push(Event::Begin(Transaction::new(
                     &self.source_name,
                     id.to_string(),
@@ -77,7 +78,7 @@ impl LogStream {
                 )));
             }
             Message::Commit { end } => {
-                self.in_transaction = false;
+                self.transaction = None;
                 events.push(Event::Commit(Position::lsn(end)));
             }
             Message::Relation(relation) => self.relations.learn(relation).await?,
@@ -93,7 +94,7 @@ impl LogStream {
                 events.push(row(RowChange::delete(&layout.table, layout.row(&old)?)));
             }
             Message::Truncate { relations } => {
-                let truncates = self.relations.truncates(&relations).await?;
+                let truncates = self.relations.truncates(&relations, self.transaction.unwrap_or_default()).await?;
                 events.extend(truncates.into_iter().map(|truncate| Event::Change(Change::Truncate(truncate))));
             }
             Message::Aside => {}

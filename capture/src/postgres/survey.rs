@@ -59,7 +59,7 @@ impl SurveyedTable {
                 _ if !leaf.logged => {
                     ("is unlogged or foreign, so its changes are not in the log".to_owned(), "Make it a logged table")
                 }
-                Some(bar) if !leaf.logs_key => {
+                Some(bar) if !(leaf.logs_key || leaf.logs_old_values && leaf.has_primary_key) => {
                     (format!("{bar}, which rules out REPLICA IDENTITY FULL"), "Make a primary key its replica identity")
                 }
                 _ => return None,

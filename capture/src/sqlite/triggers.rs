@@ -1,7 +1,10 @@
 //! The SQL that logs one table's changes. Values go into columns without a type, which keep them as they are.
 //!
-//! `INSERT OR REPLACE` deletes the rows in its way without firing their triggers. So a BEFORE trigger sets aside
-//! the rows that the new one collides with, and the AFTER trigger logs those that are then gone as deletes.
+//! `OR REPLACE` deletes the rows in its way without firing their triggers. So a BEFORE trigger sets aside the rows
+//! that the new one may collide with, and the AFTER trigger logs those that are then gone as deletes.
+//!
+//! A foreign key's action may update the table between the two. So an update keeps what the same statement has set
+//! aside, which it knows by the time: SQLite holds that still during a statement.
 
 use freshet_databases::sqlite::catalog::Relation;
 use freshet_databases::{join, quote};
@@ -14,6 +17,9 @@ pub(super) const DELETE: &str = "delete";
 pub(super) const OLD: &str = "old";
 pub(super) const NEW: &str = "new";
 
+/// `UPDATE OR IGNORE` sets rows aside that nothing takes up, and each later row of it would read them all.
+const MOST_ASIDE: usize = 100;
+
 pub(super) struct Object {
     pub kind: &'static str,
     pub name: String,
@@ -21,65 +27,153 @@ pub(super) struct Object {
     pub sql: String,
 }
 
-pub(super) fn value_columns(count: usize) -> String {
-    join(0..count, ", ", |index| format!("v{index}"))
-}
-
 /// `layout` is the number under which the table's shape is stored.
 pub(super) fn objects(names: &Names, relation: &Relation, layout: i64) -> Vec<Object> {
-    let table = &relation.table;
-    let (target, changes) = (quote(&table.name.name), names.quoted("changes"));
-    let (aside_name, slots) = (names.plain(&format!("{layout}:aside")), value_columns(table.columns.len()));
-    let aside = quote(&aside_name);
-    let values = |row: &str| join(&table.columns, ", ", |column| format!("{row}.{}", quote(&column.name)));
-    let log = |op: &str, row: &str| {
-        format!("insert into {changes} (layout, op, {slots}) values ({layout}, '{op}', {});", values(row))
+    let aside_name = names.plain(&format!("{layout}:aside"));
+    let table = quote(&relation.table.name.name);
+    let is_reserved = ["old", "new"].contains(&relation.table.name.name.to_lowercase().as_str());
+    let sql = Sql {
+        relation,
+        layout,
+        found: if is_reserved { "found".to_owned() } else { table.clone() },
+        table,
+        changes: names.quoted("changes"),
+        aside: quote(&aside_name),
+        slots: join(0..relation.table.columns.len(), ", ", |index| format!("v{index}")),
     };
-
-    // Whether a row of the table is the one that was set aside.
-    let is_aside = |row: &str| match relation.rowid {
-        Some(rowid) => format!("{aside}.id = {row}.{rowid}"),
-        None => join(table.key_indexes(), " and ", |index| {
-            format!("{row}.{} = {aside}.v{index}", quote(&table.columns[index].name))
-        }),
-    };
-    let collisions = relation.unique_indexes.iter().filter_map(|index| {
-        let same = |(name, collation): &(Option<String>, String)| {
-            name.as_deref().map(quote).map(|name| format!("found.{name} = new.{name} collate {}", quote(collation)))
-        };
-        index.columns.iter().map(same).collect::<Option<Vec<_>>>().map(|columns| columns.join(" and "))
-    });
-    let collisions = collisions.chain(relation.rowid.map(|rowid| format!("found.{rowid} = new.{rowid}")));
-    let collides = Some(join(collisions, " or ", |collision| format!("({collision})"))).filter(|any| !any.is_empty());
-    let set_aside = format!(
-        "delete from {aside}; insert into {aside} select {}, {} from {target} as found where {};",
-        relation.rowid.map_or("null".to_owned(), |rowid| format!("found.{rowid}")),
-        values("found"),
-        collides.as_deref().unwrap_or("0")
-    );
-    let spare_old = format!("delete from {aside} where {};", is_aside("old"));
-    let log_displaced = format!(
-        "insert into {changes} (layout, op, {slots}) select {layout}, '{DELETE}', {slots} from {aside} \
-         where ({}) or not exists (select 1 from {target} as found where {}); delete from {aside};",
-        is_aside("new"),
-        is_aside("found")
-    );
-
-    let triggers = [
-        ("before insert", set_aside.clone()),
-        ("before update", format!("{set_aside} {spare_old}")),
-        ("after insert", format!("{log_displaced} {}", log(INSERT, "new"))),
-        ("after update", format!("{log_displaced} {} {}", log(OLD, "old"), log(NEW, "new"))),
-        ("after delete", format!("{spare_old} {}", log(DELETE, "old"))),
-    ];
-    let triggers = triggers.into_iter().map(|(event, body)| {
+    let Sql { table, aside, slots, .. } = &sql;
+    let triggers = sql.bodies().map(|(event, statements)| {
         let name = names.plain(&format!("{layout}:{event}"));
+        let body = statements.join("; ");
         Object {
             kind: "trigger",
-            sql: format!("CREATE TRIGGER {} {event} on {target} begin {body} end", quote(&name)),
+            sql: format!("CREATE TRIGGER {} {event} on {table} begin {body}; end", quote(&name)),
             name,
         }
     });
-    let aside = Object { kind: "table", sql: format!("CREATE TABLE {aside} (id, {slots})"), name: aside_name };
-    [aside].into_iter().chain(triggers).collect()
+    // `updating`: the row's key may be changing, so it is not gone.
+    let create = format!("CREATE TABLE {aside} (at, updating, id, {slots})");
+    [Object { kind: "table", sql: create, name: aside_name }].into_iter().chain(triggers).collect()
+}
+
+/// All names are quoted.
+struct Sql<'a> {
+    relation: &'a Relation,
+    layout: i64,
+    table: String,
+    /// The table's alias. It is its own name where possible, since an index's condition may use that.
+    found: String,
+    changes: String,
+    aside: String,
+    slots: String,
+}
+
+impl Sql<'_> {
+    fn bodies(&self) -> [(&'static str, Vec<String>); 6] {
+        let Self { aside, slots, .. } = self;
+        let old = self.is_aside("old");
+        let mut before_insert = vec![format!("delete from {aside}")];
+        before_insert.extend(self.set_aside(false));
+        let mut before_update = vec![
+            format!("delete from {aside} where at <> julianday('now') or {old} and updating"),
+            format!("delete from {aside} where rowid <= (select max(rowid) from {aside}) - {MOST_ASIDE}"),
+            format!("update {aside} set updating = 1 where {old}"),
+        ];
+        before_update.extend(self.set_aside(true));
+        let follow_update =
+            format!("update {aside} set (updating, id, {slots}) = (0, {}) where {old} and updating", self.row("new"));
+        [
+            ("before insert", before_insert),
+            ("before update", before_update),
+            ("before delete", vec![format!("delete from {aside} where {old}")]),
+            ("after insert", vec![self.log_displaced(), self.log(INSERT, "new")]),
+            ("after update", vec![self.log_displaced(), follow_update, self.log(OLD, "old"), self.log(NEW, "new")]),
+            ("after delete", vec![self.log(DELETE, "old")]),
+        ]
+    }
+
+    fn values(&self, row: &str) -> String {
+        join(&self.relation.table.columns, ", ", |column| format!("{row}.{}", quote(&column.name)))
+    }
+
+    /// The row id and the values.
+    fn row(&self, row: &str) -> String {
+        format!(
+            "{}, {}",
+            self.relation.rowid.map_or("null".to_owned(), |rowid| format!("{row}.{rowid}")),
+            self.values(row)
+        )
+    }
+
+    fn log(&self, op: &str, row: &str) -> String {
+        let Self { changes, slots, layout, .. } = self;
+        format!("insert into {changes} (layout, op, {slots}) values ({layout}, '{op}', {})", self.values(row))
+    }
+
+    /// `other` gives a part of the other row's identity, from its column's index (none for the row id) and name.
+    fn same_row(&self, row: &str, other: impl Fn(Option<usize>, &str) -> String) -> String {
+        let Relation { table, rowid, .. } = self.relation;
+        let same = |index, name: &str| format!("{row}.{name} = {}", other(index, name));
+        match rowid {
+            Some(rowid) => same(None, rowid),
+            None => join(table.key_indexes(), " and ", |index| same(Some(index), &quote(&table.columns[index].name))),
+        }
+    }
+
+    fn is_aside(&self, row: &str) -> String {
+        self.same_row(row, |index, _| {
+            index.map_or(format!("{}.id", self.aside), |index| format!("{}.v{index}", self.aside))
+        })
+    }
+
+    /// A statement for each index, since SQLite uses no partial index for a branch of an OR.
+    /// An update can collide only where it changes something, which a foreign key's action seldom does.
+    fn set_aside(&self, updating: bool) -> Vec<String> {
+        let Self { relation, table, found, aside, .. } = self;
+        let (row, is_aside) = (self.row(found), self.is_aside(found));
+        let insert = |collision: String, deciding: Vec<String>| {
+            let mut conditions =
+                vec![collision, format!("not exists (select 1 from {aside} where {is_aside} and not updating)")];
+            if updating {
+                let changed = join(deciding, " or ", |name| format!("new.{name} is not old.{name} collate binary"));
+                conditions
+                    .push(format!("({changed}) and not ({})", self.same_row(found, |_, name| format!("old.{name}"))));
+            }
+            format!(
+                "insert into {aside} select julianday('now'), 0, {row} from {table} as {found} where {}",
+                conditions.join(" and ")
+            )
+        };
+        let by_index = relation.unique_indexes.iter().filter_map(|index| {
+            let mut deciding: Vec<_> =
+                index.columns.iter().map(|(name, _)| name.as_deref().map(quote)).collect::<Option<_>>()?;
+            let mut collision = join(deciding.iter().zip(&index.columns), " and ", |(name, (_, collation))| {
+                format!("{found}.{name} = new.{name} collate {}", quote(collation))
+            });
+            if let Some(condition) = &index.condition {
+                // Without its condition the index could not be used, and every write would scan the table.
+                collision.push_str(&format!(" and ({condition}\n)"));
+                let may_use = |name: &&String| {
+                    name.contains(['"', '\'', '`']) || condition.to_lowercase().contains(&name.to_lowercase())
+                };
+                deciding.extend(
+                    relation.table.columns.iter().map(|column| &column.name).filter(may_use).map(|name| quote(name)),
+                );
+            }
+            Some(insert(collision, deciding))
+        });
+        by_index
+            .chain(relation.rowid.map(|rowid| insert(format!("{found}.{rowid} = new.{rowid}"), vec![rowid.to_owned()])))
+            .collect()
+    }
+
+    fn log_displaced(&self) -> String {
+        let overwritten = self.is_aside("new");
+        let Self { table, found, changes, aside, slots, layout, .. } = self;
+        let vanished = format!("not exists (select 1 from {table} as {found} where {})", self.is_aside(found));
+        let gone = format!("from {aside} where ({overwritten} or {vanished}) and not updating");
+        format!(
+            "insert into {changes} (layout, op, {slots}) select {layout}, '{DELETE}', {slots} {gone}; delete {gone}"
+        )
+    }
 }

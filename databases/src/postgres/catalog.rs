@@ -5,6 +5,7 @@ use tokio_postgres::Client;
 
 use super::types::{self, ColumnType};
 use super::{DIALECT, Session, fault};
+use crate::quote;
 
 /// From this version on, the log carries the values of stored generated columns.
 pub const LOGS_GENERATED_COLUMNS: i32 = 180_000;
@@ -26,15 +27,30 @@ pub struct Attribute {
     pub not_null: bool,
     pub generated: Option<String>,
     pub is_virtual: bool,
+    /// Where it is not the type's own.
+    pub collation: Option<String>,
     /// `GENERATED ALWAYS AS IDENTITY`: an insert can override it, and an update cannot.
     pub always_identity: bool,
+}
+
+/// The name under which a shape's attributes hold a column's collation.
+pub(super) fn collation_attribute(column: &str) -> String {
+    format!("collation of {column}")
 }
 
 impl Attribute {
     /// A column of which only the name and the type are known.
     pub fn plain(name: &str, column_type: ColumnType) -> Self {
         let name = name.to_owned();
-        Self { name, column_type, not_null: false, generated: None, is_virtual: false, always_identity: false }
+        Self {
+            name,
+            column_type,
+            not_null: false,
+            generated: None,
+            is_virtual: false,
+            collation: None,
+            always_identity: false,
+        }
     }
 }
 
@@ -63,7 +79,8 @@ impl Relation {
     pub async fn describe(client: &Client, oid: u32, name: QualifiedName, partitioned: bool) -> Result<Self> {
         const ATTRIBUTES: &str = "
             select attname::text, atttypid, atttypmod, attnotnull, pg_get_expr(adbin, adrelid),
-                   attgenerated = 'v', attidentity = 'a'
+                   attgenerated = 'v', attidentity = 'a',
+                   (select attcollation::regcollation::text from pg_type where oid = atttypid and typcollation <> attcollation)
             from pg_attribute left join pg_attrdef on adrelid = attrelid and adnum = attnum and attgenerated <> ''
             where attrelid = $1 and attnum > 0 and not attisdropped order by attnum";
         const INDEXES: &str = "
@@ -84,6 +101,7 @@ impl Relation {
             generated: row.get(4),
             is_virtual: row.get(5),
             always_identity: row.get(6),
+            collation: row.get(7),
         });
         let attributes = attributes.collect();
         let rows = client.query(INDEXES, &[&oid]).await.map_err(fault)?;
@@ -100,8 +118,19 @@ impl Relation {
         self.attributes.iter().find(|attribute| attribute.name == name)
     }
 
+    /// A column compared with a text, by its key's own operator: an extension's may not be on the search path, and
+    /// citext would then compare as text.
+    pub fn comparison(&self, attribute: &Attribute, column: &str, operator: &str, text: &str) -> String {
+        let mut keys = self.unique_indexes.iter().flat_map(|index| index.columns.iter().zip(&index.operator_schemas));
+        let operator = match keys.find(|(name, _)| **name == attribute.name) {
+            Some((_, schema)) => format!("operator({}.{operator})", quote(schema)),
+            None => operator.to_owned(),
+        };
+        format!("{} {operator} {text}::{}", attribute.column_type.without_domain(column), attribute.column_type.plain)
+    }
+
     /// The index that identifies the rows of `table`, if there is one.
-    pub fn key_index(&self, table: &Table) -> Option<&UniqueIndex> {
+    fn key_index(&self, table: &Table) -> Option<&UniqueIndex> {
         self.unique_indexes.iter().find(|index| index.not_null && table.key_from_names(&index.columns).is_some())
     }
 
@@ -122,6 +151,9 @@ impl Relation {
         let immediate = self.unique_indexes.iter().filter(|index| !index.deferrable);
         let unique_keys = immediate.filter_map(|index| table.key_from_names(&index.columns));
         table.unique_keys = unique_keys.filter(|key| *key != table.key).collect();
+        let collation =
+            |attribute: &Attribute| Some((collation_attribute(&attribute.name), attribute.collation.clone()?));
+        table.attributes = attributes.iter().filter_map(collation).collect();
         table.types = types::user_types(&session.client, attributes.iter().map(|a| a.column_type.id)).await?;
         Ok(table)
     }

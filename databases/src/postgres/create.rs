@@ -4,6 +4,7 @@
 use freshet_schemas::{Column, Fault, Kind, QualifiedName, Result, Table, TypeForm, UserType};
 use tokio_postgres::Client;
 
+use super::catalog::collation_attribute;
 use super::{DIALECT, fault, literal, qualified};
 use crate::{column_list, join, quote, sqlite};
 
@@ -28,13 +29,27 @@ pub async fn create_table(client: &Client, table: &Table) -> Result<()> {
         require_types(client, table.columns.iter().map(|column| &column.native_type)).await?;
     }
     create_schema(client, &name.schema).await?;
-    let mut parts: Vec<_> = table.columns.iter().filter_map(|column| column_definition(column, native)).collect();
+    let mut parts = Vec::new();
+    for column in &table.columns {
+        // A generated column's value depends on it.
+        let mut collation = String::new();
+        if let Some(wanted) = table.attributes.get(&collation_attribute(&column.name)).filter(|_| native) {
+            let found =
+                client.query_one("select ' collate ' || to_regcollation($1)::text", &[wanted]).await.map_err(fault)?;
+            collation = found.get::<_, Option<_>>(0).unwrap_or_default();
+        }
+        parts.extend(column_definition(column, native).map(|definition| definition + &collation));
+    }
     if !table.key.is_empty() {
         let deferrable = if table.key_deferrable { " deferrable initially deferred" } else { "" };
         parts.push(format!("primary key ({}){deferrable}", column_list(table, &table.key)));
     }
     parts.extend(table.unique_keys.iter().map(|key| format!("unique ({})", column_list(table, key))));
     client.execute(&format!("create table {} ({})", qualified(&name), parts.join(", ")), &[]).await.map_err(fault)?;
+    if table.key.is_empty() || table.key_deferrable {
+        // The target may publish all its tables in turn, and would then refuse updates.
+        client.execute(&format!("alter table {} replica identity full", qualified(&name)), &[]).await.map_err(fault)?;
+    }
     Ok(())
 }
 

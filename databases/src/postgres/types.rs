@@ -28,6 +28,11 @@ pub struct ColumnType {
 }
 
 impl ColumnType {
+    /// A value of this type as one of its base type: an enum's operators do not see through a domain.
+    pub fn without_domain(&self, value: &str) -> String {
+        if self.declared == self.sized { value.to_owned() } else { format!("{value}::{}", self.plain) }
+    }
+
     pub fn column(&self, name: &str) -> Column {
         Column { precision: self.precision, scale: self.scale, ..Column::new(name, self.kind, &self.declared) }
     }

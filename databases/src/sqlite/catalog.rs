@@ -21,7 +21,8 @@ pub struct UniqueIndex {
     pub name: String,
     /// Each column's name and collation. An expression has no name.
     pub columns: Vec<(Option<String>, String)>,
-    pub partial: bool,
+    /// The condition of a partial index.
+    pub condition: Option<String>,
 }
 
 /// The user's ordinary tables: not views, virtual tables or Freshet's own.
@@ -57,7 +58,7 @@ impl Relation {
 
         let mut table = Table::new(QualifiedName::new(SCHEMA, name), DIALECT, columns, Vec::new());
         let unique_indexes = unique_indexes(db, name)?;
-        let mut unique_keys: Vec<_> = (unique_indexes.iter().filter(|index| !index.partial))
+        let mut unique_keys: Vec<_> = (unique_indexes.iter().filter(|index| index.condition.is_none()))
             .filter_map(|index| index.columns.iter().map(|(name, _)| name.clone()).collect::<Option<Vec<_>>>())
             .filter_map(|names| table.key_from_names(&names))
             .collect();
@@ -74,16 +75,39 @@ impl Relation {
 }
 
 fn unique_indexes(db: &Connection, table: &str) -> Result<Vec<UniqueIndex>> {
-    let mut indexes =
-        db.prepare_cached(r#"select name, partial from pragma_index_list(?1) where "unique" order by name"#)?;
+    let mut indexes = db.prepare_cached(
+        r#"select name, (select sql from sqlite_schema as s where s.name = list.name and partial)
+           from pragma_index_list(?1) as list where "unique" order by name"#,
+    )?;
     let mut columns = db.prepare_cached("select name, coll from pragma_index_xinfo(?1) where key order by seqno")?;
     let described = indexes.query_map([table], |index| {
         let name: String = index.get(0)?;
         let columns =
             columns.query_map([&name], |column| Ok((column.get(0)?, column.get(1)?)))?.collect::<Result<_>>()?;
-        Ok(UniqueIndex { name, columns, partial: index.get(1)? })
+        Ok(UniqueIndex { name, columns, condition: index.get::<_, Option<String>>(1)?.map(|sql| condition_of(&sql)) })
     });
     described?.collect()
+}
+
+/// What follows WHERE in a CREATE INDEX, which no pragma gives: the first such word outside quotes and comments.
+fn condition_of(mut sql: &str) -> String {
+    const ENCLOSURES: [(&str, &str); 6] =
+        [("'", "'"), ("\"", "\""), ("`", "`"), ("[", "]"), ("--", "\n"), ("/*", "*/")];
+    let is_word = |c: char| c.is_alphanumeric() || !c.is_ascii() || "_$".contains(c);
+    while !sql.is_empty() {
+        if let Some((rest, closing)) =
+            ENCLOSURES.iter().find_map(|(open, close)| Some((sql.strip_prefix(open)?, close)))
+        {
+            sql = rest.split_once(closing).map_or("", |(_, after)| after);
+            continue;
+        }
+        let (token, rest) = sql.split_at(sql.find(|c| !is_word(c)).unwrap_or(sql.len()).max(1));
+        if token.eq_ignore_ascii_case("where") {
+            return rest.to_owned();
+        }
+        sql = rest;
+    }
+    "1".to_owned()
 }
 
 /// SQLite's rules of affinity. Dates have no storage class there and no one format, so they stay what they are.

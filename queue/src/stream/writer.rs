@@ -112,6 +112,9 @@ impl StreamWriter {
     /// Adds a heartbeat or a copy's mark, between transactions.
     pub fn add(&mut self, entry: Entry) -> Result<()> {
         debug_assert!(self.open.is_none());
+        if entry.begins_keyless_copy() {
+            self.close_message()?;
+        }
         self.add_weighing(entry, 0)
     }
 

@@ -17,3 +17,4 @@ update base set id = 2;
 truncate only base;
 insert into base values (3);
 select format('update wide set %s', string_agg(format('c%s = id + %s', i, i), ', ')) from generate_series(1, 1599) i \gexec
+update tree set label = 'leaf';

@@ -18,3 +18,7 @@ create table empty (id int primary key);
 select format('create table wide (id int primary key, %s)', string_agg(format('c%s int2 default 0', i), ', '))
 from generate_series(1, 1599) i \gexec
 insert into wide (id) values (1), (2);
+create schema extensions;
+create extension ltree schema extensions;
+create table tree (path extensions.ltree primary key, label text collate "C");
+insert into tree values ('a.b', '');

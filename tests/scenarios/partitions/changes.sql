@@ -12,3 +12,12 @@ insert into bucket values (20);
 truncate bucket_0;
 truncate bucket_1, bucket_0;
 insert into bucket values (21);
+-- Capture reads these truncates when the partitions are no longer what they were.
+begin;
+truncate split_rest;
+create table split_middle partition of split for values from (10) to (20);
+insert into split values (15), (26);
+commit;
+truncate split;
+create table split_high partition of split for values from (20) to (30);
+insert into split values (2);

@@ -15,3 +15,8 @@ create table bucket (id int primary key) partition by hash (id);
 create table bucket_0 partition of bucket for values with (modulus 2, remainder 0);
 create table bucket_1 partition of bucket for values with (modulus 2, remainder 1);
 insert into bucket select generate_series(1, 10);
+
+create table split (id int primary key) partition by range (id);
+create table split_low partition of split for values from (0) to (10);
+create table split_rest partition of split default;
+insert into split values (1), (15), (25);

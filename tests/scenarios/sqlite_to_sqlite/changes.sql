@@ -17,3 +17,6 @@ begin;
 insert into emptied values (3);
 rollback;
 insert into emptied values (4);
+-- The foreign key updates the table between the removal and the insert.
+pragma foreign_keys = on;
+insert or replace into staff values (1, 'b', null, null);

@@ -9,3 +9,7 @@ create table null_key (k text primary key, v);
 insert into null_key values (null, 1), (null, 1);
 create table emptied (id integer primary key);
 insert into emptied values (1), (2);
+create table staff (id integer primary key, email text, gone, boss references staff on delete set null);
+create unique index "where" on staff (email /* where */) where staff.gone is null -- the living
+;
+insert into staff values (1, 'a', null, null), (2, 'b', null, 1), (3, 'c', null, 2), (4, 'b', 1, null);
