@@ -14,7 +14,7 @@ use crate::state::{CaptureState, Standing};
 
 pub(crate) struct Capture<'a> {
     pub stage: &'a Stage,
-    pub patterns: &'a [Pattern],
+    patterns: &'a [Pattern],
     pub source: Box<dyn Source>,
     pub output: StreamWriter,
     pub state: CaptureState,

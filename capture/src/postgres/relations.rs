@@ -72,22 +72,22 @@ impl Relations {
         Ok(())
     }
 
-    /// Truncating every partition is truncating the table. Partitions that are newer than the transaction do not
-    /// count, and their rows were then the default partition's.
+    /// Truncating every partition is truncating the table. A default partition then also held the rows of those made
+    /// since: the ones that are no older than the transaction, and of which the log has not spoken yet.
     pub async fn truncates(&self, oids: &[u32], transaction: u32) -> Result<Vec<Truncate>> {
-        const ALL_LEAVES: &str = "
-            select coalesce(bool_and(relid = any ($2::oid[]) or age(i.xmin) <= age($3::text::xid)), false)
-            from pg_partition_tree($1::oid) join pg_inherits i on inhrelid = relid where isleaf";
+        const ALL_LEAVES: &str =
+            "select coalesce(bool_and(relid = any ($2::oid[])), false) from pg_partition_tree($1::oid) where isleaf";
         // A hash partition's condition holds its table's oid, so it means nothing elsewhere.
         const CONDITION: &str = "
             select case when bool_and(condition not like '%satisfies_hash_partition(%')
                         then string_agg('(' || condition || ')', ' or ') end
             from pg_inherits own join pg_partitioned_table parent on parent.partrelid = own.inhparent
             join pg_inherits part on part.inhparent = own.inhparent
-                and (part.inhrelid = $1 or parent.partdefid = $1 and age(part.xmin) <= age($2::text::xid)),
+                and (part.inhrelid = $1 or parent.partdefid = $1 and age(part.xmin) <= age($2::text::xid)
+                     and not exists (select from pg_partition_tree(part.inhrelid) where relid = any ($3::oid[]))),
             coalesce(pg_get_partition_constraintdef(part.inhrelid), 'true') condition
             where own.inhrelid = $1";
-        let transaction = transaction.to_string();
+        let (transaction, logged) = (transaction.to_string(), Vec::from_iter(self.layouts.keys()));
         let client = &self.session.client;
         let (mut truncates, mut whole_roots) = (Vec::new(), HashSet::new());
         for oid in oids {
@@ -95,14 +95,13 @@ impl Relations {
             let partition = match partition {
                 None => None,
                 Some((root, _)) if whole_roots.contains(root) => continue,
-                Some((root, _))
-                    if client.query_one(ALL_LEAVES, &[root, &oids, &transaction]).await.map_err(fault)?.get(0) =>
-                {
+                Some((root, _)) if client.query_one(ALL_LEAVES, &[root, &oids]).await.map_err(fault)?.get(0) => {
                     whole_roots.insert(*root);
                     None
                 }
                 Some((_, name)) => {
-                    let condition = client.query_one(CONDITION, &[oid, &transaction]).await.map_err(fault)?.get(0);
+                    let condition =
+                        client.query_one(CONDITION, &[oid, &transaction, &logged]).await.map_err(fault)?.get(0);
                     Some(Box::new(Partition { name: name.clone(), condition }))
                 }
             };

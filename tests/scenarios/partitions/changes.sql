@@ -21,3 +21,9 @@ commit;
 truncate split;
 create table split_high partition of split for values from (20) to (30);
 insert into split values (2);
+-- This partition is as new as the transaction, and still older than the truncate.
+begin;
+create table rotated_next partition of rotated for values from (10) to (20);
+insert into rotated values (11);
+truncate rotated_rest;
+commit;

@@ -20,3 +20,7 @@ create table split (id int primary key) partition by range (id);
 create table split_low partition of split for values from (0) to (10);
 create table split_rest partition of split default;
 insert into split values (1), (15), (25);
+
+create table rotated (id int primary key) partition by range (id);
+create table rotated_rest partition of rotated default;
+insert into rotated values (1);
