@@ -67,9 +67,29 @@ pub enum Command {
     Status(Format),
     /// Print a topic's records as JSON lines
     Tail(Tail),
-    /// Look at the transactions that could not be applied
+    /// Look at, retry or discard the transactions that could not be applied
     #[command(subcommand)]
     Exceptions(Exceptions),
+    /// Look at the conflicts that handlers have resolved
+    #[command(subcommand)]
+    Conflicts(Conflicts),
+    /// Try rule files
+    #[command(subcommand)]
+    Rules(Rules),
+    /// Stop one entry between transactions, until it is resumed
+    Pause { name: String },
+    /// Start a paused entry again
+    Resume { name: String },
+    /// Put a user message into a stream
+    Send {
+        /// A capture or a staging
+        name: String,
+        /// The message [default: standard input]
+        body: Option<String>,
+        /// What rules and handlers choose it by
+        #[arg(long, default_value = "message")]
+        subject: String,
+    },
     /// Remove what setup created, the topics, and the checkpoints
     Teardown,
 }
@@ -99,6 +119,44 @@ pub enum Exceptions {
     /// Show one exception, with every change of its transaction
     Show {
         id: String,
+        #[command(flatten)]
+        format: Format,
+    },
+    /// Apply exceptions again, and then those that were held behind them
+    Retry {
+        #[command(flatten)]
+        chosen: Chosen,
+        /// Apply the changes in this file instead: the output of `show --json`, edited. `-` is standard input
+        #[arg(long, conflicts_with = "all")]
+        file: Option<PathBuf>,
+    },
+    /// Give exceptions up, and apply those that were held behind them
+    Discard(Chosen),
+}
+
+#[derive(Args)]
+pub struct Chosen {
+    #[arg(value_name = "ID")]
+    pub ids: Vec<String>,
+    /// Every open exception, in commit order
+    #[arg(long, conflicts_with = "ids")]
+    pub all: bool,
+    #[command(flatten)]
+    pub format: Format,
+}
+
+#[derive(Subcommand)]
+pub enum Conflicts {
+    /// List the resolved conflicts, oldest first. The JSON has both rows of each
+    List(Format),
+}
+
+#[derive(Subcommand)]
+pub enum Rules {
+    /// Run sample changes through rule files, and compare the results with the expected ones
+    Test {
+        /// NAME.rhai, or the NAME.test.json beside it [default: the configuration's rule files]
+        files: Vec<PathBuf>,
         #[command(flatten)]
         format: Format,
     },

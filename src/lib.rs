@@ -36,8 +36,8 @@ pub fn stage_main(role: Role) -> ExitCode {
     let cli::OneStage { config, names } =
         cli::OneStage::from_arg_matches(&command.get_matches()).unwrap_or_else(|error| error.exit());
     execute("info", async move {
-        let config = pipeline::select(load(&config.path)?, role, &names)?;
-        pipeline::run(&config, false).await.map(|_| Exit::Done)
+        let config = load(&config.path)?;
+        pipeline::run(&config, &pipeline::select(config.clone(), role, &names)?, false).await.map(|_| Exit::Done)
     })
 }
 

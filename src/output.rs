@@ -34,6 +34,10 @@ pub fn plain(value: &Json) -> String {
     match value {
         Json::Null => "-".to_owned(),
         Json::String(text) => one_line(text),
+        Json::Array(items) if items.is_empty() => "-".to_owned(),
+        Json::Array(items) if items.iter().all(Json::is_string) => {
+            items.iter().map(plain).collect::<Vec<_>>().join(", ")
+        }
         other => one_line(&other.to_string()),
     }
 }

@@ -1,11 +1,16 @@
 //! Runs entries of the configuration side by side, until they finish, one fails, or a signal comes.
 
+use std::sync::Arc;
+
 use freshet_config::{Config, suggest};
-use freshet_runtime::{Context, Once};
+use freshet_queue::Queues;
+use freshet_runtime::{Context, Once, Trimmer};
 use freshet_schemas::{Fault, Result};
+use futures_util::future::join_all;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
+use tokio_util::task::AbortOnDropHandle;
 use tracing::{Instrument, info_span};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -56,14 +61,16 @@ pub(crate) fn select(mut config: Config, role: Role, names: &[String]) -> Result
     Ok(config)
 }
 
-/// False if a signal stopped it.
-pub(crate) async fn run(config: &Config, once: bool) -> Result<bool> {
+/// Runs the entries of `config`, which is a part of `whole`. False if a signal stopped it.
+pub(crate) async fn run(whole: &Config, config: &Config, once: bool) -> Result<bool> {
     let listen = |kind| signal(kind).map_err(|error| Fault::fatal(format!("cannot listen for signals: {error}")));
     let (mut terminate, mut interrupt) = (listen(SignalKind::terminate())?, listen(SignalKind::interrupt())?);
     let stop = CancellationToken::new();
-    let queue = freshet_queue::open(&config.queue)?;
-    let context =
-        Context { queue, prefix: config.queue.prefix.clone(), stop: stop.clone(), once: once.then(Once::default) };
+    let queues = Arc::new(Queues::new(&config.queue));
+    let context = Context { queues: queues.clone(), stop: stop.clone(), once: once.then(Once::default) };
+    let trimmers = || Trimmer::all(whole).filter(|trimmer| config.stream_names().any(|name| name == trimmer.stream()));
+    let _trimming: Vec<_> =
+        trimmers().map(|trimmer| AbortOnDropHandle::new(tokio::spawn(trimmer.run(queues.clone())))).collect();
 
     let mut stages = JoinSet::new();
     for entry in &config.captures {
@@ -82,7 +89,7 @@ pub(crate) async fn run(config: &Config, once: bool) -> Result<bool> {
             _ = terminate.recv() => stop.cancel(),
             _ = interrupt.recv() => stop.cancel(),
             ended = stages.join_next() => {
-                let Some(ended) = ended else { return first_fault.map_or(Ok(!stop.is_cancelled()), Err) };
+                let Some(ended) = ended else { break };
                 if let Err(fault) = ended.unwrap_or_else(|error| Err(Fault::fatal(format!("a stage crashed: {error}")))) {
                     stop.cancel();
                     match first_fault {
@@ -93,6 +100,10 @@ pub(crate) async fn run(config: &Config, once: bool) -> Result<bool> {
             }
         }
     }
+    if !stop.is_cancelled() {
+        join_all(trimmers().map(async |trimmer| trimmer.trim(&queues).await)).await;
+    }
+    first_fault.map_or(Ok(!stop.is_cancelled()), Err)
 }
 
 fn start(

@@ -2,228 +2,272 @@
 
 use std::time::{Duration, Instant};
 
-use freshet_queue::{Cursor, Delivery};
-use freshet_rules::Filter;
-use freshet_runtime::{Counts, Stage};
-use freshet_schemas::{CopyMark, Edge, Entry, Fault, Piece, Result};
+use freshet_config::ApplyConfig;
+use freshet_queue::Cursor;
+use freshet_rules::Evaluator;
+use freshet_runtime::{Progress, Stage, State};
+use freshet_schemas::{CopyMark, Edge, Entry, Fault, Piece, Position, Result, Time};
 
-use crate::exception::Parking;
-use crate::feed::{Feed, starts_large_transaction};
+use crate::exceptions::{Parking, Publisher};
+use crate::executor::{Admission, Executor};
+use crate::feed::{Feed, Item, is_part_of_large_transaction};
 use crate::ledger::{ApplyState, Claim, Ledger};
-use crate::publish::Publisher;
-use crate::target::{Cause, Control, Trouble};
-use crate::writer::{Failure, Writer};
+use crate::rows::Handled;
+use crate::writer::{Failure, Queueing};
 
 /// How long a change to the target's tables that breaks no statement, such as a new trigger, can go unnoticed.
 const CATALOG_LIFETIME: Duration = Duration::from_secs(30);
+const EXCEPTIONS_POLL: Duration = Duration::from_millis(500);
 
 pub(crate) struct Applier<'a> {
     stage: &'a Stage,
-    from: &'a str,
-    ledger: Ledger,
+    executor: Executor<'a>,
     publisher: Publisher,
     feed: Feed,
-    filter: Filter,
     state: ApplyState,
+    /// Only apply opens exceptions, so between its transactions `open` can only have fallen.
+    queueing: Queueing,
+}
+
+/// An entry of a batch that waits for its turn. It has an admission if it is a transaction.
+struct Step {
+    admission: Option<Admission>,
+    reached: Option<(Position, Time)>,
+    after: Cursor,
 }
 
 impl<'a> Applier<'a> {
-    pub async fn open(stage: &'a Stage, from: &'a str, mut ledger: Ledger, claim: &Claim) -> Result<Self> {
+    pub async fn open(stage: &'a Stage, config: &'a ApplyConfig, mut ledger: Ledger, claim: &Claim) -> Result<Self> {
         let state = ledger.claim(claim).await?;
-        let publisher = Publisher::open(stage, &mut ledger).await?;
-        let feed = Feed::open(stage, from, state.cursor).await?;
+        let mut publisher = Publisher::new(stage.context.queues.of(&config.name)?, stage.outlet.clone());
+        publisher.publish(&mut ledger).await?;
+        let (next, open) = (ledger.next_exception_number().await?, ledger.count_open_exceptions().await?);
+        let queueing = Queueing { next, open, most_open: config.most_open_exceptions };
+        let feed = Feed::open(stage, &config.from, state.cursor).await?;
         stage.connected();
-        Ok(Self { stage, from, ledger, publisher, feed, filter: Filter::default(), state })
+        Ok(Self {
+            stage,
+            executor: Executor::new(config, ledger, Evaluator::default()),
+            publisher,
+            feed,
+            state,
+            queueing,
+        })
     }
 
     pub async fn run(mut self) -> Result<()> {
         let mut catalog_read = Instant::now();
-        while let Some(mut delivery) = self.next().await? {
+        while self.wait_for_room().await?
+            && let Some(item) = self.next().await?
+        {
             if catalog_read.elapsed() > CATALOG_LIFETIME {
-                self.ledger.target.forget(None);
+                self.executor.ledger.target.forget(None);
                 catalog_read = Instant::now();
             }
-            self.filter.adopt(self.stage.rules());
-            self.ledger.target.control(Control::Begin).await?;
-            let parked_before = self.state.progress.counts.parked;
-            let cursor = if starts_large_transaction(&delivery) {
-                let Some(cursor) = self.apply_large(delivery).await? else { break };
-                cursor
-            } else {
-                self.feed.extend(&mut delivery);
-                self.apply_batch(delivery.entries).await?;
-                delivery.after
-            };
-            self.state.cursor = Some(cursor);
-            self.ledger.commit(&self.state).await?;
-            self.feed.announce(cursor);
+            self.executor.rules.adopt(self.stage.rules(), &mut self.state.progress.rules);
+            let before = (self.queueing.next, self.queueing.open);
+            self.executor.begin().await?;
+            if self.queueing.open > 0 {
+                self.queueing.open = self.executor.ledger.count_open_exceptions().await?;
+            }
+            if !is_part_of_large_transaction(&item.0) {
+                let batch = self.feed.batch(item);
+                self.apply_batch(batch).await?;
+            } else if !self.apply_large(item).await? {
+                break;
+            }
+            self.executor.ledger.commit(&self.state).await?;
+            self.feed.announce(self.state.cursor);
+            self.stage.has_read(&self.executor.config.from, self.state.cursor);
             self.stage.progressed();
-            if self.state.progress.counts.parked > parked_before {
-                self.publisher.publish(&mut self.ledger).await?;
+            if before != (self.queueing.next, self.queueing.open) {
+                self.publisher.publish(&mut self.executor.ledger).await?;
             }
         }
         Ok(())
     }
 
     /// Nothing when it is time to stop.
-    async fn next(&mut self) -> Result<Option<Delivery>> {
-        let (context, from, cursor) = (&self.stage.context, self.from, self.state.cursor);
+    async fn next(&mut self) -> Result<Option<Item>> {
+        let (stop, from, cursor) = (self.stage.stop(), &self.executor.config.from, self.state.cursor);
         tokio::select! {
             biased;
-            () = context.stop.cancelled() => Ok(None),
-            delivery = self.feed.next() => delivery.map(Some),
-            drained = context.drained(from, cursor) => drained.map(|()| None),
+            () = stop.cancelled() => Ok(None),
+            item = self.feed.next() => item.map(Some),
+            drained = self.stage.context.drained(from, cursor) => drained.map(|()| None),
         }
     }
 
-    /// Takes out the changes that the rules drop, and counts them. If a rule fails, the piece stays whole.
-    fn run_rules(&mut self, piece: &mut Piece) -> Result<u64, Failure> {
-        let whole = self.filter.has_closures().then(|| piece.changes.clone());
-        let changes = std::mem::take(&mut piece.changes);
-        let received = changes.len();
-        for (index, change) in changes.into_iter().enumerate() {
-            match self.filter.run(&piece.transaction, change) {
-                Ok(passed) => piece.changes.extend(passed),
-                Err(fault) => {
-                    piece.changes = whole.unwrap_or_default();
-                    return Err(Failure {
-                        refusal: Cause::RuleError.because(fault.message),
-                        change: Some(index),
-                        found: None,
-                    });
-                }
+    async fn read_again(&mut self) -> Result<()> {
+        Feed::open(self.stage, &self.executor.config.from, self.state.cursor).await.map(|feed| self.feed = feed)
+    }
+
+    fn is_full(&self) -> bool {
+        self.queueing.open >= self.queueing.most_open
+    }
+
+    /// False when it is time to stop.
+    async fn wait_for_room(&mut self) -> Result<bool> {
+        if !self.is_full() {
+            return Ok(true);
+        }
+        let cause = match self.queueing.most_open {
+            1 => "an exception is open".to_owned(),
+            most => format!("{most} exceptions are open, which is `max_open_exceptions`"),
+        };
+        let why = format!("apply is paused because {cause}. Run `freshet exceptions retry` or `discard`");
+        tracing::warn!("{why}");
+        self.stage.set_state(State::Paused, Some(why));
+        while self.is_full() {
+            let waited = self.stage.stop().run_until_cancelled_owned(tokio::time::sleep(EXCEPTIONS_POLL));
+            if self.stage.context.once.is_some() || waited.await.is_none() {
+                return Ok(false);
             }
+            self.queueing.open = self.executor.ledger.count_open_exceptions().await?;
         }
-        Ok((received - piece.changes.len()) as u64)
+        self.stage.set_state(State::Running, None);
+        self.publisher.publish(&mut self.executor.ledger).await?;
+        // The last batch may have been cut short.
+        self.read_again().await.map(|()| true)
     }
 
-    async fn apply_batch(&mut self, entries: Vec<Entry>) -> Result<()> {
-        let mut pieces = Vec::new();
-        for entry in entries {
-            self.state.progress.pass(&entry);
+    /// It ends early, with the cursor after that transaction, at the exception that leaves no room for another.
+    async fn apply_batch(&mut self, batch: Vec<Item>) -> Result<()> {
+        let (mut steps, mut pieces) = (Vec::new(), Vec::new());
+        for (entry, after) in batch {
+            let mut step = Step { admission: None, reached: entry.reaches(), after };
             match entry {
-                Entry::Piece(mut piece) => match self.run_rules(&mut piece) {
-                    Ok(filtered) => {
-                        self.state.progress.counts.filtered += filtered;
+                Entry::Piece(mut piece) => match self.executor.admit(&mut piece) {
+                    Ok(admission) => {
+                        step.admission = Some(admission);
                         pieces.push(piece);
                     }
-                    Err(failure) => {
-                        // Exceptions are numbered in commit order.
-                        self.write_whole(std::mem::take(&mut pieces)).await?;
-                        self.park_whole(piece, failure).await?;
-                    }
+                    // Exceptions are numbered in commit order.
+                    Err(_) if !self.write(&mut steps, &mut pieces).await? => return Ok(()),
+                    Err(failure) => self.park_whole(piece, failure, false).await?,
                 },
-                Entry::Copy(mark) if !self.filter.drops_table(&mark.table.name) => self.mark_copy(&mark).await?,
-                Entry::Copy(_) | Entry::Heartbeat(_) | Entry::Abandon => {}
+                Entry::Copy(_) if !self.write(&mut steps, &mut pieces).await? => return Ok(()),
+                Entry::Copy(mark) => self.mark_copy(mark).await?,
+                Entry::Heartbeat(_) | Entry::Abandon => {}
+            }
+            steps.push(step);
+            if self.is_full() {
+                break;
             }
         }
-        self.write_whole(pieces).await
+        self.write(&mut steps, &mut pieces).await.map(drop)
     }
 
-    async fn write_whole(&mut self, pieces: Vec<Piece>) -> Result<()> {
-        let mut failures = Writer::new(&mut *self.ledger.target).write(&pieces).await?.into_iter().peekable();
-        for (index, piece) in pieces.into_iter().enumerate() {
-            match failures.next_if(|(failed, _)| *failed == index) {
-                Some((_, failure)) => self.park_whole(piece, failure).await?,
-                None => self.state.progress.counts.delivered += piece.changes.len() as u64,
+    /// Takes the steps so far. False if there is no room to go on.
+    async fn write(&mut self, steps: &mut Vec<Step>, pieces: &mut Vec<Piece>) -> Result<bool> {
+        let verdicts = self.executor.write(pieces, self.queueing).await?;
+        let mut judged = pieces.drain(..).zip(verdicts);
+        for Step { admission, reached, after } in steps.drain(..) {
+            if let Some((admission, (piece, verdict))) =
+                admission.and_then(|admission| Some((admission, judged.next()?)))
+            {
+                count_admitted(&mut self.state.progress, &admission);
+                match verdict {
+                    Ok(handled) => count_written(&mut self.state.progress, &piece, &handled),
+                    Err(failure) => self.park_whole(piece, failure, true).await?,
+                }
+            }
+            (self.state.cursor, self.state.progress.reached) = (Some(after), reached.or(self.state.progress.reached));
+            if self.is_full() {
+                return Ok(false);
             }
         }
+        Ok(true)
+    }
+
+    async fn park_whole(&mut self, piece: Piece, failure: Failure, is_ruled: bool) -> Result<()> {
+        self.state.progress.counts.parked += piece.changes.len() as u64;
+        self.executor.park(&mut Parking::new(self.queueing.next, 0, failure, is_ruled), piece).await?;
+        self.count_exception();
         Ok(())
     }
 
-    async fn park_whole(&mut self, piece: Piece, failure: Failure) -> Result<()> {
-        self.state.progress.counts.parked += piece.changes.len() as u64;
-        Parking::start(&mut self.ledger, 0, failure).await?.add(&mut self.ledger, piece).await
+    fn count_exception(&mut self) {
+        self.queueing = Queueing { next: self.queueing.next + 1, open: self.queueing.open + 1, ..self.queueing };
     }
 
     /// Creates the table even if it has no rows, and keeps a copy from doubling rows that have no key.
-    async fn mark_copy(&mut self, mark: &CopyMark) -> Result<()> {
-        let destination = self.ledger.target.prepare(&mark.table).await?;
+    async fn mark_copy(&mut self, mark: CopyMark) -> Result<()> {
+        let Some(mark) = self.executor.rules.mark(mark)? else { return Ok(()) };
+        let target = &mut self.executor.ledger.target;
+        let destination = target.prepare(&mark.table).await?;
         if !destination.key.is_empty() {
             return Ok(());
         }
-        let copiers = self.state.copiers.entry(destination.name.clone()).or_default();
+        let copiers = self.state.copiers.entry(destination.name.to_string()).or_default();
         let ended = copiers.entry(mark.source.to_string()).or_default();
         *ended |= mark.edge == Edge::End;
         let rows_are_anothers = !*ended && copiers.len() > 1;
         if mark.edge == Edge::End || rows_are_anothers {
             return Ok(());
         }
-        let has_rows = match self.ledger.target.has_rows(&mark.table).await {
-            Ok(has_rows) => has_rows,
-            Err(Trouble::Fault(fault)) => return Err(fault),
-            Err(Trouble::Refusal(refusal)) => return Err(Fault::passing(refusal.message)),
-        };
-        if has_rows {
-            return Err(Fault::passing(format!(
+        match target.has_rows(&mark.table).await {
+            Ok(false) => Ok(()),
+            Ok(true) => Err(Fault::passing(format!(
                 "{} has no key and already holds rows, which its copy would double. Empty it at the target",
                 destination.name
-            )));
+            ))),
+            Err(trouble) => Err(Fault::passing(trouble.refusal()?.message)),
         }
-        Ok(())
     }
 
     /// Applies a transaction piece by piece. If one fails, all is rolled back and read again, to be kept as an
-    /// exception: so neither way needs it in memory. Gives the cursor after it, or nothing if the stage is stopping.
-    async fn apply_large(&mut self, mut delivery: Delivery) -> Result<Option<Cursor>> {
-        let mut counts = Counts::default();
+    /// exception: so neither way needs it in memory. False if the stage is stopping.
+    async fn apply_large(&mut self, (mut entry, mut after): Item) -> Result<bool> {
+        let mut progress = self.state.progress.clone();
         let mut parking: Option<Parking> = None;
-        let mut rules_failed = false;
         loop {
-            let Some(Entry::Piece(mut piece)) = delivery.entries.pop() else {
-                return self.start_over().await.map(|()| Some(delivery.after));
+            progress.pass(&entry);
+            let Entry::Piece(mut piece) = entry else {
+                self.state.cursor = Some(after);
+                return self.executor.start_over().await.map(|()| true);
             };
-            let (last, transaction) = (piece.last, piece.transaction.clone());
-            let mut failure = None;
-            if !rules_failed {
-                match self.run_rules(&mut piece) {
-                    Ok(filtered) => counts.filtered += filtered,
-                    Err(failed) => (failure, rules_failed) = (Some(failed), true),
+            let (index, last) = (piece.index, piece.last);
+            let admitted = match &parking {
+                Some(parking) if !parking.is_ruled => Ok(Admission::default()),
+                _ => self.executor.admit(&mut piece),
+            };
+            let failure = match (admitted.map(|admission| count_admitted(&mut progress, &admission)), &mut parking) {
+                (Err(failure), _) => Some((failure, false)),
+                (Ok(()), Some(parking)) => {
+                    progress.counts.parked += piece.changes.len() as u64;
+                    self.executor.park(parking, piece).await.map(|()| None)?
                 }
-            }
-            let (index, changes) = (piece.index, piece.changes.len() as u64);
-            match (&mut parking, &failure) {
-                (_, Some(_)) => {}
-                (Some(parking), None) => {
-                    parking.add(&mut self.ledger, piece).await.map(|()| counts.parked += changes)?
+                (Ok(()), None) => {
+                    let verdict = self.executor.write(std::slice::from_ref(&piece), self.queueing).await?.pop();
+                    let counted =
+                        verdict.map(|verdict| verdict.map(|handled| count_written(&mut progress, &piece, &handled)));
+                    counted.and_then(Result::err).map(|failure| (failure, true))
                 }
-                (None, None) => {
-                    let failures = Writer::new(&mut *self.ledger.target).write(&[piece]).await?;
-                    failure = failures.into_iter().next().map(|(_, failure)| failure);
-                    counts.delivered += changes;
-                    if last && failure.is_none() {
-                        failure = self.check_deferred().await?;
-                    }
-                }
-            }
-            if let Some(failure) = failure {
-                self.start_over().await?;
-                self.feed = Feed::open(self.stage, self.from, self.state.cursor).await?;
-                (counts, parking) = (Counts::default(), Some(Parking::start(&mut self.ledger, index, failure).await?));
+            };
+            if let Some((failure, is_ruled)) = failure {
+                self.executor.start_over().await?;
+                self.read_again().await?;
+                progress = self.state.progress.clone();
+                parking = Some(Parking::new(self.queueing.next, index, failure, is_ruled));
             } else if last {
-                self.state.progress.pass_transaction(&transaction);
-                self.state.progress.counts += counts;
-                return Ok(Some(delivery.after));
+                (self.state.progress, self.state.cursor) = (progress, Some(after));
+                parking.inspect(|_| self.count_exception());
+                return Ok(true);
             }
-            let Some(next) = self.next().await? else { return Ok(None) };
-            delivery = next;
+            let Some(next) = self.next().await? else { return Ok(false) };
+            (entry, after) = next;
         }
     }
+}
 
-    /// The last piece may have gone as sets, while an earlier one left a constraint to be checked.
-    async fn check_deferred(&mut self) -> Result<Option<Failure>> {
-        match self.ledger.target.check_deferred().await {
-            Ok(()) => Ok(None),
-            Err(Trouble::Fault(fault)) => Err(fault),
-            Err(Trouble::Refusal(refusal)) => Ok(Some(Failure { refusal, change: None, found: None })),
-        }
-    }
+fn count_admitted(progress: &mut Progress, admission: &Admission) {
+    progress.counts.filtered += admission.filtered;
+    admission.matches.add_to(&mut progress.rules);
+}
 
-    async fn start_over(&mut self) -> Result<()> {
-        let target = &mut self.ledger.target;
-        target.control(Control::Rollback).await?;
-        // Tables created in that transaction are gone with it.
-        target.forget(None);
-        target.control(Control::Begin).await
-    }
+fn count_written(progress: &mut Progress, piece: &Piece, handled: &Handled) {
+    progress.counts.resolved += handled.resolved;
+    progress.counts.delivered += piece.changes.len() as u64 - handled.resolved;
+    handled.matches.add_to(&mut progress.rules);
 }

@@ -1,10 +1,11 @@
 //! Reads and decodes the input in a task of its own, so that the next batch is ready when the target is.
 
+use std::collections::VecDeque;
 use std::sync::Arc;
 
 use freshet_queue::{Cursor, Delivery, StreamReader};
 use freshet_runtime::Stage;
-use freshet_schemas::{Entry, Fault, Result};
+use freshet_schemas::{Entry, Fault, Result, Transaction};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc, watch};
 use tokio_util::task::AbortOnDropHandle;
 
@@ -12,62 +13,84 @@ use tokio_util::task::AbortOnDropHandle;
 const READ_AHEAD: usize = 2 << 20;
 
 type Fed = (Result<Delivery>, Option<OwnedSemaphorePermit>);
+/// An entry, and the cursor after it.
+pub(crate) type Item = (Entry, Cursor);
 
 pub(crate) struct Feed {
     deliveries: mpsc::UnboundedReceiver<Fed>,
     /// Taken from the channel, but not part of the last batch.
-    held: Option<Result<Delivery>>,
+    held: VecDeque<Result<Item>>,
     done: watch::Sender<Option<Cursor>>,
     _reader: AbortOnDropHandle<()>,
 }
 
 impl Feed {
     pub async fn open(stage: &Stage, from: &str, cursor: Option<Cursor>) -> Result<Self> {
-        let input = stage.input(from).await?;
-        let reader = StreamReader::open(stage.queue(), &input, cursor, Some(&stage.outlet.owner)).await?;
+        let reader = stage.read(from, cursor).await?;
         let ((sender, deliveries), (done, announced)) = (mpsc::unbounded_channel(), watch::channel(None));
         Ok(Self {
             deliveries,
-            held: None,
+            held: VecDeque::new(),
             done,
             _reader: AbortOnDropHandle::new(tokio::spawn(read(reader, sender, announced))),
         })
     }
 
+    /// Gives the delivery's size.
+    fn hold(&mut self, (delivery, _): Fed) -> usize {
+        let bytes = delivery.as_ref().map_or(0, |delivery| delivery.bytes);
+        match delivery {
+            Ok(delivery) => self.held.extend(delivery.into_entries().map(Ok)),
+            Err(fault) => self.held.push_back(Err(fault)),
+        }
+        bytes
+    }
+
     /// Cancelling the wait loses nothing.
-    pub async fn next(&mut self) -> Result<Delivery> {
-        match self.held.take() {
-            Some(held) => held,
-            None => self.deliveries.recv().await.ok_or_else(|| Fault::fatal("the stream's reader has stopped"))?.0,
-        }
-    }
-
-    /// Adds the whole transactions that are already waiting.
-    pub fn extend(&mut self, batch: &mut Delivery) {
-        while batch.bytes < READ_AHEAD
-            && let Ok((delivery, _)) = self.deliveries.try_recv()
-        {
-            match delivery {
-                Ok(delivery) if !starts_batch(&delivery) => {
-                    batch.entries.extend(delivery.entries);
-                    (batch.after, batch.bytes) = (delivery.after, batch.bytes + delivery.bytes);
-                }
-                other => return self.held = Some(other),
+    pub async fn next(&mut self) -> Result<Item> {
+        loop {
+            if let Some(item) = self.held.pop_front() {
+                return item;
             }
+            let fed = self.deliveries.recv().await.ok_or_else(|| Fault::fatal("the stream's reader has stopped"))?;
+            self.hold(fed);
         }
     }
 
-    pub fn announce(&self, cursor: Cursor) {
-        self.done.send_replace(Some(cursor));
+    /// The item with the whole transactions that are already waiting, as far as they have one origin.
+    pub fn batch(&mut self, first: Item) -> Vec<Item> {
+        let (mut origin, mut bytes) = (transaction_of(&first.0).cloned(), 0);
+        let mut batch = vec![first];
+        loop {
+            if self.held.is_empty()
+                && bytes < READ_AHEAD
+                && let Ok(fed) = self.deliveries.try_recv()
+            {
+                bytes += self.hold(fed);
+            }
+            let Some(Ok((entry, _))) = self.held.front() else { return batch };
+            let is_foreign = transaction_of(entry).is_some_and(|own| {
+                let origin = origin.get_or_insert_with(|| own.clone());
+                (&origin.source, &origin.path) != (&own.source, &own.path)
+            });
+            if is_foreign || is_part_of_large_transaction(entry) || entry.begins_keyless_copy() {
+                return batch;
+            }
+            batch.extend(self.held.pop_front().and_then(Result::ok));
+        }
+    }
+
+    pub fn announce(&self, cursor: Option<Cursor>) {
+        self.done.send_replace(cursor);
     }
 }
 
-fn starts_batch(delivery: &Delivery) -> bool {
-    starts_large_transaction(delivery) || delivery.entries.first().is_some_and(Entry::begins_keyless_copy)
+fn transaction_of(entry: &Entry) -> Option<&Transaction> {
+    if let Entry::Piece(piece) = entry { Some(&piece.transaction) } else { None }
 }
 
-pub(crate) fn starts_large_transaction(delivery: &Delivery) -> bool {
-    matches!(delivery.entries.as_slice(), [Entry::Piece(piece)] if !piece.is_whole())
+pub(crate) fn is_part_of_large_transaction(entry: &Entry) -> bool {
+    matches!(entry, Entry::Piece(piece) if !piece.is_whole())
 }
 
 async fn read(mut reader: StreamReader, sender: mpsc::UnboundedSender<Fed>, mut done: watch::Receiver<Option<Cursor>>) {

@@ -5,16 +5,21 @@
 //! transactions before its own checkpoint, each either applied whole or kept whole as an exception.
 
 mod applier;
-mod exception;
+mod conflict;
+mod destination;
+mod exceptions;
+mod executor;
 mod feed;
 mod ledger;
 mod net;
 mod postgres;
-mod publish;
+mod rows;
 mod sqlite;
 mod target;
+mod trouble;
 mod writer;
 
+pub use exceptions::{Desk, Edited, Fate, Outcome};
 use freshet_config::{ApplyConfig, Database};
 use freshet_queue::Outlet;
 use freshet_runtime::{Context, Stage};
@@ -26,12 +31,12 @@ use crate::target::Target;
 
 pub async fn run(context: Context, config: ApplyConfig) -> Result<()> {
     config.target.clone()?;
-    let outlet = Outlet::exceptions(&context.prefix, &config.name);
+    let outlet = Outlet::exceptions(context.prefix(), &config.name);
     let stage = Stage::new(context, &config.name, outlet, config.rules.as_ref())?;
     let claim = Claim::new();
     let attempt = || async {
-        let ledger = Ledger::open(&stage.context.prefix, &config, Access::Write).await?;
-        applier::Applier::open(&stage, &config.from, ledger, &claim).await?.run().await
+        let ledger = Ledger::open(stage.context.prefix(), &config, Access::Write).await?;
+        applier::Applier::open(&stage, &config, ledger, &claim).await?.run().await
     };
     stage.supervise(attempt).await
 }
@@ -43,9 +48,12 @@ pub enum Access {
     Write,
 }
 
-async fn connect(config: &ApplyConfig, access: Access) -> Result<Box<dyn Target>> {
+/// `owner` tells this apply from others that write the same target.
+async fn connect(owner: &str, config: &ApplyConfig, access: Access) -> Result<Box<dyn Target>> {
     Ok(match config.target.clone()? {
-        Database::Postgres { url, folder } => Box::new(postgres::PostgresTarget::connect(&url, &folder, config).await?),
-        Database::Sqlite(path) => Box::new(sqlite::SqliteTarget::open(&path, config.fire_triggers, access)?),
+        Database::Postgres { url, folder } => {
+            Box::new(postgres::PostgresTarget::connect(&url, &folder, owner, config).await?)
+        }
+        Database::Sqlite(path) => Box::new(sqlite::SqliteTarget::open(&path, config, access)?),
     })
 }

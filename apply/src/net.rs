@@ -9,21 +9,22 @@ use std::collections::{BTreeMap, HashMap};
 use std::hash::{Hash, Hasher};
 use std::sync::Arc;
 
-use freshet_schemas::{Op, RowChange, Shape, Value};
+use freshet_schemas::{Op, QualifiedName, RowChange, Shape, Value};
 use indexmap::IndexMap;
 
-use crate::target::{Action, Destination, RowSet, SetRow};
+use crate::destination::Destination;
+use crate::target::{Action, RowSet, SetRow};
 
 /// By the address of the shape.
 #[derive(Default)]
-pub(crate) struct Destinations(HashMap<usize, (Shape, Destination)>);
+pub(crate) struct Destinations(HashMap<usize, (Shape, Arc<Destination>)>);
 
 impl Destinations {
     pub fn get(&self, table: &Shape) -> Option<&Destination> {
-        self.0.get(&Arc::as_ptr(table).addr()).map(|(_, destination)| destination)
+        self.0.get(&Arc::as_ptr(table).addr()).map(|(_, destination)| &**destination)
     }
 
-    pub fn insert(&mut self, table: &Shape, destination: Destination) {
+    pub fn insert(&mut self, table: &Shape, destination: Arc<Destination>) {
         self.0.insert(Arc::as_ptr(table).addr(), (table.clone(), destination));
     }
 }
@@ -64,7 +65,7 @@ struct Slot<'a> {
 
 impl<'a> Slot<'a> {
     /// False, with the slot unchanged, if the change does not net with what is there.
-    fn absorb(&mut self, change: &'a RowChange) -> bool {
+    fn absorb(&mut self, change: &'a RowChange, uncompared: &[usize]) -> bool {
         let action = Action::from(change.op);
         let Some((first, row)) = &mut self.write else {
             match (self.removal, change.op) {
@@ -79,7 +80,11 @@ impl<'a> Slot<'a> {
         let left = |column: usize| row.new.get(column).filter(|value| value.is_present()).or(row.old.get(column));
         let follows =
             || change.old.iter().enumerate().all(|(column, old)| !old.is_present() || left(column) == Some(old));
+        // The target may hold anything in such a column, so a value that ends where it began must still be written.
+        let reverts =
+            |&column: &usize| change.latest(column) != &change.old[column] && change.latest(column) == &row.old[column];
         match (*first, change.op) {
+            (Action::Update, Op::Update) if uncompared.iter().any(reverts) => return false,
             (Action::Insert | Action::Update, Op::Update) if follows() => overlay(&mut row.new, &change.new),
             (Action::Upsert, Op::Upsert) => overlay(&mut row.new, &change.new),
             (Action::Insert | Action::Update, Op::Delete) if follows() => {
@@ -112,38 +117,50 @@ struct Lane<'a> {
     slots: IndexMap<Key<'a>, Slot<'a>>,
     /// Inserts into a table without a key.
     appended: Vec<SetRow<'a>>,
+    /// The columns whose old values are not checked.
+    uncompared: Vec<usize>,
 }
 
 impl<'a> Lane<'a> {
     /// Removals come first and inserts last, so that a unique value is free before it is taken again.
     fn close(&mut self, sets: &mut Vec<RowSet<'a>>) {
-        let mut groups: BTreeMap<(Action, Vec<usize>), Vec<SetRow>> = BTreeMap::new();
+        let mut groups: BTreeMap<(Action, Vec<usize>, Vec<usize>), Vec<SetRow>> = BTreeMap::new();
         let mut add = |action, row: SetRow<'a>| {
             let absent = row.old.iter().chain(&*row.new).enumerate().filter(|(_, value)| !value.is_present());
-            groups.entry((action, absent.map(|(place, _)| place).collect())).or_default().push(row);
+            // An update of a set writes the same columns in every row, which would show where a row differs unseen.
+            let kept = self
+                .uncompared
+                .iter()
+                .filter(|&&column| action == Action::Update && row.old[column] == row.new[column]);
+            groups
+                .entry((action, absent.map(|(place, _)| place).collect(), kept.copied().collect()))
+                .or_default()
+                .push(row);
         };
         for (_, Slot { removal, write }) in std::mem::take(&mut self.slots) {
             let removal = removal.map(|(action, old)| (action, SetRow { old, new: Cow::Borrowed(&[]) }));
             removal.into_iter().chain(write).for_each(|(action, row)| add(action, row));
         }
         self.appended.drain(..).for_each(|row| add(Action::Insert, row));
-        sets.extend(groups.into_iter().map(|((action, _), rows)| RowSet { table: self.table, action, rows }));
+        sets.extend(groups.into_iter().map(|((action, ..), rows)| RowSet { table: self.table, action, rows }));
     }
 }
 
 /// The sets to write, in this order.
 pub(crate) fn net<'a>(changes: impl Iterator<Item = (&'a RowChange, &'a Destination)>) -> Vec<RowSet<'a>> {
     let mut sets = Vec::new();
-    let mut lanes: IndexMap<&str, Lane> = IndexMap::new();
+    let mut lanes: IndexMap<&QualifiedName, Lane> = IndexMap::new();
     for (change, destination) in changes {
+        let uncompared = || (0..destination.compared.len()).filter(|&column| !destination.compared[column]).collect();
         let lane = lanes.entry(&destination.name).or_insert_with(|| Lane {
             table: &change.table,
             slots: IndexMap::new(),
             appended: Vec::new(),
+            uncompared: uncompared(),
         });
         if !Arc::ptr_eq(lane.table, &change.table) {
             lane.close(&mut sets);
-            lane.table = &change.table;
+            (lane.table, lane.uncompared) = (&change.table, uncompared());
         }
         let key = Key { columns: &destination.key, row: change.locator() };
         if key.columns.is_empty() && change.op == Op::Insert {
@@ -151,9 +168,9 @@ pub(crate) fn net<'a>(changes: impl Iterator<Item = (&'a RowChange, &'a Destinat
         } else if !is_nettable(change, destination, key) {
             lane.close(&mut sets);
             sets.push(RowSet::of(change));
-        } else if !lane.slots.entry(key).or_default().absorb(change) {
+        } else if !lane.slots.entry(key).or_default().absorb(change, &lane.uncompared) {
             lane.close(&mut sets);
-            lane.slots.entry(key).or_default().absorb(change);
+            lane.slots.entry(key).or_default().absorb(change, &lane.uncompared);
         }
     }
     lanes.values_mut().for_each(|lane| lane.close(&mut sets));

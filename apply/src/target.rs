@@ -1,11 +1,15 @@
 //! What a kind of target database provides. Batching, conflicts and bookkeeping are the same for all.
 
 use std::borrow::Cow;
+use std::sync::Arc;
 
 use async_trait::async_trait;
+use freshet_rules::Rows;
 use freshet_runtime::Finding;
-use freshet_schemas::{Fault, Op, Result, Row, RowChange, Shape, Table, Truncate, Value};
-use serde::Serialize;
+use freshet_schemas::{Op, QualifiedName, Result, Row, RowChange, Shape, Table, Truncate, Value};
+
+use crate::destination::Destination;
+use crate::trouble::Trouble;
 
 #[async_trait]
 pub(crate) trait Target: Send {
@@ -14,6 +18,9 @@ pub(crate) trait Target: Send {
 
     /// The same for the table that takes rows of this shape. It creates nothing.
     async fn check_table(&mut self, table: &Shape) -> Result<Vec<Finding>>;
+
+    /// Where the rows of a table go, whose source has this dialect.
+    fn name_of(&self, table: &QualifiedName, dialect: &str) -> QualifiedName;
 
     /// The quoted name of one of Freshet's own tables.
     fn own_table(&self, name: &str) -> String;
@@ -26,10 +33,19 @@ pub(crate) trait Target: Send {
     /// Runs Freshet's own SQL, with `$1`, `$2`, ... for integers, texts and bytes.
     async fn query(&mut self, sql: &str, values: &[Value]) -> Result<Vec<Row>>;
 
+    /// What to select from, for a column `value` with the integers of the JSON array in this parameter.
+    fn integers(&self, parameter: &str) -> String;
+
     async fn control(&mut self, control: Control) -> Result<()>;
 
+    /// Keeps this apply's other connections from beginning a transaction while this one is open, where that can be done.
+    async fn reserve(&mut self) -> Result<()>;
+
+    /// Says where the rows of the open transaction come from. It must come before any of them.
+    async fn stamp(&mut self, tag: &str, path: &str) -> Result<()>;
+
     /// Finds or creates the table that takes rows of this shape. It must come before any write of such rows.
-    async fn prepare(&mut self, table: &Shape) -> Result<Destination>;
+    async fn prepare(&mut self, table: &Shape) -> Result<Arc<Destination>>;
 
     /// Makes the next `prepare` look at the catalog again, for one table or for all.
     fn forget(&mut self, table: Option<&Table>);
@@ -37,8 +53,13 @@ pub(crate) trait Target: Send {
     /// Writes the rows whose precondition holds, and gives the indexes of the others.
     async fn write(&mut self, set: &RowSet<'_>) -> Result<Vec<usize>, Trouble>;
 
-    /// The target's row with the same key as `row`.
-    async fn find(&mut self, table: &Shape, row: &[Value]) -> Result<Option<Row>, Trouble>;
+    /// The row stays locked until the transaction ends.
+    async fn find(&mut self, change: &RowChange) -> Result<Option<Found>, Trouble>;
+
+    /// Runs a handler's statement, with `$1`, `$2`, ... for the values, and gives the number of rows.
+    async fn execute(&mut self, sql: &str, values: &[Value]) -> Result<u64, Trouble>;
+
+    async fn select(&mut self, sql: &str, values: &[Value]) -> Result<Rows, Trouble>;
 
     async fn has_rows(&mut self, table: &Shape) -> Result<bool, Trouble>;
 
@@ -48,7 +69,7 @@ pub(crate) trait Target: Send {
     async fn check_deferred(&mut self) -> Result<(), Trouble>;
 }
 
-/// There is at most one savepoint at a time.
+/// One connection of an apply has a transaction at a time. `Keep` and `Undo` end the latest savepoint.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Control {
     Begin,
@@ -59,26 +80,11 @@ pub(crate) enum Control {
     Undo,
 }
 
-/// How rows of one shape are written.
-#[derive(Clone, Debug)]
-pub(crate) struct Destination {
-    /// Two shapes with the same name write the same table.
-    pub name: String,
-    /// The source's key, or else the target's. Without one, a row is found by all its values.
-    pub key: Vec<usize>,
-    /// Whether the target guarantees at every moment that a key has one row.
-    pub key_is_unique: bool,
-    /// Whether triggers or foreign keys act on it, which must see every change, in order.
-    pub ordered: bool,
-}
-
-impl Destination {
-    /// `unique_keys` are the target's immediate ones, as indexes into the shape, the best first.
-    pub fn new(name: String, table: &Table, unique_keys: &[Vec<u16>], ordered: bool) -> Self {
-        let key = Some(&table.key).filter(|key| !key.is_empty()).or(unique_keys.first()).cloned().unwrap_or_default();
-        let key_is_unique = unique_keys.iter().any(|unique| unique.iter().all(|column| key.contains(column)));
-        Self { name, key: key.into_iter().map(usize::from).collect(), key_is_unique, ordered }
-    }
+/// The target's row with the key of a change.
+pub(crate) struct Found {
+    pub row: Row,
+    /// The compared columns in which it differs from the change's old row, or from an insert's new one.
+    pub differing: Vec<usize>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
@@ -140,6 +146,12 @@ impl<'a> RowSet<'a> {
         Self { table: &change.table, action: change.op.into(), rows }
     }
 
+    /// For `Target::find`: the values that the target's row is looked for and compared with.
+    pub fn probe(change: &'a RowChange) -> Self {
+        let rows = vec![SetRow { old: change.locator(), new: Cow::Borrowed(&[]) }];
+        Self { table: &change.table, action: Action::Delete, rows }
+    }
+
     /// The side whose key says where a row lands.
     pub fn locating_side(&self) -> Side {
         if matches!(self.action, Action::Insert | Action::Upsert) { Side::New } else { Side::Old }
@@ -149,11 +161,10 @@ impl<'a> RowSet<'a> {
         (0..self.table.columns.len()).filter(move |&column| self.rows[0].value(side, column).is_present())
     }
 
-    /// The columns outside `key` whose old values the target's row must hold.
-    pub fn compared(&self, key: &[usize]) -> impl Iterator<Item = usize> {
+    /// The columns outside the key whose old values the target's row must hold.
+    pub fn compared(&self, Destination { key, compared, .. }: &Destination) -> impl Iterator<Item = usize> {
         let compares = key.is_empty() || matches!(self.action, Action::Update | Action::Delete);
-        self.present(Side::Old)
-            .filter(move |column| compares && !key.contains(column) && self.table.columns[*column].compared)
+        self.present(Side::Old).filter(move |column| compares && !key.contains(column) && compared[*column])
     }
 
     /// The columns that an update or an upsert has to set in a row that exists.
@@ -163,76 +174,4 @@ impl<'a> RowSet<'a> {
             _ => !key.contains(&column),
         })
     }
-}
-
-pub(crate) enum Trouble {
-    /// Of the surroundings: the stage starts again.
-    Fault(Fault),
-    /// Of the data: the transaction becomes an exception.
-    Refusal(Refusal),
-}
-
-impl From<Fault> for Trouble {
-    fn from(fault: Fault) -> Self {
-        Self::Fault(fault)
-    }
-}
-
-#[derive(Clone, Debug)]
-pub(crate) struct Refusal {
-    pub kind: Cause,
-    /// The database's own code.
-    pub code: Option<String>,
-    pub message: String,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
-#[serde(rename_all = "snake_case")]
-pub(crate) enum Cause {
-    RowExists,
-    RowMissing,
-    RowDiffers,
-    Constraint,
-    InvalidValue,
-    SchemaMismatch,
-    RuleError,
-    DatabaseError,
-}
-
-impl Cause {
-    pub fn because(self, message: impl Into<String>) -> Refusal {
-        Refusal { kind: self, code: None, message: message.into() }
-    }
-}
-
-impl From<Refusal> for Trouble {
-    fn from(refusal: Refusal) -> Self {
-        Self::Refusal(refusal)
-    }
-}
-
-pub(crate) fn missing_column(table: &str, column: &str) -> Refusal {
-    Cause::SchemaMismatch.because(format!("the target's table {table} has no column {column}. Add it"))
-}
-
-/// What `check` says of a table that exists. `has_column` takes an index into the shape.
-pub(crate) fn mismatches(table: &Table, destination: &Destination, has_column: impl Fn(usize) -> bool) -> Vec<Finding> {
-    let name = &destination.name;
-    let lacking = table.columns.iter().enumerate().filter(|(index, column)| column.carried && !has_column(*index));
-    let mut findings: Vec<_> =
-        lacking.map(|(_, column)| Finding::problem(missing_column(name, &column.name).message)).collect();
-    if !table.key.is_empty() && !table.key_deferrable && !destination.key_is_unique {
-        let key = freshet_databases::column_list(table, &table.key);
-        findings.push(Finding::warning(format!(
-            "the target's table {name} has no unique key on {key}, which is slow. Add one"
-        )));
-    }
-    findings
-}
-
-pub(crate) fn partial_truncate(truncate: &Truncate) -> Refusal {
-    let partition = truncate.partition.as_ref().map(|partition| partition.name.to_string()).unwrap_or_default();
-    Cause::SchemaMismatch.because(format!(
-        "the partition {partition} was truncated, and its rows cannot be told apart here. Delete them by hand"
-    ))
 }

@@ -1,12 +1,18 @@
-//! Writes transactions inside the target's open transaction: as sets where that succeeds, row by row where not.
+//! Writes transactions inside the target's open transaction: as sets where that succeeds, row by row where not, and
+//! not at all where they depend on an exception.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 use std::ops::Range;
+use std::sync::Arc;
 
-use freshet_schemas::{Change, Op, Piece, QualifiedName, Result, Row, RowChange};
+use freshet_rules::{Hook, RuleSet};
+use freshet_schemas::{Change, Piece, QualifiedName, Result, Row};
 
+use crate::exceptions::Footprint;
 use crate::net::{Destinations, Key, net};
-use crate::target::{Cause, Control, Refusal, RowSet, Side, Target, Trouble};
+use crate::rows::{Handled, RowWriter};
+use crate::target::{Control, Side, Target};
+use crate::trouble::{Cause, Refusal, Trouble};
 
 /// Why a piece could not be written. Nothing of it has been.
 #[derive(Clone, Debug)]
@@ -16,6 +22,26 @@ pub(crate) struct Failure {
     pub change: Option<usize>,
     /// The target's row, where a conflict found one.
     pub found: Option<Row>,
+    /// The numbers of the exceptions that it is held behind, in order.
+    pub waits_for: Vec<i64>,
+}
+
+impl Failure {
+    pub fn new(refusal: Refusal, change: Option<usize>) -> Self {
+        Self { refusal, change, found: None, waits_for: Vec::new() }
+    }
+}
+
+pub(crate) type Verdict = Result<Handled, Failure>;
+
+/// The exceptions that the pieces come after.
+#[derive(Clone, Copy)]
+pub(crate) struct Queueing {
+    /// The number that the first piece to fail will get.
+    pub next: i64,
+    pub open: u64,
+    /// Writing ends with the failure that makes `open` reach this.
+    pub most_open: u64,
 }
 
 enum Outcome {
@@ -31,66 +57,104 @@ enum Work {
     RowByRow(usize),
 }
 
-pub(crate) struct Writer<'t> {
-    target: &'t mut dyn Target,
+pub(crate) struct Writer<'p> {
+    pieces: &'p [Piece],
+    rules: Arc<RuleSet>,
     destinations: Destinations,
+    /// The pieces that cannot go as sets.
+    in_order: Vec<usize>,
     /// Tables that have been looked up again after an error.
     refreshed: HashSet<QualifiedName>,
+    /// One for each piece, once they have been needed.
+    footprints: Vec<Footprint>,
+    /// For each mark of a footprint, the last open exception that has left it.
+    pub holders: HashMap<i64, i64>,
 }
 
-impl<'t> Writer<'t> {
-    pub fn new(target: &'t mut dyn Target) -> Self {
-        Self { target, destinations: Destinations::default(), refreshed: HashSet::new() }
+impl<'p> Writer<'p> {
+    /// It comes before any savepoint, so that no undo takes a created table along.
+    pub async fn prepare(target: &mut dyn Target, rules: &Arc<RuleSet>, pieces: &'p [Piece]) -> Result<Self> {
+        let (mut destinations, mut in_order, mut scripted) = (Destinations::default(), Vec::new(), HashMap::new());
+        for (index, piece) in pieces.iter().enumerate() {
+            let mut is_ordered = false;
+            for change in &piece.changes {
+                if let Some(table) = change.table().filter(|table| destinations.get(table).is_none()) {
+                    destinations.insert(table, target.prepare(table).await?);
+                }
+                let Change::Row(row) = change else {
+                    is_ordered = true;
+                    continue;
+                };
+                is_ordered |= *scripted.entry(Arc::as_ptr(&row.table).addr()).or_insert_with(|| {
+                    rules.handler(Hook::Dml, change).is_some()
+                        || destinations.get(&row.table).is_some_and(|to| to.ordered)
+                });
+            }
+            in_order.extend(is_ordered.then_some(index));
+        }
+        let (refreshed, footprints, holders) = Default::default();
+        Ok(Self { pieces, rules: rules.clone(), destinations, in_order, refreshed, footprints, holders })
     }
 
-    /// Writes each piece whole or not at all, in order, and gives the indexes of those that failed.
-    pub async fn write(&mut self, pieces: &[Piece]) -> Result<Vec<(usize, Failure)>> {
-        let mut in_order = Vec::new();
-        for (index, piece) in pieces.iter().enumerate() {
-            if self.prepare(piece).await? {
-                in_order.push(index);
-            }
-        }
-        let (mut failures, mut stack) = (Vec::new(), Vec::new());
-        split(0..pieces.len(), &in_order, &mut stack);
+    pub fn footprints(&mut self) -> &[Footprint] {
+        let unknown = &self.pieces[self.footprints.len()..];
+        self.footprints.extend(unknown.iter().map(|piece| Footprint::of(&piece.changes, &self.destinations)));
+        &self.footprints
+    }
+
+    fn hold(&self, index: usize) -> Option<Failure> {
+        let waits = &self.footprints.get(index)?.waits;
+        let mut held = waits.iter().filter_map(|(mark, change)| Some((*self.holders.get(mark)?, *change))).peekable();
+        let change = held.peek()?.1;
+        let mut waits_for: Vec<_> = held.map(|(number, _)| number).collect();
+        waits_for.sort_unstable();
+        waits_for.dedup();
+        Some(Failure {
+            waits_for,
+            ..Failure::new(Cause::Held.because("it depends on an open exception"), Some(change))
+        })
+    }
+
+    /// Writes each piece whole or not at all, in order. There are fewer verdicts than pieces if it had to end early.
+    pub async fn write(&mut self, target: &mut dyn Target, mut queueing: Queueing) -> Result<Vec<Verdict>> {
+        let (mut verdicts, mut stack) = (Vec::new(), Vec::new());
+        split(0..self.pieces.len(), &self.in_order, &mut stack);
         while let Some(work) = stack.pop() {
             match work {
                 Work::RowByRow(index) => {
-                    failures.extend(self.row_by_row(&pieces[index]).await?.map(|failure| (index, failure)))
-                }
-                Work::AsSets(range) => match self.as_sets(pieces, range.clone()).await? {
-                    Outcome::Written => {}
-                    Outcome::Suspects(suspects) => split(range, &suspects, &mut stack),
-                    Outcome::Failed if range.len() == 1 => stack.push(Work::RowByRow(range.start)),
-                    Outcome::Failed => {
-                        let middle = range.start + range.len() / 2;
-                        stack.extend([Work::AsSets(middle..range.end), Work::AsSets(range.start..middle)]);
+                    let verdict = match self.hold(index) {
+                        Some(held) => Err(held),
+                        None => self.row_by_row(target, &self.pieces[index]).await?,
+                    };
+                    if verdict.is_err() {
+                        self.footprints();
+                        self.holders.extend(self.footprints[index].leaves.iter().map(|&mark| (mark, queueing.next)));
+                        (queueing.next, queueing.open) = (queueing.next + 1, queueing.open + 1);
+                        if queueing.open >= queueing.most_open {
+                            stack.clear();
+                        }
                     }
+                    verdicts.push(verdict);
+                }
+                Work::AsSets(range) => match range.clone().find(|&index| self.hold(index).is_some()) {
+                    Some(held) => split(range, &[held], &mut stack),
+                    None => match self.as_sets(target, range.clone()).await? {
+                        Outcome::Written => verdicts.extend(range.map(|_| Ok(Handled::default()))),
+                        Outcome::Suspects(suspects) => split(range, &suspects, &mut stack),
+                        Outcome::Failed if range.len() == 1 => stack.push(Work::RowByRow(range.start)),
+                        Outcome::Failed => {
+                            let middle = range.start + range.len() / 2;
+                            stack.extend([Work::AsSets(middle..range.end), Work::AsSets(range.start..middle)]);
+                        }
+                    },
                 },
             }
         }
-        Ok(failures)
+        Ok(verdicts)
     }
 
-    /// Comes before any savepoint, so that no undo takes a created table along. True if the piece must go row by row.
-    async fn prepare(&mut self, piece: &Piece) -> Result<bool> {
-        let mut in_order = false;
-        for change in &piece.changes {
-            if let Change::Row(RowChange { table, .. }) | Change::Truncate(freshet_schemas::Truncate { table, .. }) =
-                change
-            {
-                if self.destinations.get(table).is_none() {
-                    self.destinations.insert(table, self.target.prepare(table).await?);
-                }
-                in_order |= self.destinations.get(table).is_some_and(|destination| destination.ordered);
-            }
-            in_order |= !matches!(change, Change::Row(_));
-        }
-        Ok(in_order)
-    }
-
-    async fn as_sets(&mut self, pieces: &[Piece], range: Range<usize>) -> Result<Outcome> {
-        let destinations = &self.destinations;
+    async fn as_sets(&mut self, target: &mut dyn Target, range: Range<usize>) -> Result<Outcome> {
+        let (destinations, pieces) = (&self.destinations, self.pieces);
         let rows_of = |index: usize| {
             pieces[index].changes.iter().filter_map(|change| match change {
                 Change::Row(change) => Some((change, destinations.get(&change.table)?)),
@@ -101,10 +165,10 @@ impl<'t> Writer<'t> {
         if sets.is_empty() {
             return Ok(Outcome::Written);
         }
-        self.target.control(Control::Savepoint).await?;
+        target.control(Control::Savepoint).await?;
         let (mut refused, mut failed) = (HashSet::new(), false);
         for set in &sets {
-            match self.target.write(set).await {
+            match target.write(set).await {
                 Ok(indexes) => refused.extend(indexes.into_iter().filter_map(|index| {
                     let (destination, row) = (destinations.get(set.table)?, &set.rows[index]);
                     let row = if set.locating_side() == Side::Old { row.old } else { &row.new };
@@ -118,9 +182,9 @@ impl<'t> Writer<'t> {
             }
         }
         if refused.is_empty() && !failed {
-            return self.target.control(Control::Keep).await.map(|()| Outcome::Written);
+            return target.control(Control::Keep).await.map(|()| Outcome::Written);
         }
-        self.target.control(Control::Undo).await?;
+        target.control(Control::Undo).await?;
         let is_suspect = |index: &usize| {
             rows_of(*index)
                 .any(|(change, to)| refused.contains(&(&to.name, Key { columns: &to.key, row: change.locator() })))
@@ -129,74 +193,60 @@ impl<'t> Writer<'t> {
         Ok(if suspects.is_empty() { Outcome::Failed } else { Outcome::Suspects(suspects) })
     }
 
-    pub async fn row_by_row(&mut self, piece: &Piece) -> Result<Option<Failure>> {
+    async fn row_by_row(&mut self, target: &mut dyn Target, piece: &Piece) -> Result<Verdict> {
+        let mut raced = None;
         loop {
-            self.prepare(piece).await?;
-            self.target.control(Control::Savepoint).await?;
-            let Some(failure) = self.each_change(piece).await? else {
-                return self.target.control(Control::Keep).await.map(|()| None);
+            target.control(Control::Savepoint).await?;
+            let failure = match self.each_change(target, piece).await? {
+                Ok(handled) => return target.control(Control::Keep).await.map(|()| Ok(handled)),
+                Err(failure) => failure,
             };
-            self.target.control(Control::Undo).await?;
-            // The table may have been altered since it was last looked up.
-            let is_conflict = matches!(failure.refusal.kind, Cause::RowExists | Cause::RowMissing | Cause::RowDiffers);
+            target.control(Control::Undo).await?;
+            let kind = failure.refusal.kind;
             match failure.change.and_then(|index| piece.changes[index].table()) {
-                Some(table) if !is_conflict && self.refreshed.insert(table.name.clone()) => {
-                    self.target.forget(Some(table));
-                    self.destinations.insert(table, self.target.prepare(table).await?);
+                // The table may have been altered since it was last looked up.
+                Some(table) if !kind.is_conflict() && self.refreshed.insert(table.name.clone()) => {
+                    target.forget(Some(table));
+                    self.destinations.insert(table, target.prepare(table).await?);
                 }
-                _ => return Ok(Some(failure)),
+                // A row that somebody was inserting at that moment shows now, as a conflict that a handler can take.
+                Some(_) if kind == Cause::Constraint && failure.change > raced => raced = failure.change,
+                _ => return Ok(Err(failure)),
             }
         }
     }
 
-    async fn each_change(&mut self, piece: &Piece) -> Result<Option<Failure>> {
-        let failed = |trouble, change, found| match trouble {
-            Trouble::Fault(fault) => Err(fault),
-            Trouble::Refusal(refusal) => Ok(Some(Failure { refusal, change, found })),
-        };
+    async fn each_change(&self, target: &mut dyn Target, piece: &Piece) -> Result<Verdict> {
+        let (rules, transaction) = (&self.rules, &piece.transaction);
+        let mut writer = RowWriter { target, rules, transaction, handled: Handled::default(), found: None };
         let mut index = 0;
         // Tables that refer to each other can only be truncated together.
         for run in piece.changes.chunk_by(|a, b| matches!((a, b), (Change::Truncate(_), Change::Truncate(_)))) {
-            let mut found = None;
-            let written = match &run[0] {
-                Change::Row(change) => self.one_row(change, &mut found).await,
-                Change::Truncate(_) => {
+            let written = match (&run[0], run[0].table().and_then(|table| self.destinations.get(table))) {
+                (whole @ Change::Row(change), Some(destination)) => writer.row(whole, (change, destination)).await,
+                (Change::Truncate(_), _) => {
                     let truncates = run
                         .iter()
                         .filter_map(|change| if let Change::Truncate(one) = change { Some(one) } else { None });
-                    self.target.truncate(&truncates.collect::<Vec<_>>()).await
+                    writer.target.truncate(&truncates.collect::<Vec<_>>()).await
                 }
-                Change::Schema(_) | Change::Message(_) => Err(Cause::SchemaMismatch
-                    .because("this version applies only rows and truncates. Upgrade Freshet")
-                    .into()),
+                (message @ Change::Message(_), _) => writer.message(message).await,
+                _ => {
+                    Err(Cause::SchemaMismatch.because("this version applies no schema changes. Upgrade Freshet").into())
+                }
             };
             if let Err(trouble) = written {
-                return failed(trouble, Some(index), found);
+                let found = writer.found.filter(|_| matches!(run[0], Change::Row(_)));
+                return Ok(Err(Failure { found, ..Failure::new(trouble.refusal()?, Some(index)) }));
             }
             index += run.len();
         }
-        match piece.last {
-            true => {
-                self.target.check_deferred().await.map_or_else(|trouble| failed(trouble, None, None), |()| Ok(None))
-            }
-            false => Ok(None),
+        if piece.last
+            && let Err(trouble) = writer.target.check_deferred().await
+        {
+            return Ok(Err(Failure::new(trouble.refusal()?, None)));
         }
-    }
-
-    async fn one_row(&mut self, change: &RowChange, found: &mut Option<Row>) -> Result<(), Trouble> {
-        if self.target.write(&RowSet::of(change)).await?.is_empty() {
-            return Ok(());
-        }
-        if self.destinations.get(&change.table).is_some_and(|destination| !destination.key.is_empty()) {
-            *found = self.target.find(&change.table, change.locator()).await?;
-        }
-        let op = change.op.name();
-        Err(Trouble::Refusal(match (change.op, found) {
-            (Op::Insert, _) => Cause::RowExists.because("the row to insert is already at the target"),
-            (_, None) => Cause::RowMissing.because(format!("the row to {op} is not at the target")),
-            (_, Some(_)) => Cause::RowDiffers
-                .because(format!("the row to {op} has other values at the target than it had at the source")),
-        }))
+        Ok(Ok(writer.handled))
     }
 }
 

@@ -4,9 +4,9 @@ use std::collections::{BTreeMap, HashSet};
 
 use freshet_config::CaptureConfig;
 use freshet_queue::StreamWriter;
-use freshet_rules::Filter;
+use freshet_rules::Evaluator;
 use freshet_runtime::{Counts, Progress, Stage};
-use freshet_schemas::{Change, Fault, Pattern, Result, Transaction};
+use freshet_schemas::{Change, Fault, Result, Transaction};
 
 use crate::follow::Ending;
 use crate::source::{Source, SourceTable};
@@ -14,11 +14,11 @@ use crate::state::{CaptureState, Standing};
 
 pub(crate) struct Capture<'a> {
     pub stage: &'a Stage,
-    patterns: &'a [Pattern],
+    config: &'a CaptureConfig,
     pub source: Box<dyn Source>,
     pub output: StreamWriter,
     pub state: CaptureState,
-    pub filter: Filter,
+    pub rules: Evaluator,
     /// The transaction being written, and its counts so far.
     open: Option<(Transaction, Counts)>,
 }
@@ -53,17 +53,21 @@ impl<'a> Capture<'a> {
         if state.position > source.log().await?.newest {
             return Err(Fault::gap(format!("the source is older than the stream, which is at {}", state.position)));
         }
-        Ok(Self { stage, patterns: &config.tables, source, output, state, filter: Filter::default(), open: None })
+        Ok(Self { stage, config, source, output, state, rules: Evaluator::default(), open: None })
     }
 
     pub async fn run(mut self) -> Result<()> {
         let context = &self.stage.context;
         self.forget_unwanted_tables();
         let mut horizon = None;
-        while !context.stop.is_cancelled() {
+        while !self.stage.stop().is_cancelled() {
             let uncopied = self.uncopied_tables().await?;
             if !uncopied.is_empty() {
-                self.copy(uncopied).await?;
+                if self.config.copy {
+                    self.copy(uncopied).await?
+                } else {
+                    self.follow_without_copy(uncopied)
+                }
                 continue;
             }
             if context.once.is_some() && horizon.is_none() {
@@ -77,10 +81,24 @@ impl<'a> Capture<'a> {
         self.output.commit(&self.state).await
     }
 
+    fn follow_without_copy(&mut self, tables: Vec<SourceTable>) {
+        for table in tables {
+            let name = table.name.to_string();
+            self.state.copy.iter_mut().for_each(|copy| drop(copy.tables.remove(&name)));
+            self.state.live.insert(name, table.enrolment);
+        }
+    }
+
+    /// False for a transaction whose tag is not asked for, or that has been through this capture before.
+    pub fn takes(&self, transaction: &Transaction) -> bool {
+        self.config.takes(transaction.tag.as_deref()) && !transaction.path.contains(&self.stage.name)
+    }
+
     /// Their changes pass unread from now on, so they need a new copy if they are ever wanted again.
     fn forget_unwanted_tables(&mut self) {
-        let wanted =
-            |name: &String| self.patterns.iter().any(|pattern| name.parse().is_ok_and(|name| pattern.matches(&name)));
+        let wanted = |name: &String| {
+            self.config.tables.iter().any(|pattern| name.parse().is_ok_and(|name| pattern.matches(&name)))
+        };
         self.state.live.retain(|name, _| wanted(name));
         self.state.copy.iter_mut().for_each(|copy| copy.tables.retain(|name, _| wanted(name)));
     }
@@ -90,11 +108,11 @@ impl<'a> Capture<'a> {
         let inventory = self.source.inventory().await?;
         self.stage.set_warnings(inventory.warnings);
         if self.open.is_none() {
-            self.filter.adopt(self.stage.rules());
+            self.rules.adopt(self.stage.rules(), &mut self.state.progress.rules);
         }
         let mut waiting = inventory.tables;
         waiting.retain(|table| match self.state.standing(&table.name) {
-            _ if self.filter.drops_table(&table.name) => false,
+            _ if self.rules.drops_table(&table.name) => false,
             (Standing::Live | Standing::Copied, enrolment) => enrolment < table.enrolment,
             (Standing::PartlyCopied | Standing::Uncopied, _) => true,
         });
@@ -119,7 +137,7 @@ impl<'a> Capture<'a> {
     }
 
     pub fn begin(&mut self, transaction: Transaction) {
-        self.filter.adopt(self.stage.rules());
+        self.rules.adopt(self.stage.rules(), &mut self.state.progress.rules);
         self.output.begin(transaction.clone());
         self.open = Some((transaction, Counts::default()));
     }
@@ -128,7 +146,7 @@ impl<'a> Capture<'a> {
     pub fn push(&mut self, change: Change) -> Result<()> {
         let (transaction, counts) =
             self.open.as_mut().ok_or_else(|| Fault::fatal("a change came outside any transaction"))?;
-        match self.filter.run(transaction, change)? {
+        match self.rules.run(transaction, change)? {
             Some(change) => self.output.push(change).map(|()| counts.delivered += 1)?,
             None => counts.filtered += 1,
         }
@@ -143,12 +161,14 @@ impl<'a> Capture<'a> {
         if let Some((transaction, counts)) = self.open.take() {
             self.state.progress.pass_transaction(&transaction);
             self.state.progress.counts += counts;
+            self.rules.take_matches().add_to(&mut self.state.progress.rules);
         }
         self.output.finish()
     }
 
     pub fn abandon(&mut self) -> Result<()> {
         self.open = None;
+        self.rules.take_matches();
         self.output.abandon()
     }
 }

@@ -51,7 +51,7 @@ impl Capture<'_> {
         if self.output.is_full() || !self.output.is_busy() {
             self.output.start_commit(&self.state).await?;
         }
-        Ok(!self.stage.context.stop.is_cancelled())
+        Ok(!self.stage.stop().is_cancelled())
     }
 
     /// A live table that is `due` for another copy is brought forward too, or its deleted rows would stay.
@@ -70,7 +70,7 @@ impl Capture<'_> {
                 for event in stream.read().await? {
                     match event {
                         Event::Begin(transaction) => {
-                            in_view = view.contains(&transaction);
+                            in_view = view.contains(&transaction) && self.takes(&transaction);
                             in_earlier = earlier.as_ref().is_some_and(|earlier| earlier.contains(&transaction));
                         }
                         Event::Change(change) if in_view => {
@@ -181,7 +181,8 @@ impl Capture<'_> {
 
     fn mark(&mut self, edge: Edge, table: &Shape, view: &View, rows: u64) -> Result<()> {
         let (source, table, rows) = (self.stage.name.as_str().into(), table.clone(), rows.cast_signed());
-        self.output.add(Entry::Copy(CopyMark { edge, source, table, position: view.horizon, rows, replace: false }))
+        let mark = self.rules.mark(CopyMark { edge, source, table, position: view.horizon, rows, replace: false })?;
+        mark.map_or(Ok(()), |mark| self.output.add(Entry::Copy(mark)))
     }
 }
 
@@ -227,8 +228,8 @@ async fn loosen(change: RowChange, snapshot: &mut dyn Snapshot) -> Result<Vec<Ro
         Op::Insert | Op::Upsert => vec![RowChange::upsert(&table, change.new)],
         Op::Delete | Op::Erase => vec![RowChange::erase(&table, change.old)],
         Op::Update => {
-            let mut new: Row = (0..table.columns.len()).map(|index| change.latest(index).clone()).collect();
-            if table.columns.iter().zip(&new).any(|(column, value)| column.carried && !value.is_present()) {
+            let mut new = change.latest_row();
+            if !change.is_whole() {
                 // An unchanged large value that was not logged. If the row is gone, a later change removes it anyway.
                 let Some(found) = snapshot.find(&table, &new).await? else {
                     return Ok(vec![RowChange::erase(&table, change.old)]);

@@ -11,6 +11,7 @@ use freshet_schemas::{Change, Entry, Heartbeat, Position, QualifiedName, Result,
 use tokio::time::{Instant, MissedTickBehavior, interval};
 
 use crate::capture::Capture;
+use crate::messages::Waiting;
 use crate::source::{ChangeStream, Event};
 use crate::state::Standing;
 
@@ -32,6 +33,9 @@ struct Follower<'c, 'a> {
     standings: HashMap<QualifiedName, Standing>,
     /// Whether the copy's snapshot contains the open transaction.
     in_copy: bool,
+    /// Whether the open transaction is captured, going by its tag and its path.
+    taken: bool,
+    messages: Option<Waiting>,
     /// The source's time as of the position, or nothing where the source has said that there is no more.
     behind_since: Option<Time>,
     /// The position in the commit under way.
@@ -49,6 +53,8 @@ impl Capture<'_> {
             stream,
             standings: HashMap::new(),
             in_copy: false,
+            taken: true,
+            messages: None,
             behind_since: None,
             committing: None,
             last_commit: Instant::now(),
@@ -66,11 +72,21 @@ impl Capture<'_> {
 
 impl Follower<'_, '_> {
     async fn run(&mut self, until: Option<Position>) -> Result<Ending> {
-        let stop = &self.capture.stage.context.stop;
+        let (stage, stop) = (self.capture.stage, self.capture.stage.stop());
         let mut ticks = interval(HEARTBEAT_INTERVAL / 4);
         ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
         let (mut last_inventory, mut inventoried_rules) = (Instant::now(), self.capture.stage.rules());
-        while until.is_none_or(|until| self.capture.state.position < until) {
+        loop {
+            while self.messages.is_none() && stage.has_messages(self.capture.state.progress.requests) {
+                self.messages = self.capture.waiting_messages(until).await?;
+                self.capture.send_if_due(&mut self.messages)?;
+                if self.capture.output.is_full() {
+                    self.start_commit().await?;
+                }
+            }
+            if until.is_some_and(|until| self.capture.state.position >= until) && self.messages.is_none() {
+                return Ok(Ending::Reached);
+            }
             let output = &mut self.capture.output;
             let (committing, due) = (output.is_committing(), output.is_due());
             tokio::select! {
@@ -95,6 +111,7 @@ impl Follower<'_, '_> {
                         }
                     }
                 }
+                () = stage.wait_for_messages(self.capture.state.progress.requests), if self.messages.is_none() => {}
                 ready = self.stream.ready() => {
                     ready?;
                     for event in self.stream.read().await? {
@@ -109,7 +126,6 @@ impl Follower<'_, '_> {
                 () = async {}, if due => self.start_commit().await?,
             }
         }
-        Ok(Ending::Reached)
     }
 
     /// False if the event is a change of a table that must be copied first.
@@ -118,8 +134,10 @@ impl Follower<'_, '_> {
             Event::Begin(transaction) => {
                 self.in_copy = self.capture.state.copy.as_ref().is_some_and(|copy| copy.view.contains(&transaction));
                 self.behind_since = Some(transaction.commit_time);
+                self.taken = self.capture.takes(&transaction);
                 self.capture.begin(transaction);
             }
+            Event::Change(_) if !self.taken => self.capture.count_filtered(),
             Event::Change(change) => return self.take_change(change).await,
             Event::Commit(position) => {
                 self.capture.finish()?;
@@ -130,7 +148,7 @@ impl Follower<'_, '_> {
                 self.capture.state.advance(position);
             }
         }
-        Ok(true)
+        self.capture.send_if_due(&mut self.messages).map(|()| true)
     }
 
     async fn take_change(&mut self, change: Change) -> Result<bool> {
@@ -141,7 +159,7 @@ impl Follower<'_, '_> {
             Some(&standing) => standing,
             None => {
                 let (standing, _) = self.capture.state.standing(table);
-                if standing == Standing::Uncopied && !self.capture.filter.drops_table(table) {
+                if standing == Standing::Uncopied && !self.capture.rules.drops_table(table) {
                     if self.capture.uncopied_tables().await?.iter().any(|uncopied| uncopied.name == *table) {
                         return Ok(false);
                     }
@@ -156,6 +174,8 @@ impl Follower<'_, '_> {
         match standing {
             Standing::Copied if self.in_copy => {}
             Standing::Live | Standing::Copied => self.capture.push(change)?,
+            // So that the rule which drops it counts it.
+            Standing::Uncopied if self.capture.rules.drops_table(table) => self.capture.push(change)?,
             Standing::PartlyCopied | Standing::Uncopied => self.capture.count_filtered(),
         }
         Ok(true)

@@ -7,6 +7,7 @@
 mod capture;
 mod copy;
 mod follow;
+mod messages;
 mod postgres;
 mod source;
 mod sqlite;
@@ -22,10 +23,10 @@ use crate::source::Source;
 
 pub async fn run(context: Context, config: CaptureConfig) -> Result<()> {
     config.source.clone()?;
-    let outlet = Outlet::stream(&context.prefix, &config.name);
+    let outlet = Outlet::stream(context.prefix(), &config.name);
     let stage = Stage::new(context, &config.name, outlet, config.rules.as_ref())?;
     let attempt = || async {
-        let source = connect(&stage.context.prefix, &config).await?;
+        let source = connect(stage.context.prefix(), &config).await?;
         capture::Capture::open(&stage, &config, source).await?.run().await
     };
     stage.supervise(attempt).await

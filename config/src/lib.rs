@@ -1,14 +1,20 @@
 //! `freshet.toml`, typed and validated. Loading reports every problem that it finds, each with its line.
 
+mod conflicts;
 mod database;
 mod load;
+mod queues;
 mod section;
 mod variables;
 
+use std::collections::BTreeMap;
 use std::path::PathBuf;
+use std::time::Duration;
 
+pub use conflicts::{ConflictConfig, Conflicts, Fates, Resolution, TableConfig};
 pub use database::{Database, DatabaseSetting, Secret};
 use freshet_schemas::Pattern;
+use wildmatch::WildMatch;
 
 #[derive(Clone, Debug)]
 pub struct Config {
@@ -22,6 +28,12 @@ pub struct Config {
 pub struct QueueConfig {
     pub backend: Backend,
     pub prefix: String,
+    /// The further queues, by name.
+    pub others: BTreeMap<String, Backend>,
+    /// The name of the queue of each entry that does not use the main one.
+    pub placements: BTreeMap<String, String>,
+    /// How long a record stays at least, for each stream.
+    pub keeps: BTreeMap<String, Duration>,
 }
 
 #[derive(Clone, Debug)]
@@ -38,6 +50,10 @@ pub struct CaptureConfig {
     pub method: Option<Method>,
     pub tables: Vec<Pattern>,
     pub rules: Option<PathBuf>,
+    /// Whether the rows that a table already has are sent.
+    pub copy: bool,
+    /// Tagged changes are captured only with one of these tags.
+    pub include_tags: Vec<WildMatch>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -61,6 +77,19 @@ pub struct ApplyConfig {
     pub rules: Option<PathBuf>,
     /// Whether the target's triggers, foreign keys and cascades act on applied rows.
     pub fire_triggers: bool,
+    pub conflicts: Conflicts,
+    /// Apply pauses while this many exceptions are open.
+    pub most_open_exceptions: u64,
+    /// What a capture of the target sees on the changes that this apply writes.
+    pub tag: String,
+    /// The captures that read the target, and their tables. A change that has been through one is not applied to those.
+    pub homes: Vec<(String, Vec<Pattern>)>,
+}
+
+impl CaptureConfig {
+    pub fn takes(&self, tag: Option<&[u8]>) -> bool {
+        tag.is_none_or(|tag| self.include_tags.iter().any(|wanted| wanted.matches(&String::from_utf8_lossy(tag))))
+    }
 }
 
 impl Config {
@@ -68,6 +97,22 @@ impl Config {
     pub fn stream_names(&self) -> impl Iterator<Item = &str> {
         let captures = self.captures.iter().map(|capture| capture.name.as_str());
         captures.chain(self.stagings.iter().map(|staging| staging.name.as_str()))
+    }
+
+    /// The entries that read this one's stream.
+    pub fn readers_of<'a>(&'a self, stream: &'a str) -> impl Iterator<Item = &'a str> {
+        let stagings = self.stagings.iter().filter(move |staging| staging.from.iter().any(|from| from == stream));
+        let applies = self.applies.iter().filter(move |apply| apply.from == stream);
+        stagings.map(|staging| staging.name.as_str()).chain(applies.map(|apply| apply.name.as_str()))
+    }
+
+    /// The capture that a stream comes from, unless it joins several.
+    pub fn sole_capture<'a>(&'a self, stream: &'a String) -> Option<&'a String> {
+        match self.stagings.iter().find(|staging| staging.name == *stream).map(|staging| staging.from.as_slice()) {
+            None => Some(stream),
+            Some([only]) => self.sole_capture(only),
+            Some(_) => None,
+        }
     }
 
     /// Every entry's name and rule file, in the order that data flows.

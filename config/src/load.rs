@@ -6,15 +6,17 @@ use std::path::{Path, PathBuf};
 
 use freshet_schemas::{Fault, Pattern, read_text_file};
 use toml::de::DeTable;
+use wildmatch::WildMatch;
 
+use crate::conflicts::read_conflicts;
+use crate::queues::{place_entry, read_queues};
 use crate::section::{Document, Section, Setting};
-use crate::variables::{Environment, expand_url};
-use crate::{
-    ApplyConfig, Backend, CaptureConfig, Config, Database, DatabaseSetting, Method, QueueConfig, Secret, StagingConfig,
-    suggest,
-};
+use crate::variables::{Environment, expand, expand_url};
+use crate::{ApplyConfig, CaptureConfig, Config, Database, DatabaseSetting, Method, StagingConfig, suggest};
 
 const MOST_NAME_CHARACTERS: usize = 60;
+const MOST_OPEN_EXCEPTIONS: u64 = 10_000;
+const APPLIED_TAG: &str = "applied";
 
 impl Config {
     pub fn load(path: &Path) -> Result<Self, Vec<Fault>> {
@@ -37,8 +39,8 @@ impl Config {
 
 fn read(mut root: Section) -> Config {
     let document = root.document;
-    let queue = read_queue(document, root.section("queue"));
-    let [captures, stagings, applies] =
+    let (mut queue, keep) = read_queues(&mut root);
+    let [mut captures, mut stagings, mut applies] =
         ["capture", "staging", "apply"].map(|key| root.section(key).map(Section::named_sections).unwrap_or_default());
 
     let mut names = HashSet::new();
@@ -54,11 +56,26 @@ fn read(mut root: Section) -> Config {
 
     let streams: Vec<_> = captures.iter().chain(&stagings).map(|(name, _)| name.clone()).collect();
     let offsets: Vec<_> = stagings.iter().map(|(_, section)| section.offset).collect();
+    for (name, section) in captures.iter_mut().chain(&mut stagings) {
+        queue.keeps.insert(name.clone(), section.duration("keep").unwrap_or(keep));
+        place_entry(&mut queue, name, section);
+    }
+    let apply_places: Vec<_> =
+        applies.iter_mut().map(|(name, section)| place_entry(&mut queue, name, section)).collect();
+    let sources: Vec<_> = captures.iter().map(|(_, section)| whereabouts(section, "source")).collect();
+    let captures: Vec<_> = captures.into_iter().map(|(name, section)| read_capture(name, section)).collect();
+    let sources: Vec<_> = sources.into_iter().zip(&captures).collect();
+    let applies: Vec<_> =
+        applies.into_iter().map(|(name, section)| read_apply(name, section, &streams, &sources)).collect();
+    for (apply, _) in applies.iter().zip(apply_places).filter(|(_, is_placed)| !is_placed) {
+        let input = queue.placements.get(&apply.from).cloned();
+        queue.placements.extend(input.map(|other| (apply.name.clone(), other)));
+    }
     let config = Config {
         queue,
-        captures: captures.into_iter().map(|(name, section)| read_capture(name, section)).collect(),
+        captures,
         stagings: stagings.into_iter().map(|(name, section)| read_staging(name, section, &streams)).collect(),
-        applies: applies.into_iter().map(|(name, section)| read_apply(name, section, &streams)).collect(),
+        applies,
     };
     for (staging, offset) in config.stagings.iter().zip(offsets) {
         if let Some(twice) = reached_twice(&config.stagings, &staging.name) {
@@ -69,41 +86,17 @@ fn read(mut root: Section) -> Config {
     config
 }
 
-fn folder<'a>(document: &Document<'a>) -> &'a Path {
+pub(crate) fn folder<'a>(document: &Document<'a>) -> &'a Path {
     document.path.parent().unwrap_or(Path::new(""))
 }
 
-fn check_name(document: &Document, offset: usize, name: &str, marks: &[char]) {
+pub(crate) fn check_name(document: &Document, offset: usize, name: &str, marks: &[char]) {
     let fits = |c: char| c.is_ascii_alphanumeric() || marks.contains(&c);
     if name.is_empty() || name.len() > MOST_NAME_CHARACTERS || !name.chars().all(fits) {
         let marks = String::from_iter(marks);
         let remedy = format!("Use 1 to {MOST_NAME_CHARACTERS} ASCII letters, digits and any of `{marks}`");
         document.report(offset, format!("`{name}` cannot be part of a topic's name. {remedy}"));
     }
-}
-
-fn read_queue(document: &Document, section: Option<Section>) -> QueueConfig {
-    let in_file = |name: &str| Backend::File(folder(document).join(name));
-    let mut queue = QueueConfig { backend: in_file("freshet.queue"), prefix: "freshet".to_owned() };
-    let Some(mut section) = section else { return queue };
-    if let Some(prefix) = section.text("prefix") {
-        check_name(document, prefix.offset, &prefix.text, &['_', '-', '.']);
-        queue.prefix = prefix.text;
-    }
-    let properties = section.section("properties").map(Section::properties).unwrap_or_default();
-    match (section.text("kafka"), section.text("file")) {
-        (Some(_), Some(file)) => document.report(file.offset, "[queue] has both `kafka` and `file`. Remove one"),
-        (Some(kafka), None) if kafka.text.is_empty() => {
-            document.report(kafka.offset, "`kafka` is empty. Write \"HOST:PORT\"");
-        }
-        (Some(kafka), None) => {
-            let properties = properties.into_iter().map(|(name, value)| (name, Secret::new(value.text))).collect();
-            queue.backend = Backend::Kafka { brokers: kafka.text, properties };
-        }
-        (None, Some(file)) => queue.backend = in_file(&file.text),
-        (None, None) => {}
-    }
-    queue
 }
 
 fn read_database(section: &mut Section, key: &'static str) -> DatabaseSetting {
@@ -122,23 +115,34 @@ fn read_rules(section: &mut Section) -> Option<PathBuf> {
 }
 
 fn read_capture(name: String, mut section: Section) -> CaptureConfig {
-    let document = section.document;
     let source = read_database(&mut section, "source");
-    let method = section.text("method").and_then(|method| match method.text.to_lowercase().as_str() {
-        "redo" => Some(Method::Redo),
-        "trigger" => Some(Method::Trigger),
-        other => {
-            let advice = suggest(other, ["redo", "trigger"]);
-            document.report(method.offset, format!("this version has no method `{other}`. {advice}"));
-            None
-        }
-    });
+    let method = section.choice("method", &[("redo", Method::Redo), ("trigger", Method::Trigger)]);
     section.require("tables", "[\"public.*\"]");
-    let pattern = |setting: Setting| {
-        setting.text.parse::<Pattern>().map_err(|problem| document.report(setting.offset, problem)).ok()
+    CaptureConfig {
+        name,
+        source,
+        method,
+        tables: section.patterns("tables"),
+        rules: read_rules(&mut section),
+        copy: section.flag("copy").unwrap_or(true),
+        include_tags: section
+            .texts("include_tags")
+            .iter()
+            .map(|tag| WildMatch::new_case_insensitive(&tag.text))
+            .collect(),
+    }
+}
+
+/// What tells one database from another: its address without user, password and options. It needs no secret to be set.
+fn whereabouts(section: &Section, key: &str) -> String {
+    let template = section.peek(key).unwrap_or_default();
+    let bare = |address: &str| {
+        let address = address.rsplit_once('@').map_or(address, |(_, rest)| rest);
+        let address = address.split_once("://").map_or(address, |(_, rest)| rest);
+        address.split('?').next().unwrap_or_default().replace(":5432/", "/").replace("sqlite:./", "sqlite:")
     };
-    let tables = section.texts("tables").into_iter().filter_map(pattern).collect();
-    CaptureConfig { name, source, method, tables, rules: read_rules(&mut section) }
+    let address = bare(template.trim());
+    expand(&address, section.document.environment).map_or(address, |address| bare(&address))
 }
 
 fn read_from(section: &mut Section, streams: &[String]) -> Vec<String> {
@@ -159,17 +163,39 @@ fn read_staging(name: String, mut section: Section, streams: &[String]) -> Stagi
     StagingConfig { name, from: read_from(&mut section, streams), rules: read_rules(&mut section) }
 }
 
-fn read_apply(name: String, mut section: Section, streams: &[String]) -> ApplyConfig {
+fn read_apply(
+    name: String,
+    mut section: Section,
+    streams: &[String],
+    sources: &[(String, &CaptureConfig)],
+) -> ApplyConfig {
     let mut from = read_from(&mut section, streams);
     if from.len() > 1 {
         section.document.report(section.offset, "an apply reads one stream. Join several in a [staging.NAME] first");
     }
+    let target = whereabouts(&section, "target");
+    let home = |name: String| match sources.iter().find(|(_, capture)| capture.name.eq_ignore_ascii_case(&name)) {
+        Some((_, capture)) => (capture.name.clone(), capture.tables.clone()),
+        None => (name, Vec::from_iter("*".parse::<Pattern>())),
+    };
+    let mut homes: Vec<_> = section.texts("captured_by").into_iter().map(|name| home(name.text)).collect();
+    if homes.is_empty() {
+        homes.extend(
+            sources.iter().filter(|(source, _)| *source == target).map(|(_, capture)| home(capture.name.clone())),
+        );
+    }
+    let stops = section.choice("on_error", &[("continue", false), ("stop", true)]).unwrap_or(false);
+    let most_open = section.count("max_open_exceptions").unwrap_or(MOST_OPEN_EXCEPTIONS);
     ApplyConfig {
         name,
         from: from.pop().unwrap_or_default(),
         target: read_database(&mut section, "target"),
         rules: read_rules(&mut section),
         fire_triggers: section.flag("fire_triggers").unwrap_or(false),
+        conflicts: read_conflicts(&mut section),
+        most_open_exceptions: if stops { 1 } else { most_open },
+        tag: section.text("tag").map_or_else(|| APPLIED_TAG.to_owned(), |tag| tag.text),
+        homes,
     }
 }
 

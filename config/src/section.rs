@@ -4,8 +4,10 @@
 use std::cell::RefCell;
 use std::fmt::Display;
 use std::path::Path;
+use std::time::Duration;
 
-use freshet_schemas::Fault;
+use freshet_schemas::{Fault, Pattern};
+use jiff::{Span, SpanRelativeTo};
 use toml::Spanned;
 use toml::de::{DeTable, DeValue};
 
@@ -20,9 +22,13 @@ pub(crate) struct Document<'a> {
 }
 
 impl Document<'_> {
-    pub fn fault(&self, offset: usize, problem: impl Display) -> Fault {
+    pub fn place(&self, offset: usize) -> String {
         let line = 1 + self.text.bytes().take(offset).filter(|&byte| byte == b'\n').count();
-        Fault::usage(format!("{}:{line}: {problem}", self.path.display()))
+        format!("{}:{line}", self.path.display())
+    }
+
+    pub fn fault(&self, offset: usize, problem: impl Display) -> Fault {
+        Fault::usage(problem.to_string()).at(self.place(offset))
     }
 
     pub fn report(&self, offset: usize, problem: impl Display) {
@@ -77,6 +83,11 @@ impl<'a> Section<'a> {
         }
     }
 
+    /// The text as written, with no word on what is wrong with it.
+    pub fn peek(&self, key: &str) -> Option<&'a str> {
+        self.table.iter().find(|(name, _)| name.get_ref().eq_ignore_ascii_case(key))?.1.get_ref().as_str()
+    }
+
     /// The text as written, with its variables still in it.
     pub fn template(&mut self, key: &'static str) -> Option<Setting> {
         let value = self.value(key)?;
@@ -113,6 +124,51 @@ impl<'a> Section<'a> {
     pub fn flag(&mut self, key: &'static str) -> Option<bool> {
         let value = self.value(key)?;
         value.get_ref().as_bool().or_else(|| self.wrong_type(key, value, "true or false, without quotes"))
+    }
+
+    pub fn patterns(&mut self, key: &'static str) -> Vec<Pattern> {
+        let document = self.document;
+        let read =
+            |pattern: Setting| pattern.text.parse().map_err(|problem| document.report(pattern.offset, problem)).ok();
+        self.texts(key).into_iter().filter_map(read).collect()
+    }
+
+    /// One of a few words, in any letter case.
+    pub fn choice<T: Copy>(&mut self, key: &'static str, choices: &[(&str, T)]) -> Option<T> {
+        let Setting { text, offset } = self.text(key)?;
+        let chosen = choices.iter().find(|(word, _)| word.eq_ignore_ascii_case(&text));
+        if chosen.is_none() {
+            let advice = suggest(&text, choices.iter().map(|(word, _)| *word));
+            self.document.report(offset, format!("this version has no {key} `{text}`. {advice}"));
+        }
+        chosen.map(|(_, value)| *value)
+    }
+
+    pub fn count(&mut self, key: &'static str) -> Option<u64> {
+        let value = self.value(key)?;
+        let number = value.get_ref().as_integer().and_then(|n| u64::from_str_radix(n.as_str(), n.radix()).ok());
+        number
+            .filter(|&number| number > 0)
+            .or_else(|| self.wrong_type(key, value, "a whole number from 1 up, without quotes"))
+    }
+
+    pub fn duration(&mut self, key: &'static str) -> Option<Duration> {
+        let Setting { text, offset } = self.text(key)?;
+        let span =
+            text.to_lowercase().parse::<Span>().and_then(|span| span.to_duration(SpanRelativeTo::days_are_24_hours()));
+        let duration = span.ok().and_then(|duration| duration.try_into().ok());
+        if duration.is_none() {
+            self.document
+                .report(offset, format!("`{key}` is no length of time. Write one such as \"30m\", \"12h\" or \"7d\""));
+        }
+        duration
+    }
+
+    /// The sections written as `[[title.key]]`. A lone `[title.key]` is a list of one.
+    pub fn sections(&mut self, key: &'static str) -> Vec<Self> {
+        let Some(value) = self.value(key) else { return Vec::new() };
+        let items = value.get_ref().as_array().map_or(std::slice::from_ref(value), |items| items);
+        items.iter().filter_map(|item| self.child(key, item)).collect()
     }
 
     pub fn section(&mut self, key: &'static str) -> Option<Self> {

@@ -1,5 +1,6 @@
 //! What Freshet knows of each kind of database: connecting, the catalog, quoting, values and type mapping.
 
+pub mod origin;
 pub mod postgres;
 pub mod sqlite;
 

@@ -6,13 +6,13 @@
 
 mod embedded;
 mod kafka;
+mod queues;
 mod stream;
 
-use std::sync::Arc;
-
 use async_trait::async_trait;
-use freshet_config::{Backend, QueueConfig};
-use freshet_schemas::{Fault, Result};
+use freshet_config::Config;
+use freshet_schemas::{Fault, Result, Time};
+pub use queues::Queues;
 pub use stream::{Checkpoint, Cursor, Delivery, Mark, PIECE_WEIGHT, StreamReader, StreamWriter};
 
 /// An entry of the configuration, as the owner of a topic, a checkpoint and a status report.
@@ -35,6 +35,17 @@ impl Outlet {
         let owner = format!("{prefix}.{name}");
         Self { topic: format!("{owner}.exceptions"), owner }
     }
+
+    /// That of the entry with this name.
+    pub fn of(config: &Config, name: &str) -> Self {
+        let is_apply = config.applies.iter().any(|apply| apply.name == name);
+        if is_apply { Self::exceptions(&config.queue.prefix, name) } else { Self::stream(&config.queue.prefix, name) }
+    }
+
+    /// Where operators leave requests for the owner. Its offsets have no gaps.
+    pub fn control(&self) -> Self {
+        Self { owner: self.owner.clone(), topic: format!("{}.control", self.owner) }
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -55,7 +66,7 @@ pub trait Queue: Send + Sync {
     /// Creates what the outlet lacks.
     async fn create(&self, outlet: &Outlet) -> Result<()>;
 
-    /// Removes the outlet's records, checkpoint and report.
+    /// Removes the outlet's records, checkpoint, report and requests.
     async fn remove(&self, outlet: &Outlet) -> Result<()>;
 
     /// Settings of an existing outlet under which records could be lost, each with its remedy.
@@ -72,6 +83,12 @@ pub trait Queue: Send + Sync {
 
     /// The last committed checkpoint, without disturbing the writer.
     async fn checkpoint(&self, outlet: &Outlet) -> Result<Option<Vec<u8>>>;
+
+    /// Adds a record to the outlet's control topic, outside any transaction.
+    async fn request(&self, outlet: &Outlet, payload: Vec<u8>) -> Result<()>;
+
+    /// Removes the records before `offset` that are older than `time`.
+    async fn trim(&self, outlet: &Outlet, offset: i64, time: Time) -> Result<()>;
 
     /// Replaces the outlet's status report, outside any transaction.
     async fn post_report(&self, outlet: &Outlet, report: &[u8]) -> Result<()>;
@@ -98,13 +115,6 @@ pub trait Reader: Send + Sync {
 
     /// Tells lag tools that all before `offset` is done. Freshet never reads this back.
     fn announce(&mut self, offset: i64);
-}
-
-pub fn open(config: &QueueConfig) -> Result<Arc<dyn Queue>> {
-    Ok(match &config.backend {
-        Backend::Kafka { brokers, properties } => Arc::new(kafka::Kafka::new(brokers, properties)?),
-        Backend::File(path) => Arc::new(embedded::Embedded::new(path)),
-    })
 }
 
 fn fenced(outlet: &Outlet) -> Fault {

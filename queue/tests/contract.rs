@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use freshet_config::{Backend, QueueConfig, Secret};
-use freshet_queue::{Outlet, Queue, Record, Start, StreamReader, StreamWriter};
+use freshet_queue::{Outlet, Queue, Queues, Record, Start, StreamReader, StreamWriter};
 use freshet_schemas::*;
 
 struct Fixture {
@@ -23,7 +23,7 @@ async fn fixture(kafka: bool) -> Fixture {
         false => Backend::File(folder.path().join("queue")),
     };
     let prefix = format!("contract{}", fastrand::u64(..));
-    let queue = freshet_queue::open(&QueueConfig { backend, prefix: prefix.clone() }).unwrap();
+    let queue = Queues::new(&QueueConfig::new(backend, &prefix)).of("a").unwrap();
     let outlet = Outlet::stream(&prefix, "a");
     queue.create(&outlet).await.unwrap();
     Fixture { queue, outlet, _folder: folder }
@@ -165,7 +165,8 @@ async fn a_value_larger_than_a_record_is_cut_and_joined(fixture: &Fixture) {
     let delivery =
         StreamReader::open(&*fixture.queue, &fixture.outlet, None, None).await.unwrap().next().await.unwrap();
     let expected = Piece { transaction: transaction(), index: 0, last: true, changes: vec![insert(9 << 20)] };
-    assert!(delivery.entries == [Entry::Piece(expected)] && delivery.after.mark.sequence > 2);
+    let entries: Vec<_> = delivery.into_entries().collect();
+    assert!(matches!(&entries[..], [(entry, after)] if *entry == Entry::Piece(expected) && after.mark.sequence > 2));
 }
 
 async fn an_unfinished_transaction_is_abandoned_by_the_next_writer(fixture @ Fixture { queue, outlet, .. }: &Fixture) {

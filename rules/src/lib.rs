@@ -1,10 +1,21 @@
 //! The Rhai rule engine. A rule file runs once and registers rules; only closures run for each change.
 
-mod engine;
+mod cast;
+mod check;
+mod evaluator;
 mod file;
-mod number;
+mod handler;
+mod matches;
+mod reshape;
+mod rule;
+mod samples;
+mod script;
 mod set;
-mod view;
 
+pub use check::Remark;
+pub use evaluator::Evaluator;
 pub use file::RuleFile;
-pub use set::{Filter, RuleSet};
+pub use handler::{Answer, Handler, Hook, Problem, Reply, Request, Rows};
+pub use matches::{Matches, RuleCount};
+pub use samples::{Trial, try_samples};
+pub use set::RuleSet;

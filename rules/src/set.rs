@@ -1,27 +1,21 @@
-//! The positive and the negative rule set of one file, and what they decide.
+//! The rules of one file, and the engine that runs their closures.
 
-use std::collections::HashMap;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::fmt::Display;
+use std::sync::PoisonError;
 
-use freshet_schemas::{Change, Fault, Pattern, QualifiedName, Result, Transaction};
-use rhai::{AST, Dynamic, Engine, EvalAltResult, FnPtr, NativeCallContext, Position};
+use freshet_schemas::{Fault, Result};
+use rhai::{AST, Dynamic, Engine, EvalAltResult, FuncArgs, Position};
 
-use crate::engine::{Outcome, sandbox};
-use crate::view::ChangeView;
-
-struct Rule {
-    includes: bool,
-    pattern: Pattern,
-    condition: Option<FnPtr>,
-    position: Position,
-}
+use crate::handler;
+use crate::rule::{self, Action, Rule};
+use crate::script::{lint, reset_clock, sandbox};
 
 /// The default passes everything.
 #[derive(Default)]
 pub struct RuleSet {
     file: String,
-    script: Option<(Engine, AST)>,
-    rules: Vec<Rule>,
+    pub(crate) script: Option<(Engine, AST)>,
+    pub(crate) rules: Vec<Rule>,
 }
 
 impl RuleSet {
@@ -32,72 +26,64 @@ impl RuleSet {
                 "the file is empty, which could be a save in progress. To pass all changes, write include(\"*\");";
             return Err(Fault::usage(problem).at(file));
         }
-        let registered = Arc::new(Mutex::new(Some(Vec::new())));
         let mut engine = sandbox();
-        for (name, includes) in [("include", true), ("exclude", false)] {
-            let registered = registered.clone();
-            let add = move |call: NativeCallContext, pattern: &str, condition: Option<FnPtr>| -> Outcome<()> {
-                let rule = Rule { includes, pattern: pattern.parse()?, condition, position: call.call_position() };
-                let mut registered = registered.lock().unwrap_or_else(PoisonError::into_inner);
-                registered.as_mut().ok_or("a rule cannot be added from inside a closure")?.push(rule);
-                Ok(())
-            };
-            let add_plain = add.clone();
-            engine.register_fn(name, move |call: NativeCallContext, pattern: &str| add_plain(call, pattern, None));
-            engine.register_fn(name, move |call: NativeCallContext, pattern: &str, condition: FnPtr| {
-                add(call, pattern, Some(condition))
-            });
-        }
+        handler::register(&mut engine);
+        let registry = rule::register(&mut engine);
         let ast = engine.compile(text).map_err(|error| Fault::usage(error.0.to_string()).at(place(file, error.1)))?;
+        if let Some((line, problem)) = lint::slip(text) {
+            return Err(Fault::usage(problem).at(format_args!("{file}:{line}")));
+        }
+        reset_clock();
         engine.run_ast(&ast).map_err(|error| Fault::usage(describe(file, *error, Position::NONE)))?;
-        let rules = registered.lock().unwrap_or_else(PoisonError::into_inner).take().unwrap_or_default();
-        for rule in &rules {
-            let called = |name: &str| rule.condition.as_ref().is_some_and(|condition| condition.fn_name() == name);
-            let captured = rule.condition.as_ref().map_or(0, |condition| condition.curry().len());
-            let mut forms = ast.iter_functions().filter(|function| called(function.name)).peekable();
-            if forms.peek().is_some() && !forms.any(|function| function.params.len() == captured + 1) {
-                let problem = "the closure must take one argument, as in |change| change.op == \"delete\"";
-                return Err(Fault::usage(problem).at(place(file, rule.position)));
+        let rules = registry.lock().unwrap_or_else(PoisonError::into_inner).take().unwrap_or_default();
+        let set = Self { file: file.to_owned(), script: Some((engine, ast)), rules };
+        for rule in set.rules.iter().filter(|rule| rule.closure().is_some()) {
+            let (most, example) = match rule.action {
+                Action::Handle(..) => (2, " or two, as in |change, db| db.apply()"),
+                Action::Subset(_) | Action::Transform(_) => (1, ", the row"),
+                _ => (1, ", as in |change| change.op == \"delete\""),
+            };
+            if !(1..=most).any(|count| set.takes(rule, count)) {
+                return Err(Fault::usage(set.at(rule, format_args!("the closure must take one argument{example}"))));
             }
         }
-        Ok(Self { file: file.to_owned(), script: Some((engine, ast)), rules })
+        Ok(set)
     }
 
-    /// Whether any of the rules at these indexes matches.
-    fn any_matches(&self, indexes: &[usize], view: &ChangeView) -> Result<bool> {
-        for rule in indexes.iter().map(|&index| &self.rules[index]) {
-            let (Some(condition), Some((engine, ast))) = (&rule.condition, &self.script) else { return Ok(true) };
-            let answer: Dynamic = condition
-                .call(engine, ast, (view.clone(),))
-                .map_err(|error| Fault::passing(describe(&self.file, *error, rule.position)))?;
-            match answer.as_bool() {
-                Ok(true) => return Ok(true),
-                Ok(false) => {}
-                Err(_) if answer.is_unit() => {}
-                Err(found) => {
-                    let problem = format!("the closure must give true or false, but gave a value of type {found}");
-                    return Err(Fault::passing(problem).at(place(&self.file, rule.position)));
-                }
-            }
-        }
-        Ok(false)
+    /// Whether the rule's closure can be called with this many arguments.
+    pub(crate) fn takes(&self, rule: &Rule, count: usize) -> bool {
+        let (Some(closure), Some((_, ast))) = (rule.closure(), &self.script) else { return false };
+        let mut forms = ast.iter_functions().filter(|function| function.name == closure.fn_name());
+        forms.any(|function| function.params.len() == closure.curry().len() + count)
     }
 
-    fn plan(&self, table: &QualifiedName) -> Plan {
-        let applying = |includes: bool| {
-            let applies = |rule: &Rule| rule.includes == includes && rule.pattern.matches(table);
-            (0..self.rules.len()).filter(|&index| applies(&self.rules[index])).collect::<Vec<_>>()
-        };
-        let always = |indexes: &[usize]| indexes.iter().any(|&index| self.rules[index].condition.is_none());
-        let (excludes, includes) = (applying(false), applying(true));
-        let all_included = always(&includes) || !self.rules.iter().any(|rule| rule.includes);
-        if always(&excludes) || (!all_included && includes.is_empty()) {
-            Plan::Drop
-        } else if all_included && excludes.is_empty() {
-            Plan::Pass
-        } else {
-            Plan::Ask { excludes, includes: (!all_included).then_some(includes) }
-        }
+    /// Runs the rule's closure. A rule without one holds.
+    pub(crate) fn call(&self, rule: &Rule, arguments: impl FuncArgs) -> Result<Dynamic, String> {
+        let (Some(closure), Some((engine, ast))) = (rule.closure(), &self.script) else { return Ok(Dynamic::TRUE) };
+        reset_clock();
+        let answer = closure.call::<Dynamic>(engine, ast, arguments);
+        answer.map(Dynamic::flatten).map_err(|error| self.explain(rule, *error))
+    }
+
+    /// Whether the rule's closure gives true. `()` is no match.
+    pub(crate) fn holds(&self, rule: &Rule, argument: impl rhai::Variant + Clone) -> Result<bool, String> {
+        let answer = self.call(rule, (argument,))?;
+        answer
+            .as_bool()
+            .or_else(|_| if answer.is_unit() { Ok(false) } else { Err(self.wrong(rule, "true or false", &answer)) })
+    }
+
+    pub(crate) fn wrong(&self, rule: &Rule, wanted: &str, answer: &Dynamic) -> String {
+        let found = self.script.as_ref().map_or("", |(engine, _)| engine.map_type_name(answer.type_name()));
+        self.at(rule, format_args!("the closure must give {wanted}, but gave a value of type {found}"))
+    }
+
+    pub(crate) fn explain(&self, rule: &Rule, error: EvalAltResult) -> String {
+        describe(&self.file, error, rule.position)
+    }
+
+    pub(crate) fn at(&self, rule: &Rule, problem: impl Display) -> String {
+        format!("{}: {problem}", place(&self.file, rule.position))
     }
 }
 
@@ -111,67 +97,13 @@ fn place(file: &str, position: Position) -> String {
 /// The innermost cause, at the innermost position that Rhai knows.
 fn describe(file: &str, mut error: EvalAltResult, outer: Position) -> String {
     let position = error.take_position().or_else(outer);
-    match error {
-        EvalAltResult::ErrorInFunctionCall(_, _, inner, _) => describe(file, *inner, position),
-        EvalAltResult::ErrorRuntime(thrown, _) => format!("{}: {thrown}", place(file, position)),
-        error => format!("{}: {error}", place(file, position)),
-    }
-}
-
-/// What the rules mean for one table, worked out once.
-enum Plan {
-    Pass,
-    Drop,
-    Ask { excludes: Vec<usize>, includes: Option<Vec<usize>> },
-}
-
-/// A rule set at work.
-#[derive(Default)]
-pub struct Filter {
-    rules: Arc<RuleSet>,
-    plans: HashMap<QualifiedName, Plan>,
-}
-
-impl Filter {
-    /// Changes to `rules` unless they are the ones in use. Call it between transactions.
-    pub fn adopt(&mut self, rules: Arc<RuleSet>) {
-        if !Arc::ptr_eq(&self.rules, &rules) {
-            *self = Self { rules, plans: HashMap::new() };
+    let cause = match error {
+        EvalAltResult::ErrorInFunctionCall(_, _, inner, _) => return describe(file, *inner, position),
+        EvalAltResult::ErrorRuntime(thrown, _) | EvalAltResult::ErrorTerminated(thrown, _) => thrown.to_string(),
+        EvalAltResult::ErrorMismatchDataType(wanted, found, _) if wanted == "bool" && found == "()" => {
+            "this is NULL, where true or false is needed. Write `== true` after it".to_owned()
         }
-    }
-
-    /// Whether `run` can fail.
-    pub fn has_closures(&self) -> bool {
-        self.rules.rules.iter().any(|rule| rule.condition.is_some())
-    }
-
-    /// Whether no change of the table can pass, whatever its values.
-    pub fn drops_table(&self, table: &QualifiedName) -> bool {
-        matches!(self.rules.plan(table), Plan::Drop)
-    }
-
-    /// The change, if it passes. An error is a closure that failed, which neither drops nor passes it.
-    pub fn run(&mut self, transaction: &Transaction, change: Change) -> Result<Option<Change>> {
-        let Some(table) = change.table().filter(|_| !self.rules.rules.is_empty()) else { return Ok(Some(change)) };
-        let plan = match self.plans.get(&table.name) {
-            Some(plan) => plan,
-            None => self.plans.entry(table.name.clone()).or_insert(self.rules.plan(&table.name)),
-        };
-        let (excludes, includes) = match plan {
-            Plan::Pass => return Ok(Some(change)),
-            Plan::Drop => return Ok(None),
-            Plan::Ask { excludes, includes } => (excludes, includes),
-        };
-        let table = table.clone();
-        let view = ChangeView::new(change, transaction);
-        let passes = || -> Result<bool> {
-            Ok(!self.rules.any_matches(excludes, &view)?
-                && includes.as_ref().map_or(Ok(true), |includes| self.rules.any_matches(includes, &view))?)
-        };
-        let passes = passes().map_err(|fault| {
-            let at = format!("a change of {} at position {}", table.name, transaction.position);
-            Fault::passing(format!("{fault} (for {at}). Mend the rule file"))
-        })?;
-        Ok(passes.then(|| view.into_change()))
-    }
+        error => error.to_string(),
+    };
+    format!("{}: {cause}", place(file, position))
 }

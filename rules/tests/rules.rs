@@ -1,7 +1,7 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use freshet_rules::{Filter, RuleFile, RuleSet};
+use freshet_rules::{Evaluator, RuleFile, RuleSet};
 use freshet_schemas::*;
 
 fn table(name: &str) -> Shape {
@@ -19,9 +19,8 @@ fn insert(name: &str) -> Change {
 }
 
 fn judge(rules: Arc<RuleSet>, change: Change) -> Result<bool> {
-    let mut filter = Filter::default();
-    filter.adopt(rules);
-    let passed = filter.run(&Transaction::new("shop", "1", Position::lsn(16), Time(0)), change.clone())?;
+    let passed =
+        Evaluator::new(rules).run(&Transaction::new("shop", "1", Position::lsn(16), Time(0)), change.clone())?;
     assert!(passed.as_ref().is_none_or(|passed| *passed == change));
     Ok(passed.is_some())
 }

@@ -1,13 +1,18 @@
-//! What the three stages share: restarting after a passing fault, stopping, rule reloading, counts and status.
+//! What the three stages share: restarting after a passing fault, stopping, pausing, rule reloading, counts, status
+//! and trimming.
 
+mod control;
 mod finding;
 mod once;
 mod progress;
 mod report;
 mod stage;
+mod trim;
 
+pub use control::{MOST_MESSAGE_BYTES, Request, is_paused};
 pub use finding::{Finding, Level};
 pub use once::Once;
 pub use progress::{Counts, Progress};
 pub use report::{REPORT_INTERVAL, Report, State};
 pub use stage::{Context, Stage};
+pub use trim::{StreamState, Trimmer};

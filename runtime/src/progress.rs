@@ -2,6 +2,7 @@
 
 use std::ops::AddAssign;
 
+use freshet_rules::RuleCount;
 use freshet_schemas::{Entry, Position, Time, Transaction};
 use serde::{Deserialize, Serialize};
 
@@ -12,13 +13,15 @@ pub struct Counts {
     pub filtered: u64,
     /// Written to the stage's topic or target.
     pub delivered: u64,
+    /// Settled by a conflict handler or an error handler.
+    pub resolved: u64,
     /// Kept in an exception.
     pub parked: u64,
 }
 
 impl Counts {
     pub fn received(&self) -> u64 {
-        self.filtered + self.delivered + self.parked
+        self.filtered + self.delivered + self.resolved + self.parked
     }
 }
 
@@ -26,15 +29,20 @@ impl AddAssign for Counts {
     fn add_assign(&mut self, other: Self) {
         self.filtered += other.filtered;
         self.delivered += other.delivered;
+        self.resolved += other.resolved;
         self.parked += other.parked;
     }
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
 pub struct Progress {
     /// The source position and time of the last transaction or heartbeat.
     pub reached: Option<(Position, Time)>,
     pub counts: Counts,
+    pub rules: Vec<RuleCount>,
+    /// The offset in the control topic before which every message has been put into the stream.
+    pub requests: i64,
 }
 
 impl Progress {
@@ -43,10 +51,6 @@ impl Progress {
     }
 
     pub fn pass(&mut self, entry: &Entry) {
-        match entry {
-            Entry::Piece(piece) if piece.last => self.pass_transaction(&piece.transaction),
-            Entry::Heartbeat(heartbeat) => self.reached = Some((heartbeat.position, heartbeat.time)),
-            _ => {}
-        }
+        self.reached = entry.reaches().or(self.reached);
     }
 }

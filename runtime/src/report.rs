@@ -1,8 +1,9 @@
 //! A stage's word that it is alive and what it is doing, which `freshet status` reads from the queue.
 
+use std::collections::BTreeMap;
 use std::time::Duration;
 
-use freshet_queue::{Outlet, Queue};
+use freshet_queue::{Cursor, Outlet, Queue};
 use freshet_schemas::{Fault, Result, Time};
 use serde::{Deserialize, Serialize};
 
@@ -18,6 +19,8 @@ pub enum State {
     Running,
     /// Retrying after a passing fault.
     Waiting,
+    /// By `freshet pause`, or by too many open exceptions.
+    Paused,
     Stopped,
     Failed,
 }
@@ -28,15 +31,30 @@ pub struct Report {
     pub time: Time,
     pub state: State,
     pub detail: Option<String>,
+    /// Whether it is `freshet pause` that it has paused for.
+    #[serde(default)]
+    pub paused_on_request: bool,
     /// Why the rule file as last saved is not in use.
     pub rules_error: Option<String>,
     /// What needs an operator though the stage goes on.
     pub warnings: Vec<String>,
+    /// For each input, a place that the stage's checkpoint has reached. What lies before it may be trimmed.
+    #[serde(default)]
+    pub(crate) read: BTreeMap<String, Cursor>,
 }
 
 impl Report {
     pub(crate) fn starting() -> Self {
-        Self { format: 1, time: Time::now(), state: State::Starting, detail: None, rules_error: None, warnings: vec![] }
+        Self {
+            format: 1,
+            time: Time::now(),
+            state: State::Starting,
+            detail: None,
+            paused_on_request: false,
+            rules_error: None,
+            warnings: vec![],
+            read: BTreeMap::new(),
+        }
     }
 
     pub fn is_alive(&self) -> bool {

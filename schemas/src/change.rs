@@ -130,6 +130,16 @@ impl RowChange {
         self.new.get(column).filter(present).or(self.old.get(column)).unwrap_or(&Value::Absent)
     }
 
+    /// The row as the change leaves it, or as it last was for a delete.
+    pub fn latest_row(&self) -> Row {
+        (0..self.table.columns.len()).map(|column| self.latest(column).clone()).collect()
+    }
+
+    /// Whether `latest_row` lacks no value that the source ever gives.
+    pub fn is_whole(&self) -> bool {
+        self.table.columns.iter().enumerate().all(|(index, column)| !column.carried || self.latest(index).is_present())
+    }
+
     pub fn changes_key(&self) -> bool {
         self.op == Op::Update && self.table.key_indexes().any(|index| *self.latest(index) != self.old[index])
     }

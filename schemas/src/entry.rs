@@ -89,6 +89,15 @@ impl<T> Piece<T> {
 }
 
 impl Entry {
+    /// The source position and time that a reader has reached with this entry, if it tells.
+    pub fn reaches(&self) -> Option<(Position, Time)> {
+        match self {
+            Self::Piece(piece) if piece.last => Some((piece.transaction.position, piece.transaction.commit_time)),
+            Self::Heartbeat(heartbeat) => Some((heartbeat.position, heartbeat.time)),
+            _ => None,
+        }
+    }
+
     /// Apply looks at the target before such a copy, with all earlier changes committed. So it starts a message.
     pub fn begins_keyless_copy(&self) -> bool {
         matches!(self, Self::Copy(mark) if mark.edge == Edge::Begin && mark.table.key.is_empty())

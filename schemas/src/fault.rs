@@ -8,6 +8,8 @@ pub type Result<T, E = Fault> = std::result::Result<T, E>;
 pub enum Severity {
     /// Time or an operator may cure it: the stage starts again from its checkpoint.
     Passing,
+    /// A rule has failed: the stage starts again when the rule file has been saved.
+    Rule,
     /// Going on could lose or double a change: the stage stops.
     Fatal,
     /// The call or the configuration is wrong.
@@ -24,6 +26,10 @@ pub struct Fault {
 impl Fault {
     pub fn passing(message: impl Into<String>) -> Self {
         Self { severity: Severity::Passing, message: message.into() }
+    }
+
+    pub fn rule(problem: impl fmt::Display) -> Self {
+        Self { severity: Severity::Rule, message: format!("{problem}. Mend the rule file") }
     }
 
     pub fn fatal(message: impl Into<String>) -> Self {

@@ -26,6 +26,11 @@ impl Pattern {
     pub fn matches(&self, table: &QualifiedName) -> bool {
         self.schema.as_ref().is_none_or(|part| part.matches(&table.schema)) && self.table.matches(&table.name)
     }
+
+    /// Whether it is written for many tables, so that not each of them needs to have a given column.
+    pub fn has_wildcard(&self) -> bool {
+        matches!(&self.table, Part::Loose(wildcard) if wildcard.pattern().contains(['*', '?']))
+    }
 }
 
 impl Part {
@@ -75,6 +80,19 @@ impl FromStr for Pattern {
         read().map_err(|cause| {
             format!("`{text}` is not a table pattern: {cause}. Write schema.table, such as public.* or public.orders")
         })
+    }
+}
+
+impl QualifiedName {
+    /// Reads `name` or `schema.name` as a person types a new name: the schema, if any, and the name.
+    pub fn read_new(text: &str) -> Result<(Option<String>, String), String> {
+        let Pattern { schema, table, .. } = text.parse()?;
+        let name = |part| match part {
+            Part::Exact(name) => Ok(name),
+            Part::Loose(name) if !name.pattern().contains(['*', '?']) => Ok(name.pattern()),
+            Part::Loose(_) => Err(format!("`{text}` is a new name, and cannot have `*` or `?`. Remove that")),
+        };
+        Ok((schema.map(name).transpose()?, name(table)?))
     }
 }
 

@@ -8,6 +8,9 @@ use serde::{Deserialize, Serialize};
 
 use crate::{Row, Value};
 
+const FOREIGN_KEYS: &str = "foreign keys";
+const OLD_VALUES: &str = "old values";
+
 /// A table as its rows share it.
 pub type Shape = Arc<Table>;
 
@@ -80,11 +83,55 @@ impl Table {
         self.columns.iter().position(|column| column.name == name)
     }
 
+    /// The column that a person means: that of this name, or else the only one in another letter case.
+    pub fn find_column(&self, name: &str) -> Option<usize> {
+        self.column_index(name).or_else(|| {
+            let is_alike = |index: &usize| self.columns[*index].name.eq_ignore_ascii_case(name.trim());
+            let mut alike = (0..self.columns.len()).filter(is_alike);
+            alike.next().filter(|_| alike.next().is_none())
+        })
+    }
+
+    pub fn lacks(&self, column: &str) -> String {
+        format!("{} has no column `{column}`", self.name)
+    }
+
+    pub fn foreign_keys(&self) -> Vec<ForeignKey> {
+        self.attributes.get(FOREIGN_KEYS).and_then(|text| serde_json::from_str(text).ok()).unwrap_or_default()
+    }
+
+    pub fn set_foreign_keys(&mut self, keys: &[ForeignKey]) {
+        self.attributes.remove(FOREIGN_KEYS);
+        let text = serde_json::to_string(keys).ok().filter(|_| !keys.is_empty());
+        self.attributes.extend(text.map(|text| (FOREIGN_KEYS.to_owned(), text)));
+    }
+
+    /// The name under which `attributes` holds a column's collation.
+    pub fn collation_attribute(column: &str) -> String {
+        format!("collation of {column}")
+    }
+
+    /// Whether the source gives only the key of an old row. Only the shapes that `check` gets say so.
+    pub fn logs_only_key(&self) -> bool {
+        self.attributes.contains_key(OLD_VALUES)
+    }
+
+    pub fn set_logs_only_key(&mut self) {
+        self.attributes.insert(OLD_VALUES.to_owned(), "key".to_owned());
+    }
+
     /// The named columns as a key, if the table carries them all.
     pub fn key_from_names(&self, names: &[String]) -> Option<Vec<u16>> {
         let carried = |name: &String| self.column_index(name).filter(|&index| self.columns[index].carried);
         names.iter().map(|name| u16::try_from(carried(name)?).ok()).collect()
     }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct ForeignKey {
+    pub parent: QualifiedName,
+    /// Each column's name here, and in the parent.
+    pub columns: Vec<(String, String)>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -4,6 +4,8 @@ use std::time::Duration;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
+use crate::Value;
+
 /// An instant outside a row, such as a commit time, in nanoseconds since 1970 UTC.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(transparent)]
@@ -12,6 +14,12 @@ pub struct Time(pub i64);
 impl Time {
     pub fn now() -> Self {
         Self(i64::try_from(Timestamp::now().as_nanosecond()).unwrap_or(i64::MAX))
+    }
+
+    /// In the form of a `TimestampTz` value.
+    pub fn as_value(self) -> Value {
+        let micros = Timestamp::from_microsecond(self.0.div_euclid(1000)).unwrap_or_default();
+        Value::text(micros.strftime("%Y-%m-%d %H:%M:%S%.f+00").to_string())
     }
 
     /// Zero for an instant in the future, which another machine's clock can give.

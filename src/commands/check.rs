@@ -4,10 +4,11 @@ use std::collections::HashMap;
 use std::path::Path;
 
 use freshet_apply::{Access, Ledger};
-use freshet_config::{CaptureConfig, Config};
-use freshet_rules::{Filter, RuleFile};
+use freshet_config::{ApplyConfig, CaptureConfig, Config};
+use freshet_queue::Queues;
+use freshet_rules::{Evaluator, Remark, RuleFile};
 use freshet_runtime::{Finding, Level};
-use freshet_schemas::{Result, Severity, Shape};
+use freshet_schemas::{Fault, Result, Severity, Shape};
 use serde_json::json;
 
 use super::outlets;
@@ -56,57 +57,96 @@ pub async fn check(path: &Path, json: bool) -> Result<Exit> {
 }
 
 async fn examine(config: &Config, findings: &mut Findings) {
-    let mut flow = Flow { config, filters: HashMap::new(), sources: HashMap::new() };
+    let mut flow = Flow { config, rules: HashMap::new(), leaving: HashMap::new() };
     for (name, file) in config.entries() {
         let loaded = file.cloned().map(RuleFile::load).transpose().map(|loaded| {
-            loaded.into_iter().for_each(|(_, rules)| flow.filters.entry(name).or_default().adopt(rules));
+            flow.rules.insert(name, Evaluator::new(loaded.map(|(_, rules)| rules).unwrap_or_default()));
             Vec::new()
         });
         findings.add(&format!("rules of {name}"), loaded);
     }
-    findings.add("queue", examine_queue(config).await);
+    findings.add("queue", examine_queues(config).await);
     for capture in &config.captures {
-        let shapes = flow.sources.entry(&capture.name).or_default();
-        findings.add(&format!("capture {}", capture.name), examine_source(config, capture, shapes).await);
+        let mut shapes = None;
+        findings.add(&format!("capture {}", capture.name), examine_source(config, capture, &mut shapes).await);
+        flow.pass(&capture.name, shapes, findings);
     }
+    config.stagings.iter().for_each(|staging| drop(flow.tables_leaving(&staging.name, findings)));
     for apply in &config.applies {
-        let tables = flow.tables_through(&apply.name, std::slice::from_ref(&apply.from));
-        let found = async { Ledger::open(&config.queue.prefix, apply, Access::Look).await?.check(&tables).await };
-        findings.add(&format!("apply {}", apply.name), found.await);
+        let entering = flow.tables_leaving(&apply.from, findings);
+        let tables = flow.pass(&apply.name, entering, findings);
+        findings.add(&format!("apply {}", apply.name), examine_target(config, apply, tables).await);
     }
 }
 
-/// Which tables reach which entry. Both maps go by the entry's name.
+/// Which tables leave which entry, in which shape. They are unknown behind a source or a rule file that is at fault.
 struct Flow<'a> {
     config: &'a Config,
-    filters: HashMap<&'a str, Filter>,
-    sources: HashMap<&'a str, Vec<Shape>>,
+    rules: HashMap<&'a str, Evaluator>,
+    leaving: HashMap<&'a str, Option<Vec<Shape>>>,
 }
 
-impl Flow<'_> {
-    fn tables_through(&self, entry: &str, inputs: &[String]) -> Vec<Shape> {
-        let mut tables = self.sources.get(entry).cloned().unwrap_or_default();
-        for input in inputs {
-            let staging = self.config.stagings.iter().find(|staging| staging.name == *input);
-            tables.extend(self.tables_through(input, staging.map_or(&[], |staging| &staging.from)));
+impl<'a> Flow<'a> {
+    /// Checks the entry's rules against the tables that enter it.
+    fn pass(&mut self, entry: &'a str, entering: Option<Vec<Shape>>, findings: &mut Findings) -> Option<Vec<Shape>> {
+        let is_apply = self.config.applies.iter().any(|apply| apply.name == entry);
+        let leaving = self.rules.get(entry).zip(entering).and_then(|(rules, tables)| {
+            let (remarks, leaving) = rules.check(&tables, is_apply);
+            let (place, is_sound) = (format!("rules of {entry}"), !remarks.iter().any(|remark| remark.is_mistake));
+            for Remark { is_mistake, message } in remarks {
+                findings.add(
+                    &place,
+                    if is_mistake { Err(Fault::usage(message)) } else { Ok(vec![Finding::warning(message)]) },
+                );
+            }
+            (is_sound || leaving.len() == tables.len()).then_some(leaving)
+        });
+        self.leaving.insert(entry, leaving.clone());
+        leaving
+    }
+
+    fn tables_leaving(&mut self, stream: &'a str, findings: &mut Findings) -> Option<Vec<Shape>> {
+        if let Some(known) = self.leaving.get(stream) {
+            return known.clone();
         }
-        tables.retain(|table| !self.filters.get(entry).is_some_and(|filter| filter.drops_table(&table.name)));
-        tables
+        let staging = self.config.stagings.iter().find(|staging| staging.name == stream)?;
+        let inputs: Vec<_> = staging.from.iter().map(|input| self.tables_leaving(input, findings)).collect();
+        self.pass(stream, inputs.into_iter().collect::<Option<Vec<_>>>().map(|inputs| inputs.concat()), findings)
     }
 }
 
-async fn examine_queue(config: &Config) -> Result<Vec<Finding>> {
-    let queue = freshet_queue::open(&config.queue)?;
-    let mut findings = Vec::new();
-    for (_, outlet) in outlets(config) {
-        findings.extend(queue.hazards(&outlet).await?.into_iter().map(Finding::problem));
+async fn examine_queues(config: &Config) -> Result<Vec<Finding>> {
+    let (queues, mut findings) = (Queues::new(&config.queue), Vec::new());
+    for (name, outlet) in outlets(config) {
+        findings.extend(queues.of(name)?.hazards(&outlet).await?.into_iter().map(Finding::problem));
     }
     Ok(findings)
 }
 
-async fn examine_source(config: &Config, capture: &CaptureConfig, shapes: &mut Vec<Shape>) -> Result<Vec<Finding>> {
+async fn examine_target(config: &Config, apply: &ApplyConfig, tables: Option<Vec<Shape>>) -> Result<Vec<Finding>> {
+    let mut ledger = Ledger::open(&config.queue.prefix, apply, Access::Look).await?;
+    let mut findings = ledger.check(tables.as_deref().unwrap_or_default(), &apply.conflicts).await?;
+    findings.extend(tables.iter().flat_map(|tables| ledger.unmatched(tables, &apply.conflicts)));
+    // A hub's apply rightly writes what another capture reads. This is about the only one that feeds it.
+    let home = apply.homes.iter().find(|(capture, _)| config.sole_capture(&apply.from) == Some(capture));
+    if let Some((capture, patterns)) = home {
+        let names = tables.iter().flatten().map(|table| ledger.name_of(table));
+        for name in names.filter(|name| patterns.iter().any(|pattern| pattern.matches(name))) {
+            findings.push(Finding::problem(format!(
+                "it would write {name}, which its own capture `{capture}` reads. Use rename_schema, or narrow `tables`"
+            )));
+        }
+    }
+    Ok(findings)
+}
+
+async fn examine_source(
+    config: &Config,
+    capture: &CaptureConfig,
+    shapes: &mut Option<Vec<Shape>>,
+) -> Result<Vec<Finding>> {
     let mut installer = freshet_capture::installer(&config.queue.prefix, capture).await?;
-    shapes.extend(installer.shapes().await?.into_iter().map(Shape::new));
+    *shapes = Some(installer.shapes().await?.into_iter().map(Shape::new).collect());
     let plan = installer.plan().await?;
     let undone =
         plan.steps.iter().map(|step| Finding::problem(format!("still to do: {}. Run `freshet setup`", step.purpose)));

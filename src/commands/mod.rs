@@ -1,8 +1,12 @@
 //! The operator's commands.
 
 mod check;
+mod conflicts;
+mod control;
 mod demo;
 mod exceptions;
+mod retry;
+mod rules;
 mod setup;
 mod status;
 mod tail;
@@ -10,11 +14,11 @@ mod tail;
 use std::path::Path;
 
 use freshet_apply::{Access, Ledger};
-use freshet_config::{ApplyConfig, Config};
+use freshet_config::{ApplyConfig, Config, suggest};
 use freshet_queue::Outlet;
 use freshet_schemas::{Fault, Result};
 
-use crate::cli::{Command, Exceptions};
+use crate::cli::{Command, Conflicts, Exceptions, Rules};
 use crate::{Exit, load, pipeline};
 
 pub async fn dispatch(path: &Path, command: Command) -> Result<Exit> {
@@ -29,17 +33,30 @@ pub async fn dispatch(path: &Path, command: Command) -> Result<Exit> {
         Command::Tail(options) => tail::tail(&load(path)?, &options).await,
         Command::Exceptions(Exceptions::List(format)) => exceptions::list(&load(path)?, format.json).await,
         Command::Exceptions(Exceptions::Show { id, format }) => exceptions::show(&load(path)?, &id, format.json).await,
+        Command::Exceptions(Exceptions::Retry { chosen, file }) => {
+            retry::retry(&load(path)?, &chosen, file.as_deref()).await
+        }
+        Command::Exceptions(Exceptions::Discard(chosen)) => retry::discard(&load(path)?, &chosen).await,
+        Command::Conflicts(Conflicts::List(format)) => conflicts::list(&load(path)?, format.json).await,
+        Command::Rules(Rules::Test { files, format }) => rules::test(path, files, format.json),
+        Command::Pause { name } => control::set_paused(&load(path)?, &name, true).await,
+        Command::Resume { name } => control::set_paused(&load(path)?, &name, false).await,
+        Command::Send { name, body, subject } => control::send(&load(path)?, &name, subject, body).await,
     }
 }
 
 async fn run(config: &Config, once: bool) -> Result<Exit> {
-    let finished = pipeline::run(config, once).await?;
+    let finished = pipeline::run(config, config, once).await?;
     if !once {
         return Ok(Exit::Done);
     }
     if !finished {
         return Err(Fault::fatal("stopped before all was carried over. Run it again to go on"));
     }
+    exit_by_exceptions(config).await
+}
+
+async fn exit_by_exceptions(config: &Config) -> Result<Exit> {
     let mut open = 0;
     for apply in &config.applies {
         open += ledger(config, apply).await?.count_open_exceptions().await?;
@@ -62,7 +79,15 @@ async fn ledger(config: &Config, apply: &ApplyConfig) -> Result<Ledger> {
 
 /// Every entry's name and outlet, in the order that data flows.
 fn outlets(config: &Config) -> impl Iterator<Item = (&str, Outlet)> {
-    let prefix = &config.queue.prefix;
-    let streams = config.stream_names().map(|name| (name, Outlet::stream(prefix, name)));
-    streams.chain(config.applies.iter().map(|apply| (apply.name.as_str(), Outlet::exceptions(prefix, &apply.name))))
+    config.entries().map(|(name, _)| (name, Outlet::of(config, name)))
+}
+
+/// The entry that a person has named.
+fn entry<'a>(config: &'a Config, wanted: &str) -> Result<(&'a str, Outlet)> {
+    outlets(config).find(|(name, _)| name.eq_ignore_ascii_case(wanted.trim())).ok_or_else(|| {
+        Fault::usage(format!(
+            "there is no entry `{wanted}`. {}",
+            suggest(wanted, config.entries().map(|(name, _)| name))
+        ))
+    })
 }

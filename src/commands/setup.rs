@@ -2,7 +2,7 @@
 
 use freshet_capture::{Installer, Plan};
 use freshet_config::{CaptureConfig, Config};
-use freshet_queue::{Outlet, Queue};
+use freshet_queue::{Outlet, Queue, Queues};
 use freshet_runtime::{Level, REPORT_INTERVAL, Report};
 use freshet_schemas::{Fault, Result};
 
@@ -49,9 +49,9 @@ pub async fn setup(config: &Config, tell: fn(&str)) -> Result<Exit> {
         return Err(Fault::fatal("nothing was set up. Mend the problems above, then run `freshet setup` again"));
     }
     // First, so that a queue out of reach leaves no slot behind to hold the source's log.
-    let queue = freshet_queue::open(&config.queue)?;
-    for (_, outlet) in outlets(config) {
-        queue.create(&outlet).await?;
+    let queues = Queues::new(&config.queue);
+    for (name, outlet) in outlets(config) {
+        queues.of(name)?.create(&outlet).await?;
     }
     for (capture, (mut installer, plan)) in plans {
         for step in plan.steps {
@@ -64,10 +64,10 @@ pub async fn setup(config: &Config, tell: fn(&str)) -> Result<Exit> {
 }
 
 pub async fn teardown(config: &Config) -> Result<Exit> {
-    let queue = freshet_queue::open(&config.queue)?;
+    let queues = Queues::new(&config.queue);
     for (name, outlet) in outlets(config) {
         // A slot that fills the source's disk must be removable while the queue is down.
-        if is_running(&*queue, &outlet).await.unwrap_or(false) {
+        if is_running(&*queues.of(name)?, &outlet).await.unwrap_or(false) {
             return Err(Fault::fatal(format!(
                 "`{name}` is running. Stop every stage, then run `freshet teardown` again"
             )));
@@ -80,7 +80,7 @@ pub async fn teardown(config: &Config) -> Result<Exit> {
         }
     }
     for (name, outlet) in outlets(config) {
-        queue.remove(&outlet).await?;
+        queues.of(name)?.remove(&outlet).await?;
         tell(&format!("{name}: removed the topic {}", outlet.topic));
     }
     for apply in &config.applies {

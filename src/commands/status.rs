@@ -1,11 +1,12 @@
 //! `freshet status`: each stage's own report, and its checkpoint. It needs no stage to be running.
 
 use freshet_config::{ApplyConfig, Config};
-use freshet_queue::{Checkpoint, Outlet, Queue};
-use freshet_runtime::{Progress, Report, State};
+use freshet_queue::{Checkpoint, Outlet, Queue, Queues};
+use freshet_rules::RuleCount;
+use freshet_runtime::{Progress, Report, State, StreamState, is_paused};
 use freshet_schemas::Result;
 use futures_util::future::join_all;
-use serde::{Deserialize, Serialize};
+use serde::Serialize;
 use serde_json::{Value as Json, json};
 
 use super::{exit_with_open, ledger, outlets};
@@ -24,23 +25,22 @@ struct Status {
     received: u64,
     filtered: u64,
     delivered: u64,
+    resolved: u64,
     parked: u64,
-    open_exceptions: Option<i64>,
+    open_exceptions: Option<u64>,
+    rules: Vec<RuleCount>,
     rules_error: Option<String>,
     warnings: Vec<String>,
     /// Why a part of this status is unknown.
     error: Option<String>,
 }
 
-/// The part that capture's and staging's checkpoints share.
-#[derive(Deserialize)]
-struct StreamState {
-    progress: Progress,
-}
-
 pub async fn status(config: &Config, json: bool) -> Result<Exit> {
-    let queue = freshet_queue::open(&config.queue)?;
-    let statuses = join_all(outlets(config).map(|(name, outlet)| status_of(config, &*queue, name, outlet))).await;
+    let queues = Queues::new(&config.queue);
+    let entries =
+        outlets(config).map(|(name, outlet)| Ok((queues.of(name)?, name, outlet))).collect::<Result<Vec<_>>>()?;
+    let statuses =
+        join_all(entries.iter().map(|(queue, name, outlet)| status_of(config, &**queue, name, outlet))).await;
     if json {
         say_json(&json!(statuses))?;
     } else {
@@ -52,7 +52,7 @@ pub async fn status(config: &Config, json: bool) -> Result<Exit> {
     Ok(exit_with_open(statuses.iter().any(|status| status.open_exceptions > Some(0))))
 }
 
-async fn status_of(config: &Config, queue: &dyn Queue, name: &str, outlet: Outlet) -> Status {
+async fn status_of(config: &Config, queue: &dyn Queue, name: &str, outlet: &Outlet) -> Status {
     let apply = config.applies.iter().find(|apply| apply.name == name);
     let role = match apply {
         Some(_) => Role::Apply,
@@ -60,7 +60,7 @@ async fn status_of(config: &Config, queue: &dyn Queue, name: &str, outlet: Outle
         None => Role::Staging,
     };
     let mut status = Status { name: name.to_owned(), stage: role.name(), ..Status::default() };
-    let (report, progress) = tokio::join!(Report::read(queue, &outlet), progress_of(config, queue, &outlet, apply));
+    let (report, progress) = tokio::join!(Report::read(queue, outlet), progress_of(config, queue, outlet, apply));
     match report {
         Ok(Some(Report { state, detail, rules_error, warnings, .. })) => {
             status = Status { state: Some(state), detail, rules_error, warnings, ..status };
@@ -68,14 +68,19 @@ async fn status_of(config: &Config, queue: &dyn Queue, name: &str, outlet: Outle
         Ok(None) => (status.state, status.detail) = (Some(State::Stopped), Some("it has never run".to_owned())),
         Err(fault) => status.error = Some(fault.message),
     }
+    if status.state == Some(State::Stopped) && is_paused(queue, outlet).await.unwrap_or(false) {
+        status.warnings.push(format!("it is also paused. Run `freshet resume {name}`"));
+    }
     match progress {
-        Ok((Progress { reached, counts }, open_exceptions)) => Status {
+        Ok((Progress { reached, counts, rules, .. }, open_exceptions)) => Status {
             position: reached.map(|(position, _)| position.to_string()),
             lag_seconds: reached.map(|(_, time)| (time.age().as_secs_f64() * 10.0).round() / 10.0),
             received: counts.received(),
             filtered: counts.filtered,
             delivered: counts.delivered,
+            resolved: counts.resolved,
             parked: counts.parked,
+            rules,
             open_exceptions,
             ..status
         },
@@ -89,7 +94,7 @@ async fn progress_of(
     queue: &dyn Queue,
     outlet: &Outlet,
     apply: Option<&ApplyConfig>,
-) -> Result<(Progress, Option<i64>)> {
+) -> Result<(Progress, Option<u64>)> {
     if let Some(apply) = apply {
         let mut ledger = ledger(config, apply).await?;
         return Ok((ledger.state().await?.unwrap_or_default().progress, Some(ledger.count_open_exceptions().await?)));
@@ -100,7 +105,18 @@ async fn progress_of(
 }
 
 fn say_for_people(statuses: &[Status]) -> Result<()> {
-    let fields = ["name", "stage", "state", "position", "lag_seconds", "received", "filtered", "delivered", "parked"];
+    let fields = [
+        "name",
+        "stage",
+        "state",
+        "position",
+        "lag_seconds",
+        "received",
+        "filtered",
+        "delivered",
+        "resolved",
+        "parked",
+    ];
     let row = |status: Json| fields.map(|field| plain(&status[field])).to_vec();
     let heading = fields.map(|field| field.replace("_seconds", " (s)").to_uppercase().replace("(S)", "(s)")).to_vec();
     say_table([heading].into_iter().chain(statuses.iter().map(|status| row(json!(status)))))?;
@@ -112,6 +128,16 @@ fn say_for_people(statuses: &[Status]) -> Result<()> {
         for note in status.error.iter().chain(&status.detail).chain(&rules).chain(&status.warnings).chain(&open) {
             say(format_args!("{}: {}", status.name, one_line(note)))?;
         }
+    }
+    let rules = statuses.iter().flat_map(|status| status.rules.iter().map(move |rule| (status, rule)));
+    let mut rules = rules
+        .map(|(status, rule)| {
+            vec![format!("  {}:{}", status.name, rule.line), rule.matches.to_string(), one_line(&rule.rule)]
+        })
+        .peekable();
+    if rules.peek().is_some() {
+        say("\nMatches of the rules, by entry and line:")?;
+        say_table(rules)?;
     }
     Ok(())
 }

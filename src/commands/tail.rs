@@ -1,23 +1,17 @@
 //! `freshet tail`: a topic's committed records as JSON lines.
 
-use freshet_config::{Config, suggest};
-use freshet_queue::{Outlet, Queue, Start, StreamReader};
-use freshet_schemas::{Entry, Fault, Result, json};
+use freshet_config::Config;
+use freshet_queue::{Outlet, Queue, Queues, Start, StreamReader};
+use freshet_schemas::{Entry, Result, json};
 
-use super::outlets;
+use super::entry;
 use crate::Exit;
 use crate::cli::Tail;
 use crate::output::say;
 
 pub async fn tail(config: &Config, options: &Tail) -> Result<Exit> {
-    let wanted = options.name.trim_end_matches(".exceptions");
-    let (name, outlet) = outlets(config).find(|(name, _)| name.eq_ignore_ascii_case(wanted)).ok_or_else(|| {
-        Fault::usage(format!(
-            "there is no entry `{wanted}`. {}",
-            suggest(wanted, config.entries().map(|(name, _)| name))
-        ))
-    })?;
-    let queue = freshet_queue::open(&config.queue)?;
+    let (name, outlet) = entry(config, options.name.trim_end_matches(".exceptions"))?;
+    let queue = Queues::new(&config.queue).of(name)?;
     let end = queue.end(&outlet).await?;
     let start = if options.new { Start::Offset(end) } else { Start::Oldest };
     let end = (!options.follow && !options.new).then_some(end);

@@ -7,9 +7,9 @@ use std::collections::BTreeMap;
 
 use freshet_config::StagingConfig;
 use freshet_queue::{Cursor, Delivery, Outlet, StreamReader, StreamWriter};
-use freshet_rules::Filter;
+use freshet_rules::Evaluator;
 use freshet_runtime::{Context, Counts, Progress, Stage};
-use freshet_schemas::{Entry, Result};
+use freshet_schemas::{Change, Entry, Piece, Position, Result, Time, Transaction};
 use futures_util::future::select_all;
 use serde::{Deserialize, Serialize};
 
@@ -21,7 +21,7 @@ struct StagingState {
 }
 
 pub async fn run(context: Context, config: StagingConfig) -> Result<()> {
-    let outlet = Outlet::stream(&context.prefix, &config.name);
+    let outlet = Outlet::stream(context.prefix(), &config.name);
     let stage = Stage::new(context, &config.name, outlet, config.rules.as_ref())?;
     stage.supervise(|| async { Relay::open(&stage, &config.from).await?.run().await }).await
 }
@@ -37,11 +37,13 @@ struct Relay<'a> {
     inputs: Vec<Input>,
     output: StreamWriter,
     state: StagingState,
-    filter: Filter,
+    rules: Evaluator,
     /// The counts of a transaction whose last piece has not come yet.
     unfinished: Option<Counts>,
     /// Whether the state is ahead of the last commit.
     unsaved: bool,
+    /// The cursors in the commit under way.
+    committing: BTreeMap<String, Cursor>,
 }
 
 impl<'a> Relay<'a> {
@@ -50,16 +52,24 @@ impl<'a> Relay<'a> {
         let state = state.unwrap_or_default();
         let mut inputs = Vec::new();
         for name in from {
-            let (outlet, cursor) = (stage.input(name).await?, state.inputs.get(name).copied());
-            let reader = StreamReader::open(stage.queue(), &outlet, cursor, Some(&stage.outlet.owner)).await?;
+            let reader = stage.read(name, state.inputs.get(name).copied()).await?;
             inputs.push(Input { name: name.clone(), reader });
         }
         stage.connected();
-        Ok(Self { stage, inputs, output, state, filter: Filter::default(), unfinished: None, unsaved: false })
+        Ok(Self {
+            stage,
+            inputs,
+            output,
+            state,
+            rules: Evaluator::default(),
+            unfinished: None,
+            unsaved: false,
+            committing: BTreeMap::new(),
+        })
     }
 
     async fn run(mut self) -> Result<()> {
-        let context = &self.stage.context;
+        let (context, stop) = (&self.stage.context, self.stage.stop());
         let mut moved = false;
         loop {
             let cursors: Vec<_> = self.inputs.iter().map(|input| (input.name.clone(), self.cursor(input))).collect();
@@ -74,18 +84,23 @@ impl<'a> Relay<'a> {
             let due = !committing && (self.unsaved || self.output.is_due());
             tokio::select! {
                 biased;
-                () = context.stop.cancelled() => return self.output.commit(&self.state).await,
+                () = stop.cancelled() => return self.close().await,
                 committed = self.output.committed(), if committing => {
                     committed?;
+                    self.report_committed();
                     if std::mem::take(&mut moved) {
                         self.stage.progressed();
                     }
                 }
+                () = self.stage.wait_for_messages(self.state.progress.requests), if self.unfinished.is_none() => {
+                    self.send_messages().await?;
+                    moved |= self.start_commit().await?;
+                }
                 (delivery, index) = next_of(&mut self.inputs[first..]) => {
                     self.inputs[first + index..].rotate_left(1);
                     if let Err(fault) = self.relay(delivery?) {
-                        self.output.committed().await?;
-                        return Err(fault);
+                        // What came before a failed rule still goes through.
+                        return self.close().await.and(Err(fault));
                     }
                     if self.output.is_full() {
                         moved |= self.start_commit().await?;
@@ -94,7 +109,7 @@ impl<'a> Relay<'a> {
                 () = async {}, if due => moved |= self.start_commit().await?,
                 drained = drained => {
                     drained?;
-                    self.output.commit(&self.state).await?;
+                    self.close().await?;
                     context.finish(&self.stage.name, self.output.end());
                     return Ok(());
                 }
@@ -109,49 +124,87 @@ impl<'a> Relay<'a> {
     /// Gives whether the commit moves the checkpoint.
     async fn start_commit(&mut self) -> Result<bool> {
         self.output.start_commit(&self.state).await?;
+        self.report_committed();
+        self.committing.clone_from(&self.state.inputs);
         for input in &mut self.inputs {
             self.state.inputs.get(&input.name).inspect(|cursor| input.reader.announce(**cursor));
         }
         Ok(std::mem::take(&mut self.unsaved))
     }
 
+    /// Call only when the commit that `committing` speaks of has succeeded.
+    fn report_committed(&mut self) {
+        std::mem::take(&mut self.committing)
+            .into_iter()
+            .for_each(|(name, cursor)| self.stage.has_read(&name, Some(cursor)));
+    }
+
+    /// Readers must not be left inside a transaction, which they would hold open.
+    async fn close(&mut self) -> Result<()> {
+        self.output.abandon()?;
+        self.start_commit().await?;
+        self.output.committed().await.map(|()| self.report_committed())
+    }
+
+    async fn send_messages(&mut self) -> Result<()> {
+        let position = self.state.progress.reached.map_or(Position::counter(0), |(position, _)| position);
+        for (after, message) in self.stage.messages(self.state.progress.requests).await? {
+            let transaction = Transaction::new(&self.stage.name, format!("send-{after}"), position, Time::now());
+            self.pass(Entry::Piece(Piece {
+                transaction,
+                index: 0,
+                last: true,
+                changes: vec![Change::Message(message)],
+            }))?;
+            (self.state.progress.requests, self.unsaved) = (after, true);
+        }
+        Ok(())
+    }
+
+    fn pass(&mut self, entry: Entry) -> Result<()> {
+        if self.unfinished.is_none() {
+            self.rules.adopt(self.stage.rules(), &mut self.state.progress.rules);
+        }
+        match entry {
+            Entry::Piece(piece) => {
+                let mut counts = self.unfinished.take().unwrap_or_default();
+                if piece.index == 0 {
+                    self.output.begin(piece.transaction.clone());
+                }
+                for change in piece.changes {
+                    match self.rules.run(&piece.transaction, change)? {
+                        Some(change) => self.output.push(change).map(|()| counts.delivered += 1)?,
+                        None => counts.filtered += 1,
+                    }
+                }
+                if !piece.last {
+                    self.unfinished = Some(counts);
+                    return Ok(());
+                }
+                self.state.progress.counts += counts;
+                self.rules.take_matches().add_to(&mut self.state.progress.rules);
+                self.output.finish()
+            }
+            Entry::Abandon => {
+                self.unfinished = None;
+                self.rules.take_matches();
+                self.output.abandon()
+            }
+            Entry::Copy(mark) => self.rules.mark(mark)?.map_or(Ok(()), |mark| self.output.add(Entry::Copy(mark))),
+            Entry::Heartbeat(_) => self.output.add(entry),
+        }
+    }
+
     /// Passes on a message of the input at the back.
     fn relay(&mut self, delivery: Delivery) -> Result<()> {
-        for entry in delivery.entries {
-            self.state.progress.pass(&entry);
-            if self.unfinished.is_none() {
-                self.filter.adopt(self.stage.rules());
+        for (entry, after) in delivery.into_entries() {
+            let reached = entry.reaches();
+            self.pass(entry)?;
+            self.state.progress.reached = reached.or(self.state.progress.reached);
+            if let (None, Some(input)) = (self.unfinished, self.inputs.last()) {
+                self.state.inputs.insert(input.name.clone(), after);
+                self.unsaved = true;
             }
-            match entry {
-                Entry::Piece(piece) => {
-                    let mut counts = self.unfinished.take().unwrap_or_default();
-                    if piece.index == 0 {
-                        self.output.begin(piece.transaction.clone());
-                    }
-                    for change in piece.changes {
-                        match self.filter.run(&piece.transaction, change)? {
-                            Some(change) => self.output.push(change).map(|()| counts.delivered += 1)?,
-                            None => counts.filtered += 1,
-                        }
-                    }
-                    if piece.last {
-                        self.output.finish()?;
-                        self.state.progress.counts += counts;
-                    } else {
-                        self.unfinished = Some(counts);
-                    }
-                }
-                Entry::Abandon => {
-                    self.unfinished = None;
-                    self.output.abandon()?;
-                }
-                Entry::Copy(mark) if self.filter.drops_table(&mark.table.name) => {}
-                Entry::Copy(_) | Entry::Heartbeat(_) => self.output.add(entry)?,
-            }
-        }
-        if let (None, Some(input)) = (self.unfinished, self.inputs.last()) {
-            self.state.inputs.insert(input.name.clone(), delivery.after);
-            self.unsaved = true;
         }
         Ok(())
     }

@@ -1,5 +1,6 @@
 //! PostgreSQL as a target.
 
+mod script;
 mod statement;
 mod table;
 
@@ -8,18 +9,21 @@ use std::path::Path;
 use std::sync::Arc;
 
 use async_trait::async_trait;
-use freshet_config::{ApplyConfig, Secret};
+use freshet_config::{ApplyConfig, Conflicts, Secret};
 use freshet_databases::postgres::catalog::Attribute;
-use freshet_databases::postgres::create::create_schema;
+use freshet_databases::postgres::create::{create_schema, target_name};
 use freshet_databases::postgres::{Endpoint, OWN_SCHEMA, fault, is_about_data, values};
-use freshet_databases::{join, quote};
+use freshet_databases::{join, origin, quote};
+use freshet_rules::Rows;
 use freshet_runtime::Finding;
-use freshet_schemas::{Fault, QualifiedName, Result, Row, Shape, Table, Truncate, Value};
+use freshet_schemas::{Fault, QualifiedName, Result, Row, RowChange, Shape, Table, Truncate, Value};
 use tokio_postgres::error::SqlState;
 use tokio_postgres::types::{ToSql, Type};
 use tokio_postgres::{Client, Statement};
 
-use crate::target::{Action, Cause, Control, Destination, Refusal, RowSet, SetRow, Target, Trouble, partial_truncate};
+use crate::destination::Destination;
+use crate::target::{Control, Found, RowSet, Target};
+use crate::trouble::{Cause, Refusal, Trouble, partial_truncate};
 use statement::Query;
 use table::{TargetTable, Triggers};
 
@@ -30,6 +34,10 @@ const MOST_STATEMENTS: usize = 4_000;
 pub(crate) struct PostgresTarget {
     client: Client,
     triggers: Triggers,
+    conflicts: Conflicts,
+    owner: String,
+    /// The number of the advisory lock that this apply's transactions take.
+    lock: i64,
     /// By the source table's name, one for each shape that it has come in.
     tables: HashMap<QualifiedName, Vec<Arc<TargetTable>>>,
     statements: HashMap<String, Statement>,
@@ -49,7 +57,7 @@ fn trouble(error: tokio_postgres::Error) -> Trouble {
 }
 
 impl PostgresTarget {
-    pub async fn connect(url: &Secret, folder: &Path, config: &ApplyConfig) -> Result<Self> {
+    pub async fn connect(url: &Secret, folder: &Path, owner: &str, config: &ApplyConfig) -> Result<Self> {
         let client = Endpoint::parse(url, folder, &format!("freshet-apply {}", config.name))?.connect().await?.client;
         client.batch_execute(PLANNING).await.map_err(fault)?;
         let triggers = match config.fire_triggers {
@@ -60,7 +68,16 @@ impl PostgresTarget {
                 Err(error) => return Err(fault(error)),
             },
         };
-        Ok(Self { client, triggers, tables: HashMap::new(), statements: HashMap::new() })
+        let lock = client.query_one("select hashtextextended($1, 0)", &[&owner]).await.map_err(fault)?.get(0);
+        Ok(Self {
+            client,
+            triggers,
+            conflicts: config.conflicts.clone(),
+            owner: owner.to_owned(),
+            lock,
+            tables: HashMap::new(),
+            statements: HashMap::new(),
+        })
     }
 
     async fn table(&mut self, shape: &Shape) -> Result<Arc<TargetTable>> {
@@ -68,9 +85,19 @@ impl PostgresTarget {
         if let Some(table) = known.iter().find(|table| table.shape == *shape) {
             return Ok(table.clone());
         }
-        let table = Arc::new(TargetTable::find_or_create(&self.client, shape, self.triggers).await?);
+        let table = Arc::new(TargetTable::find_or_create(&self.client, shape, self.triggers, &self.conflicts).await?);
         known.push(table.clone());
         Ok(table)
+    }
+
+    async fn statement(&mut self, sql: &str) -> Result<Statement, tokio_postgres::Error> {
+        if !self.statements.contains_key(sql) {
+            if self.statements.len() >= MOST_STATEMENTS {
+                self.statements.clear();
+            }
+            self.statements.insert(sql.to_owned(), self.client.prepare(sql).await?);
+        }
+        Ok(self.statements[sql].clone())
     }
 
     async fn run(
@@ -78,13 +105,8 @@ impl PostgresTarget {
         sql: &str,
         values: &[&(dyn ToSql + Sync)],
     ) -> Result<Vec<tokio_postgres::Row>, tokio_postgres::Error> {
-        if !self.statements.contains_key(sql) {
-            if self.statements.len() >= MOST_STATEMENTS {
-                self.statements.clear();
-            }
-            self.statements.insert(sql.to_owned(), self.client.prepare(sql).await?);
-        }
-        self.client.query(&self.statements[sql], values).await
+        let statement = self.statement(sql).await?;
+        self.client.query(&statement, values).await
     }
 
     async fn run_query(&mut self, query: Query<'_>) -> Result<Vec<tokio_postgres::Row>, Trouble> {
@@ -110,8 +132,11 @@ impl Target for PostgresTarget {
         const QUERY: &str = "
             select current_setting('transaction_read_only')::bool, quote_ident(current_user), quote_ident(current_database()),
                    coalesce((select has_schema_privilege(oid, 'usage') from pg_namespace where nspname = $1::text),
-                            has_database_privilege(current_database(), 'create'))";
-        let row = self.client.query_one(QUERY, &[&OWN_SCHEMA]).await.map_err(fault)?;
+                            has_database_privilege(current_database(), 'create')),
+                   (select coalesce(bool_and(has_table_privilege(c.oid, privilege)), true)
+                    from pg_class c join pg_namespace n on n.oid = relnamespace, unnest('{select,insert,update}'::text[]) privilege
+                    where nspname = $1::text and relname = $2::text)";
+        let row = self.client.query_one(QUERY, &[&OWN_SCHEMA, &origin::TABLE]).await.map_err(fault)?;
         let (user, database): (&str, &str) = (row.get(1), row.get(2));
         let mut findings = Vec::new();
         if row.get(0) {
@@ -123,11 +148,21 @@ impl Target for PostgresTarget {
                  or make {user} that schema's owner"
             )));
         }
+        if !row.get::<_, bool>(4) {
+            let table = self.own_table(origin::TABLE);
+            findings.push(Finding::problem(format!(
+                "{user} cannot write {table}. Run GRANT ALL ON SCHEMA {OWN_SCHEMA} TO {user}; GRANT ALL ON {table} TO {user}"
+            )));
+        }
         Ok(findings)
     }
 
     async fn check_table(&mut self, table: &Shape) -> Result<Vec<Finding>> {
-        TargetTable::check(&self.client, table, self.triggers).await
+        TargetTable::check(&self.client, table, self.triggers, &self.conflicts).await
+    }
+
+    fn name_of(&self, table: &QualifiedName, dialect: &str) -> QualifiedName {
+        target_name(table, dialect)
     }
 
     fn own_table(&self, name: &str) -> String {
@@ -164,9 +199,28 @@ impl Target for PostgresTarget {
         rows.iter().map(|row| (0..row.len()).map(|index| read(row, index).map_err(fault)).collect()).collect()
     }
 
+    fn integers(&self, parameter: &str) -> String {
+        format!("(select value::bigint from json_array_elements_text({parameter}::text::json)) as list")
+    }
+
+    async fn reserve(&mut self) -> Result<()> {
+        self.client.execute("select pg_advisory_lock($1)", &[&self.lock]).await.map(drop).map_err(fault)
+    }
+
+    async fn stamp(&mut self, tag: &str, path: &str) -> Result<()> {
+        let table = self.own_table(origin::TABLE);
+        let upsert =
+            format!("insert into {table} values ($1, $2, $3) on conflict (apply) do update set tag = $2, path = $3");
+        self.query(&upsert, &[&self.owner, tag, path].map(Value::text)).await.map(drop)
+    }
+
     async fn control(&mut self, control: Control) -> Result<()> {
         let sql = match control {
-            Control::Begin => "begin; set constraints all deferred",
+            // What follows the lock must see what its last holder committed, whatever the server's default.
+            Control::Begin => &format!(
+                "begin isolation level read committed; set constraints all deferred; select pg_advisory_xact_lock('{}')",
+                self.lock
+            ),
             Control::Commit => "commit",
             Control::Rollback => "rollback",
             Control::Savepoint => "savepoint attempt",
@@ -177,7 +231,7 @@ impl Target for PostgresTarget {
         self.client.batch_execute(sql).await.map_err(|error| Fault::passing(fault(error).message))
     }
 
-    async fn prepare(&mut self, table: &Shape) -> Result<Destination> {
+    async fn prepare(&mut self, table: &Shape) -> Result<Arc<Destination>> {
         Ok(self.table(table).await?.destination.clone())
     }
 
@@ -194,9 +248,8 @@ impl Target for PostgresTarget {
         }
     }
 
-    async fn find(&mut self, shape: &Shape, row: &[Value]) -> Result<Option<Row>, Trouble> {
-        let table = self.table(shape).await?;
-        let set = RowSet { table: shape, action: Action::Erase, rows: vec![SetRow { old: row, new: (&[]).into() }] };
+    async fn find(&mut self, change: &RowChange) -> Result<Option<Found>, Trouble> {
+        let (table, set) = (self.table(&change.table).await?, RowSet::probe(change));
         let Some(found) = self.run_query(statement::find(&table, &set)?).await?.pop() else { return Ok(None) };
         let value = |(text, attribute): (Option<&str>, &Option<Attribute>)| match (text, attribute) {
             (_, None) => Value::Absent,
@@ -205,7 +258,17 @@ impl Target for PostgresTarget {
                 values::from_text(attribute.column_type.kind, text.as_bytes()).unwrap_or_else(|| Value::text(text))
             }
         };
-        Ok(Some(found.get::<_, Vec<Option<&str>>>(0).into_iter().zip(&table.columns).map(value).collect()))
+        let row = found.get::<_, Vec<Option<&str>>>(0).into_iter().zip(&table.columns).map(value).collect();
+        let differing = found.get::<_, Vec<Option<i32>>>(1).into_iter().flatten().map(|column| column as usize);
+        Ok(Some(Found { row, differing: differing.collect() }))
+    }
+
+    async fn execute(&mut self, sql: &str, values: &[Value]) -> Result<u64, Trouble> {
+        self.execute_script(sql, values).await
+    }
+
+    async fn select(&mut self, sql: &str, values: &[Value]) -> Result<Rows, Trouble> {
+        self.select_for_script(sql, values).await
     }
 
     async fn has_rows(&mut self, shape: &Shape) -> Result<bool, Trouble> {

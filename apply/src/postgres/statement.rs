@@ -12,7 +12,8 @@ use freshet_schemas::{Kind, Value};
 use tokio_postgres::types::{IsNull, ToSql, Type, to_sql_checked};
 
 use super::table::TargetTable;
-use crate::target::{Action, Cause, Refusal, RowSet, Side, missing_column};
+use crate::target::{Action, RowSet, Side};
+use crate::trouble::{Cause, Refusal, missing_column};
 
 /// A relation has at most 1,600 columns. The old and new values of a wide table can be more, and are subscripted.
 const MOST_UNNESTED: usize = 1_500;
@@ -102,13 +103,19 @@ pub(super) fn reinsert<'a>(table: &'a TargetTable, set: &'a RowSet) -> Option<Bu
     Some(build())
 }
 
-/// The row with the key of the set's only row, as one array of texts in the shape's order.
+/// The row with the key of the set's only row, as an array of texts in the shape's order, and the columns that differ.
 pub(super) fn find<'a>(table: &'a TargetTable, set: &'a RowSet) -> Built<Query<'a>> {
     let mut builder = Builder { table, set, inputs: Vec::new() };
     let text = |attribute: &Attribute| printed(&held(attribute));
     let texts = join(&table.columns, ", ", |attribute| attribute.as_ref().map_or("null".to_owned(), text));
     let same_key = builder.same_key()?.join(" and ");
-    builder.finish(&format!(" select array[{texts}]::text[] from {} t, d where {same_key} limit 1", table.rows))
+    let differing =
+        builder.comparisons()?.into_iter().map(|(column, same)| format!("case when not {same} then {column} end"));
+    builder.finish(&format!(
+        " select array[{texts}]::text[], array[{}]::int[] from {} t, d where {same_key} limit 1 for update of t",
+        join(differing, ", ", |case| case),
+        table.rows
+    ))
 }
 
 /// The column of the target's row.
@@ -118,7 +125,7 @@ fn held(attribute: &Attribute) -> String {
 
 /// As the type's output function prints it, which a cast to text does not always use.
 /// `is null` would also be true of a composite whose fields are all NULL.
-fn printed(value: &str) -> String {
+pub(super) fn printed(value: &str) -> String {
     format!("case when num_nulls({value}) = 0 then concat({value}) end")
 }
 
@@ -148,7 +155,27 @@ impl<'a> Builder<'a> {
 
     fn same_key(&mut self) -> Built<Vec<String>> {
         let (key, side) = (&self.table.destination.key, self.set.locating_side());
-        key.iter().map(|&column| self.equals(side, column)).collect()
+        let same = |&column: &usize| match self.is_null_key(column) {
+            true => Ok(format!("{} is null", held(self.attribute(column)?))),
+            false => self.equals(side, column),
+        };
+        key.iter().map(same).collect()
+    }
+
+    /// A configured key may hold NULL. Such a row comes alone, and can be found, but is no new row's twin.
+    fn is_null_key(&self, column: usize) -> bool {
+        self.set.locating_side() == Side::Old && *self.set.rows[0].value(Side::Old, column) == Value::Null
+    }
+
+    /// For each compared column, that the target's row holds the old value.
+    fn comparisons(&mut self) -> Built<Vec<(usize, String)>> {
+        let (Self { table, set, .. }, mut comparisons) = (&*self, Vec::new());
+        for column in set.compared(&table.destination).collect::<Vec<_>>() {
+            if self.attribute(column)?.generated.is_none() {
+                comparisons.push((column, self.same_old_value(column)?));
+            }
+        }
+        Ok(comparisons)
     }
 
     fn same_old_value(&mut self, column: usize) -> Built<String> {
@@ -171,13 +198,11 @@ impl<'a> Builder<'a> {
     fn one_row(&mut self, mut conditions: Vec<String>) -> Built<String> {
         let Self { table, set, .. } = *self;
         conditions.extend(self.same_key()?);
-        for column in set.compared(&table.destination.key) {
-            if self.attribute(column)?.generated.is_none() {
-                conditions.push(self.same_old_value(column)?);
-            }
-        }
+        conditions.extend(self.comparisons()?.into_iter().map(|(_, same)| same));
         let condition = if conditions.is_empty() { "true".to_owned() } else { conditions.join(" and ") };
-        Ok(match table.destination.key_is_unique || set.action == Action::Upsert {
+        let is_unique =
+            table.destination.key_is_unique && !table.destination.key.iter().any(|&key| self.is_null_key(key));
+        Ok(match is_unique || set.action == Action::Upsert {
             true => condition,
             false => {
                 let first = format!("select t.tableoid, t.ctid from {} t, d where {condition} limit 1", table.rows);

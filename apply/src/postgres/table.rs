@@ -1,5 +1,8 @@
 //! A target table, matched to the shape of the rows that arrive for it.
 
+use std::sync::Arc;
+
+use freshet_config::Conflicts;
 use freshet_databases::postgres::catalog::{Attribute, Relation};
 use freshet_databases::postgres::create::{create_table, target_name};
 use freshet_databases::postgres::{fault, own_rows, qualified};
@@ -7,7 +10,7 @@ use freshet_runtime::Finding;
 use freshet_schemas::{Fault, Result, Shape};
 use tokio_postgres::Client;
 
-use crate::target::{Destination, mismatches};
+use crate::destination::{Catalogued, Destination};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Triggers {
@@ -19,7 +22,7 @@ pub(super) enum Triggers {
 
 pub(super) struct TargetTable {
     pub shape: Shape,
-    pub destination: Destination,
+    pub destination: Arc<Destination>,
     pub relation: Relation,
     /// The table's quoted name, for INSERT.
     pub name: String,
@@ -30,9 +33,14 @@ pub(super) struct TargetTable {
 }
 
 impl TargetTable {
-    pub async fn find_or_create(client: &Client, shape: &Shape, triggers: Triggers) -> Result<Self> {
-        let name = target_name(shape);
-        let mut found = Self::find(client, shape, triggers).await?;
+    pub async fn find_or_create(
+        client: &Client,
+        shape: &Shape,
+        triggers: Triggers,
+        conflicts: &Conflicts,
+    ) -> Result<Self> {
+        let name = target_name(&shape.name, &shape.dialect);
+        let mut found = Self::find(client, shape, triggers, conflicts).await?;
         if found.is_none() {
             let remedy = |fault| {
                 Fault::passing(format!(
@@ -41,7 +49,7 @@ impl TargetTable {
             };
             create_table(client, shape).await.map_err(remedy)?;
             tracing::info!("created {name}");
-            found = Self::find(client, shape, triggers).await?;
+            found = Self::find(client, shape, triggers, conflicts).await?;
         }
         let table = found.ok_or_else(|| Fault::passing(format!("{name} was dropped again")))?;
         match table.unsilenced(triggers) {
@@ -50,21 +58,26 @@ impl TargetTable {
         }
     }
 
-    pub async fn check(client: &Client, shape: &Shape, triggers: Triggers) -> Result<Vec<Finding>> {
+    pub async fn check(
+        client: &Client,
+        shape: &Shape,
+        triggers: Triggers,
+        conflicts: &Conflicts,
+    ) -> Result<Vec<Finding>> {
         const MAY_CREATE: &str = "
             select coalesce((select has_schema_privilege(oid, 'create') from pg_namespace where nspname = $1::text),
                             has_database_privilege(current_database(), 'create'))";
         const MAY_WRITE: &str = "
             select bool_and(has_table_privilege($1::oid, privilege)) and not row_security_active($1::oid)
             from unnest(array['select', 'insert', 'update', 'delete']) privilege";
-        let name = target_name(shape);
-        let Some(table) = Self::find(client, shape, triggers).await? else {
+        let name = target_name(&shape.name, &shape.dialect);
+        let Some(table) = Self::find(client, shape, triggers, conflicts).await? else {
             let may_create: bool = client.query_one(MAY_CREATE, &[&name.schema]).await.map_err(fault)?.get(0);
             let problem =
                 format!("{name} is missing, and this user may not create it. Create it, or grant CREATE on its schema");
             return Ok(Vec::from_iter((!may_create).then(|| Finding::problem(problem))));
         };
-        let mut findings = mismatches(shape, &table.destination, |column| table.columns[column].is_some());
+        let mut findings = table.destination.mismatches(shape, |column| table.columns[column].is_some());
         findings.extend(table.unsilenced(triggers).map(Finding::problem));
         if !client.query_one(MAY_WRITE, &[&table.relation.oid]).await.map_err(fault)?.get::<_, bool>(0) {
             let remedy = "Grant SELECT, INSERT, UPDATE and DELETE on it, and BYPASSRLS if it has row security";
@@ -83,26 +96,31 @@ impl TargetTable {
         })
     }
 
-    async fn find(client: &Client, shape: &Shape, triggers: Triggers) -> Result<Option<Self>> {
+    async fn find(client: &Client, shape: &Shape, triggers: Triggers, conflicts: &Conflicts) -> Result<Option<Self>> {
         const REACTS: &str = "
             select exists (select from pg_trigger where tgrelid = any (family) and tgenabled::text = any ($2))
                 or exists (select from pg_rewrite where ev_class = any (family) and ev_enabled::text = any ($2))
             from (select array(select relid::oid from pg_partition_tree($1::oid)) || $1::oid as family) tables";
-        let name = target_name(shape);
+        let name = target_name(&shape.name, &shape.dialect);
         let Some(relation) = Relation::find(client, &name).await? else { return Ok(None) };
         let firing = if triggers == Triggers::Silenced { ["A", "R"] } else { ["A", "O"] };
-        let ordered = client.query_one(REACTS, &[&relation.oid, &firing.as_slice()]).await.map_err(fault)?.get(0);
+        let reacts = client.query_one(REACTS, &[&relation.oid, &firing.as_slice()]).await.map_err(fault)?.get(0);
         let immediate = relation.unique_indexes.iter().filter(|index| !index.deferrable);
-        let (required, nullable): (Vec<_>, Vec<_>) = immediate.partition(|index| index.not_null);
-        // One that allows NULL can vouch for the source's key, but cannot stand in for it.
-        let usable = required.into_iter().chain(nullable.into_iter().filter(|_| !shape.key.is_empty()));
-        let unique_keys: Vec<_> = usable.filter_map(|index| shape.key_from_names(&index.columns)).collect();
+        let columns: Vec<_> = shape.columns.iter().map(|column| relation.attribute(&column.name).cloned()).collect();
+        let found = Catalogued {
+            unique_keys: immediate
+                .filter_map(|index| Some((shape.key_from_names(&index.columns)?, index.not_null)))
+                .collect(),
+            foreign_keys: relation.foreign_keys.clone(),
+            kinds: columns.iter().map(|column| column.as_ref().map(|column| column.column_type.kind)).collect(),
+            reacts,
+        };
         Ok(Some(Self {
             shape: shape.clone(),
-            destination: Destination::new(name.to_string(), shape, &unique_keys, ordered),
+            destination: Destination::new(shape, |name| target_name(name, &shape.dialect), found, conflicts)?.into(),
             name: qualified(&name),
             rows: own_rows(&name, relation.partitioned),
-            columns: shape.columns.iter().map(|column| relation.attribute(&column.name).cloned()).collect(),
+            columns,
             relation,
         }))
     }

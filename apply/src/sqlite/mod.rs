@@ -1,29 +1,38 @@
 //! SQLite as a target. There is no round trip to save, so a set is one prepared statement, run for each row.
 
+mod script;
 mod table;
+mod tags;
 
 use std::collections::HashMap;
 use std::path::Path;
 use std::sync::Arc;
 
 use async_trait::async_trait;
+use freshet_config::{ApplyConfig, Conflicts};
 use freshet_databases::quote;
 use freshet_databases::sqlite::create::target_name;
 use freshet_databases::sqlite::values::{bind, read_row};
 use freshet_databases::sqlite::{self, OWN_PREFIX, fault, is_about_data};
+use freshet_rules::Rows;
 use freshet_runtime::Finding;
-use freshet_schemas::{Fault, Result, Row, Shape, Table, Truncate, Value};
+use freshet_schemas::{Fault, QualifiedName, Result, Row, RowChange, Shape, Table, Truncate, Value};
 use rusqlite::config::DbConfig;
 use rusqlite::{Connection, ErrorCode, ffi, params_from_iter};
 use tokio::task::block_in_place;
 
 use crate::Access;
-use crate::target::{Cause, Control, Destination, Refusal, RowSet, Target, Trouble, partial_truncate};
-use table::TargetTable;
+use crate::destination::Destination;
+use crate::target::{Control, Found, RowSet, Target};
+use crate::trouble::{Cause, Refusal, Trouble, partial_truncate};
+use table::{TargetTable, name_of};
 
 pub(crate) struct SqliteTarget {
     db: Connection,
     fire_triggers: bool,
+    conflicts: Conflicts,
+    /// The version of the schema for which this connection is ready to stamp what it writes.
+    stamps_at: Option<i64>,
     /// By the target table's name in lower case, one for each shape that it has been given.
     tables: HashMap<String, Vec<Arc<TargetTable>>>,
 }
@@ -44,7 +53,8 @@ fn trouble(error: rusqlite::Error) -> Trouble {
 }
 
 impl SqliteTarget {
-    pub fn open(path: &Path, fire_triggers: bool, access: Access) -> Result<Self> {
+    pub fn open(path: &Path, config: &ApplyConfig, access: Access) -> Result<Self> {
+        let (fire_triggers, conflicts) = (config.fire_triggers, config.conflicts.clone());
         block_in_place(|| {
             let is_yet_to_come =
                 !path.exists() && std::path::absolute(path).is_ok_and(|path| path.parent().is_some_and(Path::is_dir));
@@ -59,12 +69,12 @@ impl SqliteTarget {
             for setting in [DbConfig::SQLITE_DBCONFIG_ENABLE_TRIGGER, DbConfig::SQLITE_DBCONFIG_ENABLE_FKEY] {
                 db.set_db_config(setting, fire_triggers).map_err(fault)?;
             }
-            Ok(Self { db, fire_triggers, tables: HashMap::new() })
+            Ok(Self { db, fire_triggers, conflicts, stamps_at: None, tables: HashMap::new() })
         })
     }
 
     fn table(&mut self, shape: &Shape) -> Result<Arc<TargetTable>> {
-        let known = self.tables.entry(target_name(shape).to_ascii_lowercase()).or_default();
+        let known = self.tables.entry(target_name(&shape.name).to_ascii_lowercase()).or_default();
         if let Some(table) = known.iter().find(|table| table.shape == *shape) {
             return Ok(table.clone());
         }
@@ -73,10 +83,12 @@ impl SqliteTarget {
         {
             let (first, second, name) = (&other.shape.name, &shape.name, &other.destination.name);
             return Err(Fault::passing(format!(
-                "{first} and {second} would both go to the table {name}. Exclude one with a rule"
+                "{first} and {second} would both go to the table {name}. Exclude or rename one with a rule"
             )));
         }
-        let table = Arc::new(block_in_place(|| TargetTable::find_or_create(&self.db, shape, self.fire_triggers))?);
+        let table = Arc::new(block_in_place(|| {
+            TargetTable::find_or_create(&self.db, shape, self.fire_triggers, &self.conflicts)
+        })?);
         known.push(table.clone());
         Ok(table)
     }
@@ -90,8 +102,12 @@ impl Target for SqliteTarget {
     }
 
     async fn check_table(&mut self, table: &Shape) -> Result<Vec<Finding>> {
-        let found = block_in_place(|| TargetTable::find(&self.db, table, self.fire_triggers))?;
+        let found = block_in_place(|| TargetTable::find(&self.db, table, self.fire_triggers, &self.conflicts))?;
         Ok(found.map(|found| found.mismatches()).unwrap_or_default())
+    }
+
+    fn name_of(&self, table: &QualifiedName, _dialect: &str) -> QualifiedName {
+        name_of(table)
     }
 
     fn own_table(&self, name: &str) -> String {
@@ -118,6 +134,19 @@ impl Target for SqliteTarget {
         block_in_place(run).map_err(fault)
     }
 
+    fn integers(&self, parameter: &str) -> String {
+        format!("json_each({parameter})")
+    }
+
+    /// The file has one writer at a time, and one that begins again at once seldom loses its turn.
+    async fn reserve(&mut self) -> Result<()> {
+        Ok(())
+    }
+
+    async fn stamp(&mut self, tag: &str, path: &str) -> Result<()> {
+        block_in_place(|| tags::stamp(&self.db, &mut self.stamps_at, !self.fire_triggers, [tag, path])).map_err(fault)
+    }
+
     async fn control(&mut self, control: Control) -> Result<()> {
         let sql = match control {
             Control::Begin => "begin immediate; pragma defer_foreign_keys = on",
@@ -128,7 +157,10 @@ impl Target for SqliteTarget {
                 )));
             }
             Control::Commit => "commit",
-            Control::Rollback => "rollback",
+            Control::Rollback => {
+                self.stamps_at = None;
+                "rollback"
+            }
             Control::Savepoint => "savepoint attempt",
             Control::Keep => "release attempt",
             Control::Undo => "rollback to attempt; release attempt",
@@ -136,12 +168,12 @@ impl Target for SqliteTarget {
         block_in_place(|| self.db.execute_batch(sql)).map_err(fault)
     }
 
-    async fn prepare(&mut self, table: &Shape) -> Result<Destination> {
+    async fn prepare(&mut self, table: &Shape) -> Result<Arc<Destination>> {
         Ok(self.table(table)?.destination.clone())
     }
 
     fn forget(&mut self, table: Option<&Table>) {
-        let name = table.map(|table| target_name(table).to_ascii_lowercase());
+        let name = table.map(|table| target_name(&table.name).to_ascii_lowercase());
         self.tables.retain(|known, _| name.as_ref().is_some_and(|name| name != known));
     }
 
@@ -151,9 +183,17 @@ impl Target for SqliteTarget {
         block_in_place(|| table.write(&self.db, set)).map_err(trouble)
     }
 
-    async fn find(&mut self, shape: &Shape, row: &[Value]) -> Result<Option<Row>, Trouble> {
-        let table = self.table(shape)?;
-        block_in_place(|| table.find_row(&self.db, row)).map_err(trouble)
+    async fn find(&mut self, change: &RowChange) -> Result<Option<Found>, Trouble> {
+        let table = self.table(&change.table)?;
+        block_in_place(|| table.find_row(&self.db, &RowSet::probe(change))).map_err(trouble)
+    }
+
+    async fn execute(&mut self, sql: &str, values: &[Value]) -> Result<u64, Trouble> {
+        block_in_place(|| script::execute(&self.db, sql, values))
+    }
+
+    async fn select(&mut self, sql: &str, values: &[Value]) -> Result<Rows, Trouble> {
+        block_in_place(|| script::select(&self.db, sql, values))
     }
 
     async fn has_rows(&mut self, shape: &Shape) -> Result<bool, Trouble> {

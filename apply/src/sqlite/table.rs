@@ -3,16 +3,21 @@
 //! Parameters are numbered by column: first the old values, then the new. `OR ABORT` overrides a table's own
 //! `ON CONFLICT` clause, which could drop a row silently.
 
+use std::sync::Arc;
+
+use freshet_config::Conflicts;
 use freshet_databases::sqlite::catalog::Relation;
 use freshet_databases::sqlite::create::{create_table, target_name};
-use freshet_databases::sqlite::fault;
 use freshet_databases::sqlite::values::{bind, read};
+use freshet_databases::sqlite::{SCHEMA, fault};
 use freshet_databases::{join, quote};
 use freshet_runtime::Finding;
-use freshet_schemas::{Fault, Result, Row, Shape, Value};
+use freshet_schemas::{Fault, QualifiedName, Result, Shape, Value};
 use rusqlite::{CachedStatement, Connection};
 
-use crate::target::{Action, Destination, Refusal, RowSet, SetRow, Side, mismatches, missing_column};
+use crate::destination::{Catalogued, Destination};
+use crate::target::{Action, Found, RowSet, SetRow, Side};
+use crate::trouble::{Refusal, missing_column};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Counterpart {
@@ -23,7 +28,7 @@ enum Counterpart {
 
 pub(super) struct TargetTable {
     pub shape: Shape,
-    pub destination: Destination,
+    pub destination: Arc<Destination>,
     /// Quoted.
     pub name: String,
     rowid: Option<&'static str>,
@@ -31,20 +36,25 @@ pub(super) struct TargetTable {
     columns: Vec<Counterpart>,
 }
 
+pub(super) fn name_of(table: &QualifiedName) -> QualifiedName {
+    QualifiedName::new(SCHEMA, target_name(table))
+}
+
 impl TargetTable {
-    pub fn find_or_create(db: &Connection, shape: &Shape, fire_triggers: bool) -> Result<Self> {
-        if let Some(table) = Self::find(db, shape, fire_triggers)? {
+    pub fn find_or_create(db: &Connection, shape: &Shape, fire_triggers: bool, conflicts: &Conflicts) -> Result<Self> {
+        if let Some(table) = Self::find(db, shape, fire_triggers, conflicts)? {
             return Ok(table);
         }
-        let name = target_name(shape);
+        let name = target_name(&shape.name);
         let remedy = |error| Fault::passing(format!("cannot create {name}: {error}. Create the table at the target"));
         db.execute_batch(&create_table(shape)).map_err(remedy)?;
         tracing::info!("created {name}");
-        Self::find(db, shape, fire_triggers)?.ok_or_else(|| Fault::passing(format!("{name} was dropped again")))
+        Self::find(db, shape, fire_triggers, conflicts)?
+            .ok_or_else(|| Fault::passing(format!("{name} was dropped again")))
     }
 
-    pub fn find(db: &Connection, shape: &Shape, fire_triggers: bool) -> Result<Option<Self>> {
-        let name = target_name(shape);
+    pub fn find(db: &Connection, shape: &Shape, fire_triggers: bool, conflicts: &Conflicts) -> Result<Option<Self>> {
+        let name = target_name(&shape.name);
         let Some(relation) = Relation::find(db, &name).map_err(fault)? else { return Ok(None) };
         let found = &relation.table;
         let counterpart = |name: &str| found.columns.iter().position(|column| column.name.eq_ignore_ascii_case(name));
@@ -54,9 +64,13 @@ impl TargetTable {
                 |column: &u16| places.iter().position(|place| *place == Some((*column).into()))?.try_into().ok();
             key.iter().map(place).collect::<Option<Vec<u16>>>().filter(|key| !key.is_empty())
         };
-        // Any unique key can vouch for the source's key, but only the table's own can stand in for it.
-        let usable = [&found.key].into_iter().chain(found.unique_keys.iter().filter(|_| !shape.key.is_empty()));
-        let unique_keys: Vec<_> = usable.filter_map(in_shape).collect();
+        let unique_keys = [(&found.key, true)].into_iter().chain(found.unique_keys.iter().map(|key| (key, false)));
+        let catalogued = Catalogued {
+            unique_keys: unique_keys.filter_map(|(key, is_own)| Some((in_shape(key)?, is_own))).collect(),
+            foreign_keys: found.foreign_keys(),
+            kinds: Vec::new(),
+            reacts: fire_triggers,
+        };
         let columns = places.iter().map(|place| match place {
             None => Counterpart::Missing,
             Some(place) if relation.generated[*place] => Counterpart::Generated,
@@ -65,14 +79,14 @@ impl TargetTable {
         Ok(Some(Self {
             shape: shape.clone(),
             name: quote(&name),
-            destination: Destination::new(name, shape, &unique_keys, fire_triggers),
+            destination: Destination::new(shape, name_of, catalogued, conflicts)?.into(),
             rowid: relation.rowid,
             columns: columns.collect(),
         }))
     }
 
     pub fn mismatches(&self) -> Vec<Finding> {
-        mismatches(&self.shape, &self.destination, |column| self.columns[column] != Counterpart::Missing)
+        self.destination.mismatches(&self.shape, |column| self.columns[column] != Counterpart::Missing)
     }
 
     pub fn check_columns(&self, set: &RowSet) -> Result<(), Refusal> {
@@ -105,12 +119,18 @@ impl TargetTable {
             .collect()
     }
 
+    fn compared(&self, set: &RowSet) -> impl Iterator<Item = usize> {
+        set.compared(&self.destination).filter(|column| self.is_stored(column))
+    }
+
+    fn same_value(&self, column: usize) -> String {
+        format!("{} is {} collate binary", self.column(column), self.parameter(Side::Old, column))
+    }
+
     fn condition(&self, set: &RowSet) -> String {
         let key = &self.destination.key;
-        let same_value =
-            |column| format!("{} is {} collate binary", self.column(column), self.parameter(Side::Old, column));
         let mut conditions = self.same_key(set.locating_side());
-        conditions.extend(set.compared(key).filter(|column| self.is_stored(column)).map(same_value));
+        conditions.extend(self.compared(set).map(|column| self.same_value(column)));
         let condition = if conditions.is_empty() { "0".to_owned() } else { conditions.join(" and ") };
         let has_null_key = |row: &SetRow| key.iter().any(|&column| *row.value(Side::Old, column) == Value::Null);
         match self.rowid.filter(|_| !self.destination.key_is_unique || has_null_key(&set.rows[0])) {
@@ -169,7 +189,7 @@ impl TargetTable {
         if statement.readonly() { Ok(statement.raw_query().next()?.is_some().into()) } else { statement.raw_execute() }
     }
 
-    pub fn find_row(&self, db: &Connection, row: &[Value]) -> rusqlite::Result<Option<Row>> {
+    pub fn find_row(&self, db: &Connection, probe: &RowSet) -> rusqlite::Result<Option<Found>> {
         let exists = |column: usize| self.columns[column] != Counterpart::Missing;
         let columns =
             join(
@@ -177,16 +197,27 @@ impl TargetTable {
                 ", ",
                 |column| if exists(column) { self.column(column) } else { "null".to_owned() },
             );
+        // One text for all, since a result has no more columns than a table may.
+        let differing = join(self.compared(probe), ", ", |column| format!("({column}, {})", self.same_value(column)));
+        let differing = match differing.is_empty() {
+            true => "''".to_owned(),
+            false => {
+                format!("(select coalesce(group_concat(column1), '') from (values {differing}) where not column2)")
+            }
+        };
         let mut select = db.prepare_cached(&format!(
-            "select {columns} from {} where {}",
+            "select {columns}, {differing} from {} where {}",
             self.name,
             self.same_key(Side::Old).join(" and ")
         ))?;
-        self.bind_row(&mut select, &SetRow { old: row, new: (&[]).into() })?;
+        self.bind_row(&mut select, &probe.rows[0])?;
         let mut rows = select.raw_query();
         let value = |found: &rusqlite::Row, column| {
             if exists(column) { found.get_ref(column).map(read) } else { Ok(Value::Absent) }
         };
-        rows.next()?.map(|found| (0..self.columns.len()).map(|column| value(found, column)).collect()).transpose()
+        let Some(found) = rows.next()? else { return Ok(None) };
+        let row = (0..self.columns.len()).map(|column| value(found, column)).collect::<rusqlite::Result<_>>()?;
+        let differing = found.get::<_, String>(self.columns.len())?.split(',').filter_map(|n| n.parse().ok()).collect();
+        Ok(Some(Found { row, differing }))
     }
 }

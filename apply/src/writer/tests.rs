@@ -1,13 +1,14 @@
 use std::sync::Arc;
 
-use freshet_schemas::{Column, Kind, Position, Shape, Table, Time, Transaction, Value};
+use freshet_config::{ApplyConfig, ConflictConfig, Conflicts, Database, Fates, Resolution, Secret, TableConfig};
+use freshet_schemas::{Column, Kind, Position, RowChange, Shape, Table, Time, Transaction, Value};
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
 use super::*;
 use crate::Access;
-use crate::sqlite::SqliteTarget;
-use crate::target::{Action, Destination};
+use crate::destination::{Catalogued, Destination};
+use crate::target::Action;
 
 fn table(name: &str, key: Vec<u16>) -> Shape {
     let columns = ["id", "a", "b"].map(|name| Column::new(name, Kind::Integer, "integer")).to_vec();
@@ -19,7 +20,8 @@ fn row(values: [i64; 3]) -> Row {
 }
 
 fn netted(changes: &[RowChange]) -> Vec<(Action, Row, Row)> {
-    let destination = Destination::new("t".into(), &changes[0].table, &[vec![0]], false);
+    let found = Catalogued { unique_keys: vec![(vec![0], true)], ..Catalogued::default() };
+    let destination = Destination::new(&changes[0].table, Clone::clone, found, &Conflicts::default()).unwrap();
     let sets = net(changes.iter().map(|change| (change, &destination)));
     sets.iter().flat_map(|set| set.rows.iter().map(|row| (set.action, row.old.to_vec(), row.new.to_vec()))).collect()
 }
@@ -76,41 +78,96 @@ fn pieces(transactions: Vec<Vec<Draw>>, tables: &[Shape; 2]) -> Vec<Piece> {
     transactions.into_iter().map(piece).collect()
 }
 
-/// Which pieces failed, where and how, and the rows that are left.
+fn any_conflicts() -> impl Strategy<Value = Conflicts> {
+    use Resolution::{Delta, Discard, Maximum, Minimum, Overwrite};
+    let method = prop::option::weighted(0.7, prop::sample::select(vec![Overwrite, Discard, Minimum, Maximum, Delta]));
+    (method, any::<bool>(), prop::bool::weighted(0.4)).prop_map(|(method, listed, uncompared)| {
+        let (place, table) = (String::new, || "*".parse().unwrap());
+        let only = |column: &str, wanted: bool| Vec::from_iter(wanted.then(|| column.to_owned()));
+        let (resolution_column, columns) = (Some("a".to_owned()), only("a", listed));
+        let handler =
+            method.map(|method| ConflictConfig { place: place(), table: table(), method, resolution_column, columns });
+        let (key, uncompared_columns) = (Vec::new(), only("b", uncompared));
+        let settings = TableConfig {
+            place: place(),
+            table: table(),
+            key,
+            compare_old_values: None,
+            uncompared_columns,
+            fates: Fates::default(),
+        };
+        Conflicts { handlers: Vec::from_iter(handler), tables: vec![settings] }
+    })
+}
+
+/// For each piece, where and how it failed and what it waits for, or else how many of its changes were resolved.
+type Verdicts = Vec<Result<u64, (Option<usize>, Cause, Vec<i64>)>>;
+
+/// It leaves nothing behind in the target.
 async fn outcome(
+    target: &mut dyn Target,
     pieces: &[Piece],
     tables: &[Shape; 2],
     as_sets: bool,
-) -> (Vec<(usize, Option<usize>, Cause)>, Vec<Row>) {
-    let mut target = SqliteTarget::open(":memory:".as_ref(), false, Access::Write).unwrap();
+) -> (Verdicts, Vec<Row>) {
     target.control(Control::Begin).await.unwrap();
     for table in tables {
         target.prepare(table).await.unwrap();
     }
-    let mut writer = Writer::new(&mut target);
-    let mut failures = Vec::new();
-    if as_sets {
-        failures = writer.write(pieces).await.unwrap();
-    } else {
-        for (index, piece) in pieces.iter().enumerate() {
-            failures.extend(writer.row_by_row(piece).await.unwrap().map(|failure| (index, failure)));
+    target.query("insert into keyed values (0, 0, 0), (1, 1, 1)", &[]).await.unwrap();
+    let mut verdicts = Vec::new();
+    // An exception holds most of what follows it on so few keys, so each run starts with none.
+    for run in pieces.chunks(8) {
+        let mut writer = Writer::prepare(target, &Arc::default(), run).await.unwrap();
+        if !as_sets {
+            writer.in_order = (0..run.len()).collect();
         }
+        verdicts.extend(writer.write(target, Queueing { next: 1, open: 0, most_open: 6 }).await.unwrap());
     }
-    let rows = target
-        .query("select 0, * from keyed union all select 1, * from keyless order by 1, 2, 3, 4", &[])
-        .await
-        .unwrap();
-    (failures.into_iter().map(|(index, failure)| (index, failure.change, failure.refusal.kind)).collect(), rows)
+    let select = "select 0, * from keyed union all select 1, * from keyless order by 1, 2, 3, 4";
+    let rows = target.select(select, &[]).await.ok().unwrap().rows;
+    target.control(Control::Rollback).await.unwrap();
+    target.forget(None);
+    let plain = |verdict: Verdict| {
+        verdict
+            .map(|handled| handled.resolved)
+            .map_err(|failure| (failure.change, failure.refusal.kind, failure.waits_for))
+    };
+    (verdicts.into_iter().map(plain).collect(), rows)
 }
 
-proptest! {
-    #![proptest_config(ProptestConfig { cases: 300, rng_seed: RngSeed::Fixed(2), failure_persistence: None, ..Default::default() })]
-
-    #[test]
-    fn sets_and_single_rows_give_the_same_tables_and_failures(transactions in any_transactions()) {
+fn compare_paths(database: &Database, cases: u32) {
+    let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(1).enable_all().build().unwrap();
+    let settings =
+        ProptestConfig { cases, rng_seed: RngSeed::Fixed(2), failure_persistence: None, ..Default::default() };
+    proptest!(settings, |(transactions in any_transactions(), conflicts in any_conflicts())| {
         let tables = [table("keyed", vec![0]), table("keyless", vec![])];
         let pieces = pieces(transactions, &tables);
-        let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(1).build().unwrap();
-        prop_assert_eq!(runtime.block_on(outcome(&pieces, &tables, true)), runtime.block_on(outcome(&pieces, &tables, false)));
-    }
+        let config = ApplyConfig {
+            name: "a".into(),
+            from: "s".into(),
+            target: Ok(database.clone()),
+            rules: None,
+            fire_triggers: false,
+            conflicts,
+            most_open_exceptions: 1,
+            tag: String::new(),
+            homes: Vec::new(),
+        };
+        let mut target = runtime.block_on(crate::connect("paths", &config, Access::Write)).unwrap();
+        let [sets, rows] = [true, false].map(|as_sets| runtime.block_on(outcome(&mut *target, &pieces, &tables, as_sets)));
+        prop_assert_eq!(sets, rows);
+    });
+}
+
+#[test]
+fn sets_and_single_rows_give_the_same_tables_and_exceptions_on_sqlite() {
+    compare_paths(&Database::Sqlite(":memory:".into()), 600);
+}
+
+#[test]
+#[ignore = "needs servers"]
+fn sets_and_single_rows_give_the_same_tables_and_exceptions_on_postgres() {
+    let url = Secret::new(std::env::var("POSTGRES_TARGET").expect("run this through scripts/test") + "/postgres");
+    compare_paths(&Database::Postgres { url, folder: ".".into() }, 80);
 }

@@ -29,6 +29,7 @@ impl Installer for Redo {
     async fn plan(&mut self) -> Result<Plan> {
         let mut plan = Plan::default();
         let user = self.plan_server(&mut plan).await?;
+        plan.steps.extend(self.plan_tagging().await?);
         let survey = self.survey().await?;
         let names: Vec<_> = survey.wanted.iter().map(|table| &table.root.name).collect();
         plan.findings.extend(unmatched(&self.patterns, &names));
@@ -56,7 +57,16 @@ impl Installer for Redo {
         let mut shapes = Vec::new();
         for table in self.survey().await?.wanted.iter().filter(|table| table.obstacle().is_none()) {
             if let Some(relation) = Relation::find(&self.session.client, &table.root.name).await? {
-                shapes.push(relation.shape(&self.session, &relation.attributes).await?);
+                let mut shape = relation.shape(&self.session, &relation.attributes).await?;
+                let is_set_up = table.enrolment().is_some();
+                if table
+                    .leaves
+                    .iter()
+                    .any(|leaf| !leaf.logs_old_values && (is_set_up || leaf.bar_to_old_values.is_some()))
+                {
+                    shape.set_logs_only_key();
+                }
+                shapes.push(shape);
             }
         }
         Ok(shapes)
@@ -94,6 +104,7 @@ impl Installer for Redo {
             client.batch_execute(&format!("drop publication {}", quote(name))).await.map_err(fault)?;
             removed.push(format!("the publication {name} (its tables keep their replica identity)"));
         }
+        removed.extend(self.remove_tagging().await?);
         Ok(removed)
     }
 }

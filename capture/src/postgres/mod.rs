@@ -6,6 +6,7 @@ mod relations;
 mod snapshot;
 mod stream;
 mod survey;
+mod tags;
 
 use std::path::Path;
 use std::sync::Arc;
@@ -23,6 +24,8 @@ use crate::state::View;
 
 /// With nothing else on the path, the server qualifies every name that it prints.
 const SEARCH_PATH: &str = "set search_path = pg_catalog";
+/// The prefix of the messages that capture emits for itself.
+const OWN_MESSAGES: &str = "freshet";
 /// How long the server may take to notice that the slot's last reader has gone.
 const SLOT_RELEASE: Duration = Duration::from_secs(3);
 
@@ -111,6 +114,10 @@ impl Source for Redo {
     }
 
     async fn inventory(&mut self) -> Result<Inventory> {
+        if !self.tagging().await?.is_published {
+            let problem = "applied changes could not be told from others, since freshet.origin is not published";
+            return Err(Fault::passing(format!("{problem}. Run `freshet setup`")));
+        }
         let mut inventory = Inventory::default();
         for table in self.survey().await?.wanted {
             match (table.obstacle(), table.enrolment()) {
@@ -134,8 +141,8 @@ impl Source for Redo {
     async fn horizon(&mut self) -> Result<Position> {
         // The end of the log may not be on disk, and the stream gets only that far. A commit of our own flushes it.
         const QUERY: &str = "
-            select pg_logical_emit_message(true, 'freshet', ''), set_config('synchronous_commit', 'local', true)";
-        Ok(position(self.session.client.query_one(QUERY, &[]).await.map_err(fault)?.get(0)))
+            select pg_logical_emit_message(true, $1, ''), set_config('synchronous_commit', 'local', true)";
+        Ok(position(self.session.client.query_one(QUERY, &[&OWN_MESSAGES]).await.map_err(fault)?.get(0)))
     }
 
     async fn snapshot(&mut self) -> Result<(View, Box<dyn Snapshot>)> {

@@ -39,7 +39,14 @@ pub(super) enum Message<'a> {
     Truncate {
         relations: Vec<u32>,
     },
-    /// A type's name or a replication origin, neither of which we need.
+    /// The name of the replication origin that the transaction's connection had set.
+    Origin(&'a [u8]),
+    /// From `pg_logical_emit_message`, inside the transaction.
+    Emitted {
+        prefix: &'a [u8],
+        content: &'a [u8],
+    },
+    /// A type's name, or a message that was emitted outside any transaction.
     Aside,
 }
 
@@ -106,7 +113,12 @@ fn logical<'a>(input: &mut &'a [u8]) -> Option<Message<'a>> {
             take(input, 1)?;
             Message::Truncate { relations: (0..count).map(|_| input.try_get_u32().ok()).collect::<Option<_>>()? }
         }
-        b'Y' | b'O' => Message::Aside,
+        b'O' => Message::Origin(take(input, 8).and_then(|_| terminated(input))?),
+        b'M' if take(input, 9)?[0] & 1 != 0 => {
+            let (prefix, length) = (terminated(input)?, input.try_get_u32().ok()?);
+            Message::Emitted { prefix, content: take(input, length as usize)? }
+        }
+        b'Y' | b'M' => Message::Aside,
         _ => return None,
     })
 }
@@ -142,9 +154,13 @@ fn take<'a>(input: &mut &'a [u8], count: usize) -> Option<&'a [u8]> {
     input.split_off(..count)
 }
 
-fn string(input: &mut &[u8]) -> Option<String> {
+fn terminated<'a>(input: &mut &'a [u8]) -> Option<&'a [u8]> {
     let length = input.iter().position(|&byte| byte == 0)?;
-    String::from_utf8(take(input, length + 1)?[..length].to_vec()).ok()
+    Some(&take(input, length + 1)?[..length])
+}
+
+fn string(input: &mut &[u8]) -> Option<String> {
+    String::from_utf8(terminated(input)?.to_vec()).ok()
 }
 
 /// Tells the server that all before `flushed` is safely ours.

@@ -4,16 +4,17 @@
 use std::time::Duration;
 
 use async_trait::async_trait;
-use freshet_databases::postgres::{CopyReader, CopyWriter, ReplicationConnection, fault, literal};
-use freshet_databases::quote;
-use freshet_schemas::{Change, Fault, Position, Result, RowChange, Transaction};
+use freshet_databases::postgres::{CopyReader, CopyWriter, OWN_SCHEMA, ReplicationConnection, fault, literal};
+use freshet_databases::{origin, quote};
+use freshet_schemas::{Change, Fault, Position, Result, RowChange, Time, Transaction, UserMessage};
 use tokio::sync::watch;
 use tokio::time::timeout;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::pgoutput::{self, Message};
 use super::relations::Relations;
-use super::{Redo, SEARCH_PATH};
+use super::tags::ORIGIN_PREFIX;
+use super::{OWN_MESSAGES, Redo, SEARCH_PATH};
 use crate::source::{ChangeStream, Event};
 
 const LONGEST_SILENCE: Duration = Duration::from_secs(10);
@@ -24,6 +25,8 @@ pub(super) struct LogStream {
     source_name: String,
     /// The id of the transaction being read.
     transaction: Option<u32>,
+    /// Held back until its first change, since what comes before that may tag it.
+    beginning: Option<Transaction>,
     acknowledged: watch::Sender<u64>,
     answerer: AbortOnDropHandle<Result<()>>,
     /// Whether the reader's buffer holds no whole message.
@@ -41,7 +44,7 @@ impl LogStream {
         connection.execute(SEARCH_PATH).await?;
         let (slot, publication) = (quote(&redo.slot), literal(&quote(&redo.slot)));
         let command = format!(
-            "START_REPLICATION SLOT {slot} LOGICAL {from} (proto_version '1', publication_names {publication})"
+            "START_REPLICATION SLOT {slot} LOGICAL {from} (proto_version '1', publication_names {publication}, messages 'true')"
         );
         let (reader, writer) = connection.start(&command).await?;
         // Zero acknowledges nothing.
@@ -51,6 +54,7 @@ impl LogStream {
             relations: Relations::new(redo.session.clone()),
             source_name: redo.source_name.clone(),
             transaction: None,
+            beginning: None,
             acknowledged,
             answerer: AbortOnDropHandle::new(tokio::spawn(answer(writer, positions, interval))),
             drained: false,
@@ -58,48 +62,68 @@ impl LogStream {
     }
 
     async fn take(&mut self, message: Message<'_>, events: &mut Vec<Event>) -> Result<()> {
-        let row = |change| Event::Change(Change::Row(change));
-        match message {
+        let change = match message {
             Message::Keepalive { end, wants_reply } => {
                 if wants_reply {
                     self.acknowledged.send_modify(|_| {});
                 }
-                if self.transaction.is_none() {
-                    events.push(Event::Idle(Position::lsn(end)));
-                }
+                events.extend(self.transaction.is_none().then(|| Event::Idle(Position::lsn(end))));
+                return Ok(());
             }
             Message::Begin { commit, time, id } => {
                 self.transaction = Some(id);
-                events.push(Event::Begin(Transaction::new(
-                    &self.source_name,
-                    id.to_string(),
-                    Position::lsn(commit),
-                    time,
-                )));
+                self.beginning = Some(Transaction::new(&self.source_name, id.to_string(), Position::lsn(commit), time));
+                return Ok(());
             }
             Message::Commit { end } => {
                 self.transaction = None;
+                events.extend(self.beginning.take().map(Event::Begin));
                 events.push(Event::Commit(Position::lsn(end)));
+                return Ok(());
             }
-            Message::Relation(relation) => self.relations.learn(relation).await?,
+            Message::Origin(name) => {
+                if let Some((transaction, tag)) =
+                    self.beginning.as_mut().zip(name.strip_prefix(ORIGIN_PREFIX.as_bytes()))
+                {
+                    // Under an origin, the log gives that origin's time in place of the commit's.
+                    (transaction.tag, transaction.commit_time) = (Some(tag.to_vec()), Time::now());
+                }
+                return Ok(());
+            }
+            Message::Relation(relation) => return self.relations.learn(relation).await,
             Message::Insert { relation, new } => {
                 let layout = self.relations.layout(relation)?;
-                events.push(row(RowChange::insert(&layout.table, layout.row(&new)?)));
+                Change::Row(RowChange::insert(&layout.table, layout.row(&new)?))
             }
             Message::Update { relation, old, new } => {
-                events.push(row(self.relations.layout(relation)?.update(old.as_ref(), &new)?));
+                Change::Row(self.relations.layout(relation)?.update(old.as_ref(), &new)?)
             }
             Message::Delete { relation, old } => {
                 let layout = self.relations.layout(relation)?;
-                events.push(row(RowChange::delete(&layout.table, layout.row(&old)?)));
+                Change::Row(RowChange::delete(&layout.table, layout.row(&old)?))
             }
             Message::Truncate { relations } => {
                 let truncates = self.relations.truncates(&relations, self.transaction.unwrap_or_default()).await?;
-                events.extend(truncates.into_iter().map(|truncate| Event::Change(Change::Truncate(truncate))));
+                truncates.into_iter().for_each(|truncate| self.give(Change::Truncate(truncate), events));
+                return Ok(());
             }
-            Message::Aside => {}
-        }
+            Message::Emitted { prefix, content } if prefix != OWN_MESSAGES.as_bytes() => {
+                Change::Message(UserMessage { subject: String::from_utf8_lossy(prefix).into(), body: content.to_vec() })
+            }
+            Message::Emitted { .. } | Message::Aside => return Ok(()),
+        };
+        self.give(change, events);
         Ok(())
+    }
+
+    fn give(&mut self, change: Change, events: &mut Vec<Event>) {
+        if change.table().is_none_or(|table| table.name.schema != OWN_SCHEMA) {
+            events.extend(self.beginning.take().map(Event::Begin));
+            events.push(Event::Change(change));
+        } else if let (Some(transaction), Change::Row(marker)) = (&mut self.beginning, &change) {
+            let value = |name| marker.latest(marker.table.column_index(name)?).as_bytes();
+            origin::stamp(transaction, value("tag"), value("path"));
+        }
     }
 }
 

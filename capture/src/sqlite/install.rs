@@ -12,11 +12,8 @@ use rusqlite::OptionalExtension;
 use tokio::task::block_in_place;
 
 use super::triggers::{Object, objects};
-use super::{FORMAT, Triggers};
+use super::{FIXED_COLUMNS, FORMAT, Triggers};
 use crate::source::{Installer, Plan, Step, is_wanted, unmatched};
-
-/// The change table's own columns, before the values.
-const FIXED_COLUMNS: usize = 3;
 
 /// The state of a table's triggers, with the number of the layout that they write.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -85,7 +82,7 @@ impl Triggers {
              create table {state} (format integer not null, identity text not null, purged integer not null);\n\
              insert into {state} values ({FORMAT}, hex(randomblob(8)), 0);\n\
              create table {layouts} (id integer primary key, shape text not null);\n\
-             create table {changes} (seq integer primary key autoincrement, layout integer, op text);\n\
+             create table {changes} (seq integer primary key autoincrement, layout integer, op text, tag text, path text);\n\
              commit;"
         );
         Step { purpose: "create the change table".to_owned(), sql }

@@ -1,7 +1,8 @@
 //! `method = "trigger"` on SQLite. Triggers append to a change table inside the user's own transaction.
 //!
 //! SQLite has one writer at a time, so the change table's order is the commit order and its visible end is always
-//! the end of a transaction. Where transactions begin is not known, so all that one poll finds is one transaction.
+//! the end of a transaction. Where transactions begin is not known, so all that one poll finds is one transaction,
+//! up to where the tag or the path changes. A connection sets those with a temporary trigger on the change table.
 
 mod install;
 mod snapshot;
@@ -23,6 +24,8 @@ use crate::state::View;
 use install::Condition;
 
 const FORMAT: i64 = 1;
+/// The change table's own columns, before the values.
+const FIXED_COLUMNS: usize = 5;
 
 pub(crate) struct Triggers {
     db: Connection,

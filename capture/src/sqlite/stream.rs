@@ -4,16 +4,17 @@ use std::collections::HashMap;
 use std::time::{Duration, Instant};
 
 use async_trait::async_trait;
+use freshet_databases::origin;
 use freshet_databases::sqlite::fault;
 use freshet_databases::sqlite::values::read_row;
 use freshet_queue::PIECE_WEIGHT;
 use freshet_schemas::{Change, Fault, Position, Result, Row, RowChange, Shape, Time, Transaction};
-use rusqlite::{Connection, TransactionBehavior};
+use rusqlite::{Connection, OptionalExtension, TransactionBehavior};
 use tokio::task::block_in_place;
 use tokio::time::sleep_until;
 
-use super::Names;
 use super::triggers::{DELETE, INSERT, NEW, OLD};
+use super::{FIXED_COLUMNS, Names};
 use crate::source::{ChangeStream, Event};
 
 const POLL: Duration = Duration::from_millis(50);
@@ -63,12 +64,9 @@ impl ChangeTable {
                     return Ok(vec![Event::Idle(Position::counter(self.position))]);
                 }
                 let end = self.cuts.iter().copied().filter(|&cut| cut > self.position).fold(newest, i64::min);
-                events.push(Event::Begin(Transaction::new(
-                    &self.names.source,
-                    end.to_string(),
-                    Position::counter(end),
-                    Time::now(),
-                )));
+                let transaction = self.first_transaction(end)?;
+                let end = transaction.position.major;
+                events.push(Event::Begin(transaction));
                 self.load_shapes()?;
                 end
             }
@@ -79,6 +77,24 @@ impl ChangeTable {
             events.push(Event::Commit(Position::counter(end)));
         }
         Ok(events)
+    }
+
+    /// The unread changes up to `end` that have the tag and the path of the first.
+    fn first_transaction(&self, end: i64) -> Result<Transaction> {
+        let changes = self.names.quoted("changes");
+        let select = format!(
+            "select coalesce((select seq - 1 from {changes} where seq > first.seq and seq <= ?2
+                              and (tag, path) is not (first.tag, first.path) order by seq limit 1), ?2), tag, path
+             from {changes} as first where seq = ?1 + 1"
+        );
+        let found = self.db.prepare_cached(&select).and_then(|mut select| {
+            select.query_row([self.position, end], |row| Ok((row.get::<_, i64>(0)?, read_row(row, 1..3)?))).optional()
+        });
+        let (end, origin) = found.map_err(fault)?.ok_or_else(tampered)?;
+        let mut transaction =
+            Transaction::new(&self.names.source, end.to_string(), Position::counter(end), Time::now());
+        origin::stamp(&mut transaction, origin[0].as_bytes(), origin[1].as_bytes());
+        Ok(transaction)
     }
 
     fn load_shapes(&mut self) -> Result<()> {
@@ -108,7 +124,7 @@ impl ChangeTable {
                     row.get::<_, i64>(0).ok()?,
                     table,
                     row.get_ref(2).ok()?.as_str().ok()?,
-                    read_row(row, 3..3 + table.columns.len()).ok()?,
+                    read_row(row, FIXED_COLUMNS..FIXED_COLUMNS + table.columns.len()).ok()?,
                 ))
             };
             let (number, table, op, values) =

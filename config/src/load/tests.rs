@@ -1,4 +1,5 @@
 use super::*;
+use crate::Backend;
 
 const GOOD: &str = r#"
 [queue]

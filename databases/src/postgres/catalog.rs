@@ -1,6 +1,6 @@
 //! A table as the catalog describes it now.
 
-use freshet_schemas::{Column, QualifiedName, Result, Table};
+use freshet_schemas::{Column, ForeignKey, QualifiedName, Result, Table};
 use tokio_postgres::Client;
 
 use super::types::{self, ColumnType};
@@ -18,6 +18,7 @@ pub struct Relation {
     pub attributes: Vec<Attribute>,
     /// The best candidate for the table's key comes first.
     pub unique_indexes: Vec<UniqueIndex>,
+    pub foreign_keys: Vec<ForeignKey>,
 }
 
 #[derive(Clone, Debug)]
@@ -31,11 +32,6 @@ pub struct Attribute {
     pub collation: Option<String>,
     /// `GENERATED ALWAYS AS IDENTITY`: an insert can override it, and an update cannot.
     pub always_identity: bool,
-}
-
-/// The name under which a shape's attributes hold a column's collation.
-pub(super) fn collation_attribute(column: &str) -> String {
-    format!("collation of {column}")
 }
 
 impl Attribute {
@@ -92,6 +88,22 @@ impl Relation {
               and o.oid = i.indclass[place] and n.oid = o.opcnamespace
             group by i.indexrelid, i.indimmediate, i.indisreplident, i.indisprimary
             order by i.indisreplident desc, i.indisprimary desc, i.indexrelid";
+        const FOREIGN_KEYS: &str = "
+            select n.nspname::text, p.relname::text, array_agg(own.attname::text order by place),
+                   array_agg(other.attname::text order by place)
+            from pg_constraint c, unnest(conkey, confkey) with ordinality pair (own_number, other_number, place),
+                 pg_class p, pg_namespace n, pg_attribute own, pg_attribute other
+            where conrelid = $1 and contype = 'f' and conparentid = 0
+              and p.oid = coalesce(pg_partition_root(confrelid), confrelid) and n.oid = p.relnamespace
+              and (own.attrelid, own.attnum) = (conrelid, own_number)
+              and (other.attrelid, other.attnum) = (confrelid, other_number)
+            group by c.oid, 1, 2 order by c.oid";
+        let foreign_key = |row: tokio_postgres::Row| ForeignKey {
+            parent: QualifiedName { schema: row.get(0), name: row.get(1) },
+            columns: row.get::<_, Vec<String>>(2).into_iter().zip(row.get::<_, Vec<String>>(3)).collect(),
+        };
+        let foreign_keys = client.query(FOREIGN_KEYS, &[&oid]).await.map_err(fault)?;
+        let foreign_keys = foreign_keys.into_iter().map(foreign_key).collect();
         let rows = client.query(ATTRIBUTES, &[&oid]).await.map_err(fault)?;
         let ids: Vec<_> = rows.iter().map(|row| (row.get(1), row.get(2))).collect();
         let attributes = rows.iter().zip(types::resolve(client, &ids).await?).map(|(row, column_type)| Attribute {
@@ -111,7 +123,7 @@ impl Relation {
             deferrable: row.get(2),
             not_null: row.get(3),
         });
-        Ok(Self { oid, name, partitioned, attributes, unique_indexes: unique_indexes.collect() })
+        Ok(Self { oid, name, partitioned, attributes, unique_indexes: unique_indexes.collect(), foreign_keys })
     }
 
     pub fn attribute(&self, name: &str) -> Option<&Attribute> {
@@ -152,8 +164,9 @@ impl Relation {
         let unique_keys = immediate.filter_map(|index| table.key_from_names(&index.columns));
         table.unique_keys = unique_keys.filter(|key| *key != table.key).collect();
         let collation =
-            |attribute: &Attribute| Some((collation_attribute(&attribute.name), attribute.collation.clone()?));
+            |attribute: &Attribute| Some((Table::collation_attribute(&attribute.name), attribute.collation.clone()?));
         table.attributes = attributes.iter().filter_map(collation).collect();
+        table.set_foreign_keys(&self.foreign_keys);
         table.types = types::user_types(&session.client, attributes.iter().map(|a| a.column_type.id)).await?;
         Ok(table)
     }

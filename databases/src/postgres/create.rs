@@ -4,19 +4,18 @@
 use freshet_schemas::{Column, Fault, Kind, QualifiedName, Result, Table, TypeForm, UserType};
 use tokio_postgres::Client;
 
-use super::catalog::collation_attribute;
 use super::{DIALECT, fault, literal, qualified};
 use crate::{column_list, join, quote, sqlite};
 
-/// Where the rows of a source's table go.
-pub fn target_name(table: &Table) -> QualifiedName {
-    let is_sqlite_default = table.dialect == sqlite::DIALECT && table.name.schema == sqlite::SCHEMA;
-    QualifiedName::new(if is_sqlite_default { "public" } else { &table.name.schema }, &table.name.name)
+/// Where the rows of a table go, whose source has this dialect.
+pub fn target_name(name: &QualifiedName, dialect: &str) -> QualifiedName {
+    let is_sqlite_default = dialect == sqlite::DIALECT && name.schema == sqlite::SCHEMA;
+    QualifiedName::new(if is_sqlite_default { "public" } else { &name.schema }, &name.name)
 }
 
 /// Runs in the caller's transaction. Each statement is sent on its own, so none can bring a second along.
 pub async fn create_table(client: &Client, table: &Table) -> Result<()> {
-    let name = target_name(table);
+    let name = target_name(&table.name, &table.dialect);
     let native = table.dialect == DIALECT;
     for user_type in table.types.iter().filter(|_| native) {
         if !type_exists(client, &qualified(&user_type.name)).await? {
@@ -26,14 +25,15 @@ pub async fn create_table(client: &Client, table: &Table) -> Result<()> {
         }
     }
     if native {
-        require_types(client, table.columns.iter().map(|column| &column.native_type)).await?;
+        require_types(client, table.columns.iter().map(|column| &column.native_type).filter(|name| !name.is_empty()))
+            .await?;
     }
     create_schema(client, &name.schema).await?;
     let mut parts = Vec::new();
     for column in &table.columns {
         // A generated column's value depends on it.
         let mut collation = String::new();
-        if let Some(wanted) = table.attributes.get(&collation_attribute(&column.name)).filter(|_| native) {
+        if let Some(wanted) = table.attributes.get(&Table::collation_attribute(&column.name)).filter(|_| native) {
             let found =
                 client.query_one("select ' collate ' || to_regcollation($1)::text", &[wanted]).await.map_err(fault)?;
             collation = found.get::<_, Option<_>>(0).unwrap_or_default();
@@ -97,7 +97,8 @@ fn type_definition(user_type: &UserType) -> String {
 
 /// Nothing for a column whose values neither travel nor can be computed here.
 fn column_definition(column: &Column, native: bool) -> Option<String> {
-    let column_type = if native { &column.native_type } else { mapped_type(column.kind) };
+    let column_type =
+        if native && !column.native_type.is_empty() { &column.native_type } else { mapped_type(column.kind) };
     let generated = match &column.generated {
         Some(expression) if native => format!(" generated always as ({expression}) stored"),
         _ if !column.carried => return None,

@@ -63,7 +63,8 @@ pub async fn resolve(client: &Client, types: &[TypeId]) -> Result<Vec<ColumnType
     Ok(resolved.collect())
 }
 
-fn kind_of(oid: u32, category: &str) -> Kind {
+/// `category` is the catalog's `typcategory`.
+pub fn kind_of(oid: u32, category: &str) -> Kind {
     match Type::from_oid(oid) {
         Some(Type::BOOL) => Kind::Boolean,
         Some(Type::INT2 | Type::INT4 | Type::INT8 | Type::OID) => Kind::Integer,

@@ -1,6 +1,6 @@
 //! A table as SQLite's schema describes it now.
 
-use freshet_schemas::{Column, Kind, QualifiedName, Table};
+use freshet_schemas::{Column, ForeignKey, Kind, QualifiedName, Table};
 use rusqlite::{Connection, OptionalExtension, Result};
 
 use super::{DIALECT, OWN_PREFIX, SCHEMA};
@@ -67,11 +67,29 @@ impl Relation {
         table.key = key.or_else(|| unique_keys.iter().find(not_null).cloned()).unwrap_or_default();
         unique_keys.retain(|key| *key != table.key);
         table.unique_keys = unique_keys;
+        table.set_foreign_keys(&foreign_keys(db, name)?);
 
         let is_free = |alias: &&str| !table.columns.iter().any(|column| column.name.eq_ignore_ascii_case(alias));
         let rowid = ["rowid", "_rowid_", "oid"].into_iter().find(is_free).filter(|_| !without_rowid);
         Ok(Some(Self { table, rowid, generated, unique_indexes }))
     }
+}
+
+/// A key that names no columns of its parent refers to the parent's primary key.
+fn foreign_keys(db: &Connection, table: &str) -> Result<Vec<ForeignKey>> {
+    let mut select = db.prepare_cached(
+        r#"select id, parent.name, "from", other.name
+           from pragma_foreign_key_list(?1) as link, sqlite_schema as parent, pragma_table_info(link."table") as other
+           where parent.type = 'table' and parent.name = link."table" collate nocase
+             and coalesce(other.name = "to" collate nocase, other.pk = seq + 1) order by id, seq"#,
+    )?;
+    let pairs = select.query_map([table], |row| row.try_into())?;
+    let pairs: Vec<(i64, String, String, String)> = pairs.collect::<Result<_>>()?;
+    let key = |pairs: &[(i64, String, String, String)]| ForeignKey {
+        parent: QualifiedName::new(SCHEMA, &pairs[0].1),
+        columns: pairs.iter().map(|(_, _, own, other)| (own.clone(), other.clone())).collect(),
+    };
+    Ok(pairs.chunk_by(|a, b| a.0 == b.0).map(key).collect())
 }
 
 fn unique_indexes(db: &Connection, table: &str) -> Result<Vec<UniqueIndex>> {

@@ -1,15 +1,15 @@
 //! The statement that creates a table for rows of a given shape.
 
-use freshet_schemas::{Column, Kind, Table};
+use freshet_schemas::{Column, Kind, QualifiedName, Table};
 
 use super::{DIALECT, SCHEMA};
 use crate::{column_list, quote};
 
 /// Where the rows of a source's table go. SQLite has no schemas, so any but the default becomes a prefix.
-pub fn target_name(table: &Table) -> String {
-    match table.name.schema.as_str() {
-        SCHEMA | "public" => table.name.name.clone(),
-        schema => format!("{schema}_{}", table.name.name),
+pub fn target_name(table: &QualifiedName) -> String {
+    match table.schema.as_str() {
+        SCHEMA | "public" => table.name.clone(),
+        schema => format!("{schema}_{}", table.name),
     }
 }
 
@@ -20,7 +20,7 @@ pub fn create_table(table: &Table) -> String {
     };
     let mut parts: Vec<_> = table.columns.iter().filter(|column| column.carried).map(column).collect();
     // A deferrable key may hold duplicates in the middle of a transaction, which SQLite's keys cannot.
-    let (name, key) = (target_name(table), column_list(table, &table.key));
+    let (name, key) = (target_name(&table.name), column_list(table, &table.key));
     let mut index = String::new();
     if table.key_deferrable {
         index = format!("; create index {} on {} ({key})", quote(&format!("{name}_key")), quote(&name));
@@ -33,6 +33,7 @@ pub fn create_table(table: &Table) -> String {
 
 fn column_type(column: &Column, native: bool) -> String {
     let is_plain = |text: &str| text.chars().all(|c| c.is_ascii_alphanumeric());
+    let native = native && !column.native_type.is_empty();
     match column.kind {
         // A STRICT table's ANY would have numeric affinity in ours.
         _ if native && column.native_type.eq_ignore_ascii_case("any") => String::new(),

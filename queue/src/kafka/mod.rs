@@ -1,6 +1,6 @@
 //! The queue on Apache Kafka: a transactional producer, and consumers at `read_committed`.
 //!
-//! An outlet is three topics of one partition: its records, and compacted ones for its checkpoint and its report.
+//! An outlet is four topics of one partition: its records, its requests, and compacted ones for its checkpoint and its report.
 //! Each outlet has its own checkpoint topic, because an open transaction holds back all readers of a topic.
 
 mod client;
@@ -13,7 +13,7 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use client::{Clients, Context, TIMEOUT};
 use freshet_config::Secret;
-use freshet_schemas::Result;
+use freshet_schemas::{Result, Time};
 use rdkafka::admin::AdminClient;
 use rdkafka::producer::{FutureProducer, FutureRecord};
 use reader::KafkaReader;
@@ -22,6 +22,8 @@ use topics::{checkpoint_topic, report_topic};
 use writer::KafkaWriter;
 
 use crate::{Outlet, Queue, Reader, Start, Writer};
+
+const POSTING: [(&str, &str); 2] = [("message.timeout.ms", "5000"), ("linger.ms", "0")];
 
 pub(crate) struct Kafka {
     clients: Arc<Clients>,
@@ -34,6 +36,17 @@ impl Kafka {
         let clients = Arc::new(Clients::new(brokers, properties)?);
         let admin = Arc::new(clients.create(&[], &[])?);
         Ok(Self { clients, admin, reporter: OnceCell::new() })
+    }
+
+    async fn post(
+        &self,
+        producer: &FutureProducer<Context>,
+        topic: &str,
+        outlet: &Outlet,
+        payload: &[u8],
+    ) -> Result<()> {
+        let record = FutureRecord::to(topic).partition(0).key(&outlet.owner).payload(payload);
+        producer.send(record, TIMEOUT).await.map(drop).map_err(|(error, _)| self.clients.fault(topic, &error))
     }
 
     /// The last committed payload of a compacted topic, found by reading ever more of its tail.
@@ -95,12 +108,19 @@ impl Queue for Kafka {
         self.latest(checkpoint_topic(outlet)).await
     }
 
+    async fn request(&self, outlet: &Outlet, payload: Vec<u8>) -> Result<()> {
+        // Idempotent, so that the client's own retries cannot double a request.
+        let producer = self.clients.create(&POSTING, &[("enable.idempotence", "true")])?;
+        self.post(&producer, &outlet.control().topic, outlet, &payload).await
+    }
+
+    async fn trim(&self, outlet: &Outlet, offset: i64, time: Time) -> Result<()> {
+        self.delete_records(&outlet.topic, offset, time).await
+    }
+
     async fn post_report(&self, outlet: &Outlet, report: &[u8]) -> Result<()> {
-        let create = async || self.clients.create(&[("message.timeout.ms", "5000"), ("linger.ms", "0")], &[]);
-        let reporter = self.reporter.get_or_try_init(create).await?;
-        let topic = report_topic(outlet);
-        let record = FutureRecord::to(&topic).partition(0).key(&outlet.owner).payload(report);
-        reporter.send(record, TIMEOUT).await.map(drop).map_err(|(error, _)| self.clients.fault(&topic, &error))
+        let reporter = self.reporter.get_or_try_init(async || self.clients.create(&POSTING, &[])).await?;
+        self.post(reporter, &report_topic(outlet), outlet, report).await
     }
 
     async fn report(&self, outlet: &Outlet) -> Result<Option<Vec<u8>>> {

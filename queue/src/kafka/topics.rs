@@ -1,18 +1,20 @@
-//! Creates, inspects and deletes an outlet's topics.
+//! Creates, inspects, trims and deletes an outlet's topics.
 
 use std::collections::HashMap;
 use std::time::Duration;
 
-use freshet_schemas::Result;
+use freshet_schemas::{Result, Time};
 use rdkafka::admin::{AdminOptions, NewTopic, ResourceSpecifier, TopicReplication, TopicResult};
+use rdkafka::consumer::{BaseConsumer, Consumer};
 use rdkafka::error::{KafkaResult, RDKafkaErrorCode};
+use rdkafka::{Offset, TopicPartitionList};
 use tokio::time::{Instant, sleep};
 
 use super::Kafka;
-use super::client::TIMEOUT;
+use super::client::{Context, TIMEOUT};
 use crate::{Outlet, blocking};
 
-/// A record must not expire unread, so none expires.
+/// A record must not expire unread, so only Freshet removes any.
 const KEEP_ALL: [(&str, &str); 3] = [("cleanup.policy", "delete"), ("retention.ms", "-1"), ("retention.bytes", "-1")];
 /// Small segments, since the newest one is never compacted.
 const KEEP_LAST: [(&str, &str); 2] = [("cleanup.policy", "compact"), ("segment.bytes", "16777216")];
@@ -27,8 +29,13 @@ pub(super) fn report_topic(outlet: &Outlet) -> String {
     format!("{}.status", outlet.owner)
 }
 
-fn topics(outlet: &Outlet) -> [(String, &'static [(&'static str, &'static str)]); 3] {
-    [(outlet.topic.clone(), &KEEP_ALL), (checkpoint_topic(outlet), &KEEP_LAST), (report_topic(outlet), &KEEP_LAST)]
+fn topics(outlet: &Outlet) -> [(String, &'static [(&'static str, &'static str)]); 4] {
+    [
+        (outlet.topic.clone(), &KEEP_ALL),
+        (outlet.control().topic, &KEEP_ALL),
+        (checkpoint_topic(outlet), &KEEP_LAST),
+        (report_topic(outlet), &KEEP_LAST),
+    ]
 }
 
 pub(super) struct Cluster {
@@ -82,6 +89,32 @@ impl Kafka {
         let topics = topics(outlet);
         let outcome = self.admin.delete_topics(&topics.each_ref().map(|(name, _)| name.as_str()), &options()).await;
         self.settle(outlet, "deleting", outcome, RDKafkaErrorCode::UnknownTopicOrPartition, false).await
+    }
+
+    pub(super) async fn delete_records(&self, topic: &str, offset: i64, time: Time) -> Result<()> {
+        let fault = |error: rdkafka::error::KafkaError| self.clients.fault(&format!("trimming {topic}"), &error);
+        let at = |offset| {
+            let mut partition = TopicPartitionList::new();
+            partition.add_partition_offset(topic, 0, Offset::Offset(offset)).map(|()| partition).map_err(fault)
+        };
+        let (oldest, end) = self.watermarks(topic).await?;
+        if offset <= oldest {
+            return Ok(());
+        }
+        let (consumer, since): (BaseConsumer<Context>, _) =
+            (self.clients.create(&[], &[])?, at(time.0.max(0) / 1_000_000)?);
+        let found = blocking(move || consumer.offsets_for_times(since, TIMEOUT)).await?.map_err(fault)?;
+        let first_young = match found.find_partition(topic, 0).map(|found| (found.error(), found.offset())) {
+            Some((Ok(()), Offset::Offset(first))) => first,
+            Some((Ok(()), Offset::End)) => end,
+            Some((Err(error), _)) => return Err(fault(error)),
+            _ => oldest,
+        };
+        if offset.min(first_young) > oldest {
+            let outcome = self.admin.delete_records(&at(offset.min(first_young))?, &options()).await.map_err(fault)?;
+            outcome.elements().iter().try_for_each(|partition| partition.error()).map_err(fault)?;
+        }
+        Ok(())
     }
 
     /// The controller answers before the brokers know, so this waits until a broker agrees.

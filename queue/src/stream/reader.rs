@@ -11,14 +11,29 @@ use crate::{Outlet, Queue, Reader, Record, Start};
 pub struct Cursor {
     pub offset: i64,
     pub mark: Mark,
+    /// How many entries of the message there have been dealt with.
+    #[serde(default)]
+    pub entries: usize,
 }
 
 /// The entries of one message.
 #[derive(Debug)]
 pub struct Delivery {
     pub entries: Vec<Entry>,
-    pub after: Cursor,
     pub bytes: usize,
+    before: Cursor,
+    after: Cursor,
+}
+
+impl Delivery {
+    /// Each entry, with the cursor after it.
+    pub fn into_entries(self) -> impl Iterator<Item = (Entry, Cursor)> {
+        let Self { entries, before, after, .. } = self;
+        let count = entries.len();
+        let cursor =
+            move |done| if done == count { after } else { Cursor { entries: before.entries + done, ..before } };
+        entries.into_iter().zip((1..).map(cursor))
+    }
 }
 
 pub struct StreamReader {
@@ -29,6 +44,8 @@ pub struct StreamReader {
     /// The index that the next piece must have. Unknown only to a reader that has just joined.
     next_piece: Option<i64>,
     fragments: Vec<u8>,
+    /// Where the message being read begins.
+    start: Option<Cursor>,
 }
 
 impl StreamReader {
@@ -36,7 +53,12 @@ impl StreamReader {
     pub async fn open(queue: &dyn Queue, outlet: &Outlet, cursor: Option<Cursor>, group: Option<&str>) -> Result<Self> {
         let start = cursor.map_or(Start::Oldest, |cursor| Start::Offset(cursor.offset));
         let reader = queue.reader(outlet, start, group).await?;
-        Ok(Self { expected: cursor.map(|cursor| cursor.mark), next_piece: Some(0), ..Self::new(reader, outlet) })
+        Ok(Self {
+            expected: cursor.map(|cursor| cursor.mark),
+            next_piece: Some(0),
+            start: cursor,
+            ..Self::new(reader, outlet)
+        })
     }
 
     /// Reads from wherever `start` falls, even inside a transaction. It is for looking, not for passing on.
@@ -46,7 +68,15 @@ impl StreamReader {
 
     fn new(reader: Box<dyn Reader>, outlet: &Outlet) -> Self {
         let topic = outlet.topic.clone();
-        Self { reader, topic, decoder: Decoder::default(), expected: None, next_piece: None, fragments: Vec::new() }
+        Self {
+            reader,
+            topic,
+            decoder: Decoder::default(),
+            expected: None,
+            next_piece: None,
+            fragments: Vec::new(),
+            start: None,
+        }
     }
 
     /// Waits for the next message. Cancelling the wait loses nothing.
@@ -85,15 +115,23 @@ impl StreamReader {
         if message.incarnation != expected.incarnation {
             return Err(Fault::gap("the stream was started afresh, and is not the one that this reader has followed"));
         }
+        if message.sequence != expected.sequence && self.expected.is_none() {
+            return Err(Fault::gap("the start of the stream has been trimmed, and this reader is new"));
+        }
         if message.sequence != expected.sequence {
             let (found, wanted) = (message.sequence, expected.sequence);
             return Err(Fault::gap(format!("message {found} stands where message {wanted} is due")));
         }
+        let before = *self.start.get_or_insert(Cursor { offset, mark: expected, entries: 0 });
         let mark = Mark { sequence: expected.sequence + 1, ..expected };
         self.expected = Some(mark);
 
         let mut bytes = payload.len();
         if let Some(fragment) = message.fragment {
+            if fragment.index > 0 && self.fragments.is_empty() && self.next_piece.is_none() {
+                // The reader has joined in the middle of a message.
+                return Ok(None);
+            }
             if self.fragments.len() + fragment.bytes.len() > MAX_MESSAGE_BYTES {
                 return Err(Fault::fatal("the fragments add up to more than any message that Freshet writes"));
             }
@@ -105,7 +143,9 @@ impl StreamReader {
             message = self.decoder.decode(&std::mem::take(&mut self.fragments))?;
         }
         self.check_pieces(&message.entries)?;
-        Ok(Some(Delivery { entries: message.entries, after: Cursor { offset: offset + 1, mark }, bytes }))
+        message.entries.drain(..before.entries.min(message.entries.len()));
+        let after = *self.start.insert(Cursor { offset: offset + 1, mark, entries: 0 });
+        Ok(Some(Delivery { entries: message.entries, bytes, before, after }))
     }
 
     fn check_pieces(&mut self, entries: &[Entry]) -> Result<()> {

@@ -1,8 +1,10 @@
 //! Records as JSON for people and scripts: `freshet tail` and the exception topic.
 
+pub mod read;
+
 use serde_json::{Map, Value as Json, json};
 
-use crate::{Change, Edge, Entry, Table, Transaction, Value};
+use crate::{Change, Edge, Entry, RowChange, Table, Transaction, Value};
 
 /// Decimals stay strings, so that no reader passes them through a float. Bytes are `\x` and hex.
 pub fn value(value: &Value) -> Json {
@@ -21,6 +23,11 @@ pub fn value(value: &Value) -> Json {
 pub fn row(table: &Table, row: &[Value]) -> Json {
     let cells = table.columns.iter().zip(row).filter(|(_, cell)| cell.is_present());
     cells.map(|(column, cell)| (column.name.clone(), value(cell))).collect()
+}
+
+/// The key of the row that the change is about.
+pub fn key(change: &RowChange) -> Json {
+    row(&change.table, &change.table.only_key(change.locator()))
 }
 
 pub fn change(change: &Change) -> Map<String, Json> {
@@ -68,7 +75,9 @@ pub fn transaction(transaction: &Transaction) -> Map<String, Json> {
         ("position", json!(transaction.position.to_string())),
         ("commit_time", json!(transaction.commit_time.to_string())),
     ];
-    fields.into_iter().map(|(name, value)| (name.to_owned(), value)).collect()
+    let tag = transaction.tag.as_ref().map(|tag| ("tag", json!(String::from_utf8_lossy(tag))));
+    let path = (!transaction.path.is_empty()).then(|| ("path", json!(transaction.path)));
+    fields.into_iter().chain(tag).chain(path).map(|(name, value)| (name.to_owned(), value)).collect()
 }
 
 /// One object for each change of a piece, or one for any other entry.

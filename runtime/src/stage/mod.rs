@@ -1,42 +1,39 @@
-//! Keeps one entry of the configuration running.
-//!
-//! There is one way to recover: drop every connection and start again from the checkpoint, as after a crash.
-//! So the path that a lost connection takes is the one that the kill tests cover.
+//! What one entry of the configuration has while it runs: its queue, rules, requests and status.
+
+mod supervise;
 
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
-use freshet_queue::{Cursor, Mark, Outlet, Queue};
+use freshet_queue::{Cursor, Mark, Outlet, Queue, Queues, StreamReader};
 use freshet_rules::{RuleFile, RuleSet};
-use freshet_schemas::{Fault, Result, Severity};
+use freshet_schemas::{Result, UserMessage};
 use tokio::sync::{Notify, watch};
-use tokio::time::{sleep, timeout};
+use tokio::time::sleep;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::AbortOnDropHandle;
 use tracing::Instrument;
 
-use crate::{Once, REPORT_INTERVAL, Report, State};
+use crate::control;
+use crate::{Once, Report, State};
 
-const FIRST_BACKOFF: Duration = Duration::from_millis(100);
-const LONGEST_BACKOFF: Duration = Duration::from_secs(5);
-/// How long `--once` retries without getting anywhere.
-const ONCE_PATIENCE: Duration = Duration::from_secs(20);
-/// How long a stage may take to finish its commit when told to stop. Cutting it off loses nothing.
-const STOP_GRACE: Duration = Duration::from_secs(5);
 const RULES_POLL: Duration = Duration::from_millis(200);
 
 /// What the stages of one process share.
 #[derive(Clone)]
 pub struct Context {
-    pub queue: Arc<dyn Queue>,
-    pub prefix: String,
+    pub queues: Arc<Queues>,
     pub stop: CancellationToken,
     pub once: Option<Once>,
 }
 
 impl Context {
+    pub fn prefix(&self) -> &str {
+        &self.queues.config.prefix
+    }
+
     /// Returns when `--once` is done with a stream that has been read up to `cursor`. Otherwise it never does.
     pub async fn drained(&self, stream: &str, cursor: Option<Cursor>) -> Result<()> {
         match &self.once {
@@ -55,6 +52,11 @@ pub struct Stage {
     pub name: String,
     pub outlet: Outlet,
     pub context: Context,
+    queue: Arc<dyn Queue>,
+    /// The running attempt's own, which a pause cancels too.
+    stop: watch::Sender<CancellationToken>,
+    /// The offset after the last message that `freshet send` has left.
+    messages_end: watch::Sender<i64>,
     rules: watch::Receiver<Arc<RuleSet>>,
     report: watch::Sender<Report>,
     progressed: AtomicBool,
@@ -72,6 +74,9 @@ impl Stage {
         Ok(Self {
             name: name.to_owned(),
             outlet,
+            queue: context.queues.of(name)?,
+            stop: watch::Sender::new(context.stop.clone()),
+            messages_end: watch::Sender::new(0),
             context,
             rules,
             report,
@@ -82,14 +87,44 @@ impl Stage {
     }
 
     pub fn queue(&self) -> &dyn Queue {
-        &*self.context.queue
+        &*self.queue
     }
 
-    /// The stream of the entry `name`, created if its writer has not started yet.
-    pub async fn input(&self, name: &str) -> Result<Outlet> {
-        let input = Outlet::stream(&self.context.prefix, name);
-        self.queue().create(&input).await?;
-        Ok(input)
+    /// Cancelled when the stage is to stop or pause.
+    pub fn stop(&self) -> CancellationToken {
+        self.stop.borrow().clone()
+    }
+
+    /// Reads the stream of the entry `name`, which is created if its writer has not started yet.
+    pub async fn read(&self, name: &str, cursor: Option<Cursor>) -> Result<StreamReader> {
+        let (queue, input) = (self.context.queues.of(name)?, Outlet::stream(self.context.prefix(), name));
+        queue.create(&input).await?;
+        self.has_read(name, cursor);
+        StreamReader::open(&*queue, &input, cursor, Some(&self.outlet.owner)).await
+    }
+
+    /// Call only with a cursor that has been committed: the records before it may then be trimmed.
+    pub fn has_read(&self, name: &str, cursor: Option<Cursor>) {
+        self.report.send_if_modified(|report| {
+            report.read.remove(name);
+            report.read.extend(cursor.map(|cursor| (name.to_owned(), cursor)));
+            false
+        });
+    }
+
+    /// Whether `freshet send` has left a message at or after this offset.
+    pub fn has_messages(&self, from: i64) -> bool {
+        *self.messages_end.borrow() > from
+    }
+
+    pub async fn wait_for_messages(&self, from: i64) {
+        let _ = self.messages_end.subscribe().wait_for(|end| *end > from).await;
+    }
+
+    /// The next of those messages, each with the offset after it.
+    pub async fn messages(&self, from: i64) -> Result<Vec<(i64, UserMessage)>> {
+        let end = *self.messages_end.borrow();
+        if end > from { control::messages(self.queue(), &self.outlet, from, end).await } else { Ok(Vec::new()) }
     }
 
     pub fn rules(&self) -> Arc<RuleSet> {
@@ -134,71 +169,6 @@ impl Stage {
         if self.report.borrow().state == State::Starting {
             tracing::info!("running");
             self.set_state(State::Running, None);
-        }
-    }
-
-    /// Runs `attempt` until it returns, or fails in a way that another try cannot cure.
-    pub async fn supervise<F: Future<Output = Result<()>>>(&self, attempt: impl Fn() -> F) -> Result<()> {
-        let (queue, outlet, mut reports) = (self.context.queue.clone(), self.outlet.clone(), self.report.subscribe());
-        let reporter = AbortOnDropHandle::new(tokio::spawn(async move {
-            loop {
-                let report = reports.borrow_and_update().clone();
-                report.post(&*queue, &outlet).await;
-                let _ = timeout(REPORT_INTERVAL, reports.changed()).await;
-            }
-        }));
-        let cut_off = async {
-            self.context.stop.cancelled().await;
-            sleep(STOP_GRACE).await;
-        };
-        let outcome = tokio::select! {
-            outcome = self.retry(attempt) => outcome,
-            () = cut_off => Ok(()),
-        };
-        reporter.abort();
-        let _ = reporter.await;
-        match &outcome {
-            Ok(()) => self.set_state(State::Stopped, None),
-            Err(fault) => self.set_state(State::Failed, Some(fault.message.clone())),
-        }
-        let report = self.report.borrow().clone();
-        let _ = timeout(REPORT_INTERVAL, report.post(self.queue(), &self.outlet)).await;
-        outcome
-    }
-
-    async fn retry<F: Future<Output = Result<()>>>(&self, attempt: impl Fn() -> F) -> Result<()> {
-        let (mut backoff, mut failing_since) = (FIRST_BACKOFF, None);
-        let mut rules = self.rules.clone();
-        loop {
-            rules.mark_unchanged();
-            let connected = self.connections.notified();
-            let recovery = async {
-                connected.await;
-                sleep(LONGEST_BACKOFF).await;
-                self.stop_waiting();
-                std::future::pending().await
-            };
-            let outcome = tokio::select! {
-                outcome = async { self.queue().create(&self.outlet).await.map(|()| attempt())?.await } => outcome,
-                never = recovery => never,
-            };
-            let fault = match outcome {
-                Err(fault) if fault.severity == Severity::Passing => fault,
-                other => return other,
-            };
-            if self.progressed.swap(false, Ordering::Relaxed) {
-                (backoff, failing_since) = (FIRST_BACKOFF, None);
-            }
-            if self.context.once.is_some() && failing_since.get_or_insert_with(Instant::now).elapsed() > ONCE_PATIENCE {
-                return Err(Fault::fatal(fault.message));
-            }
-            tracing::warn!("{fault}. Trying again in {backoff:?}");
-            self.set_state(State::Waiting, Some(fault.message));
-            tokio::select! {
-                () = sleep(backoff) => backoff = LONGEST_BACKOFF.min(backoff * 2),
-                Ok(()) = rules.changed() => {}
-                () = self.context.stop.cancelled() => return Ok(()),
-            }
         }
     }
 }

@@ -1,4 +1,18 @@
-//! A Rhai engine that reaches no file or network and cannot run for ever.
+//! The language of closures: a Rhai engine that reaches no file or network and cannot run for ever, with the types
+//! and functions that rows need.
+
+pub(crate) mod cell;
+mod compare;
+mod json;
+pub(crate) mod lint;
+mod null;
+mod number;
+mod text;
+mod time;
+pub(crate) mod view;
+
+use std::cell::Cell;
+use std::time::{Duration, Instant};
 
 use rhai::packages::{
     BasicArrayPackage, BasicBlobPackage, BasicMapPackage, BasicMathPackage, BitFieldPackage, CorePackage, LogicPackage,
@@ -6,14 +20,30 @@ use rhai::packages::{
 };
 use rhai::{Engine, EvalAltResult, FLOAT, INT};
 
-use crate::{number, view};
-
 const MOST_OPERATIONS: u64 = 1_000_000;
+/// Operations on huge values are slow, so their number alone is no bound.
+const MOST_TIME: Duration = Duration::from_secs(30);
 const MOST_CALL_DEPTH: usize = 32;
 const MOST_EXPRESSION_DEPTH: usize = 64;
 const MOST_ITEMS: usize = 1_000_000;
 
 pub(crate) type Outcome<T> = Result<T, Box<EvalAltResult>>;
+
+thread_local! {
+    /// When the running script was first looked at. Most end before that.
+    static STARTED: Cell<Option<Instant>> = const { Cell::new(None) };
+}
+
+/// Call before a script starts, and after it has waited for something that is not its own work.
+pub(crate) fn reset_clock() {
+    STARTED.set(None);
+}
+
+fn is_overdue() -> bool {
+    let started = STARTED.get().unwrap_or_else(Instant::now);
+    STARTED.set(Some(started));
+    started.elapsed() > MOST_TIME
+}
 
 pub(crate) fn sandbox() -> Engine {
     let mut engine = Engine::new_raw();
@@ -34,12 +64,19 @@ pub(crate) fn sandbox() -> Engine {
         .set_max_map_size(MOST_ITEMS)
         // A misspelt variable is then an error when the file loads, not when a row arrives.
         .set_strict_variables(true)
+        // The built-in operators would come before ours.
+        .set_fast_operators(false)
         .disable_symbol("eval")
+        .on_progress(|operations| (operations % 64 == 63 && is_overdue()).then(|| "it ran too long".into()))
         .on_print(|text| tracing::info!("rule: {text}"))
         .on_debug(|text, _, _| tracing::debug!("rule: {text}"));
     let no_sleep = || -> Outcome<()> { Err("rules may not sleep".into()) };
     engine.register_fn("sleep", move |_: INT| no_sleep()).register_fn("sleep", move |_: FLOAT| no_sleep());
+    for register in
+        [compare::register, json::register, null::register, number::register, text::register, time::register]
+    {
+        register(&mut engine);
+    }
     view::register(&mut engine);
-    number::register(&mut engine);
     engine
 }

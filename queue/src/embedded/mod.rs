@@ -1,16 +1,17 @@
 //! The queue in one SQLite file: durable, and shared by the processes of one machine.
 
-use std::collections::VecDeque;
+mod reader;
+
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 
 use async_trait::async_trait;
-use freshet_schemas::{Fault, Result};
+use freshet_schemas::{Fault, Result, Time};
 use rusqlite::{Connection, ErrorCode, OptionalExtension, TransactionBehavior, params};
 use tokio::sync::watch;
 
-use crate::{Outlet, Queue, Reader, Record, Start, Writer, blocking, fenced, records_gone};
+use crate::{Outlet, Queue, Reader, Record, Start, Writer, blocking, fenced};
 
 const FORMAT: i32 = 1;
 /// "Frsh", so that somebody's own database is never taken for a queue.
@@ -20,11 +21,9 @@ const TABLES: &str = "
         topic text primary key, writer integer, next_offset integer not null default 0, checkpoint blob, report blob
     );
     create table records (
-        topic text not null, offset integer not null, key text, payload blob not null, unique (topic, offset)
+        topic text not null, offset integer not null, time integer not null, key text, payload blob not null,
+        unique (topic, offset)
     );";
-/// How soon a reader notices a writer in another process.
-const POLL: Duration = Duration::from_millis(25);
-const READ_AHEAD_BYTES: usize = 2 << 20;
 
 #[derive(Clone)]
 pub(crate) struct Embedded {
@@ -114,11 +113,11 @@ impl Queue for Embedded {
     }
 
     async fn remove(&self, outlet: &Outlet) -> Result<()> {
-        let topic = outlet.topic.clone();
+        let topics = [outlet.topic.clone(), outlet.control().topic];
         self.call(move |db| {
             let tx = db.transaction_with_behavior(TransactionBehavior::Immediate)?;
-            tx.execute("delete from records where topic = ?1", [&topic])?;
-            tx.execute("delete from outlets where topic = ?1", [&topic])?;
+            tx.execute("delete from records where topic in (?1, ?2)", topics.clone())?;
+            tx.execute("delete from outlets where topic in (?1, ?2)", topics)?;
             tx.commit()
         })
         .await
@@ -144,12 +143,7 @@ impl Queue for Embedded {
     }
 
     async fn reader(&self, outlet: &Outlet, start: Start, _group: Option<&str>) -> Result<Box<dyn Reader>> {
-        let next_offset = match start {
-            Start::Oldest => None,
-            Start::Offset(offset) => Some(offset),
-        };
-        let (queue, commits) = (self.with_own_connection(), self.commits.subscribe());
-        Ok(Box::new(EmbeddedReader { queue, commits, outlet: outlet.clone(), next_offset, ahead: VecDeque::new() }))
+        Ok(Box::new(reader::EmbeddedReader::new(self, outlet, start)))
     }
 
     async fn end(&self, outlet: &Outlet) -> Result<i64> {
@@ -160,6 +154,32 @@ impl Queue for Embedded {
         self.look(outlet, "select checkpoint from outlets where topic = ?1").await
     }
 
+    async fn request(&self, outlet: &Outlet, payload: Vec<u8>) -> Result<()> {
+        let topic = outlet.control().topic;
+        self.call(move |db| {
+            let tx = db.transaction_with_behavior(TransactionBehavior::Immediate)?;
+            let advance = "insert into outlets (topic, next_offset) values (?1, 1)
+                           on conflict do update set next_offset = next_offset + 1 returning next_offset - 1";
+            append(&tx, &topic, tx.query_row(advance, [&topic], |row| row.get(0))?, [Record { key: None, payload }])?;
+            tx.commit()
+        })
+        .await
+    }
+
+    async fn trim(&self, outlet: &Outlet, offset: i64, time: Time) -> Result<()> {
+        // From the oldest end only, since a clock may have been set back, and in steps, since writers wait meanwhile.
+        const STEP: &str = "
+            with oldest as (select offset, time from records where topic = ?1 and offset < ?2 order by offset limit 100)
+            delete from records where topic = ?1 and offset < coalesce(
+                (select min(offset) from oldest where time >= ?3), (select max(offset) + 1 from oldest))";
+        loop {
+            let values = (outlet.topic.clone(), offset, time.0);
+            if self.call(|db| db.execute(STEP, values)).await? == 0 {
+                return Ok(());
+            }
+        }
+    }
+
     async fn post_report(&self, outlet: &Outlet, report: &[u8]) -> Result<()> {
         let values = (outlet.topic.clone(), report.to_vec());
         self.call(|db| db.execute("update outlets set report = ?2 where topic = ?1", values).map(drop)).await
@@ -168,6 +188,13 @@ impl Queue for Embedded {
     async fn report(&self, outlet: &Outlet) -> Result<Option<Vec<u8>>> {
         self.look(outlet, "select report from outlets where topic = ?1").await
     }
+}
+
+fn append(db: &Connection, topic: &str, first: i64, records: impl IntoIterator<Item = Record>) -> rusqlite::Result<()> {
+    let (mut insert, now) = (db.prepare_cached("insert into records values (?1, ?2, ?3, ?4, ?5)")?, Time::now().0);
+    (first..).zip(records).try_for_each(|(offset, record)| {
+        insert.execute(params![topic, offset, now, record.key, record.payload]).map(drop)
+    })
 }
 
 struct EmbeddedWriter {
@@ -192,10 +219,7 @@ impl Writer for EmbeddedWriter {
             let Some(first) = tx.query_row(advance, values, |row| row.get::<_, i64>(0)).optional()? else {
                 return Ok(false);
             };
-            for (offset, record) in (first..).zip(records) {
-                let mut append = tx.prepare_cached("insert into records values (?1, ?2, ?3, ?4)")?;
-                append.execute(params![topic, offset, record.key, record.payload])?;
-            }
+            append(&tx, &topic, first, records)?;
             tx.commit().map(|()| true)
         });
         if !committed.await? {
@@ -204,64 +228,4 @@ impl Writer for EmbeddedWriter {
         self.queue.commits.send_replace(());
         Ok(())
     }
-}
-
-struct EmbeddedReader {
-    queue: Embedded,
-    commits: watch::Receiver<()>,
-    outlet: Outlet,
-    next_offset: Option<i64>,
-    ahead: VecDeque<(i64, Record)>,
-}
-
-impl EmbeddedReader {
-    async fn take(&mut self) -> Result<Option<(i64, Record)>> {
-        if self.ahead.is_empty() {
-            let (topic, from) = (self.outlet.topic.clone(), self.next_offset.unwrap_or(0));
-            let (end, ahead) = self.queue.call(move |db| read_ahead(db, &topic, from)).await?;
-            let first = ahead.front().map_or(end, |(offset, _)| *offset);
-            if self.next_offset.is_some_and(|wanted| wanted != first) {
-                return Err(records_gone(&self.outlet));
-            }
-            self.ahead = ahead;
-        }
-        Ok(self.ahead.pop_front().inspect(|(offset, _)| self.next_offset = Some(offset + 1)))
-    }
-}
-
-/// The topic's end, and the records from `from` on, in one snapshot.
-fn read_ahead(db: &mut Connection, topic: &str, from: i64) -> rusqlite::Result<(i64, VecDeque<(i64, Record)>)> {
-    let tx = db.transaction()?;
-    let mut end = tx.prepare_cached("select coalesce(max(next_offset), 0) from outlets where topic = ?1")?;
-    let end = end.query_row([topic], |row| row.get(0))?;
-    let mut select = tx
-        .prepare_cached("select offset, key, payload from records where topic = ?1 and offset >= ?2 order by offset")?;
-    let mut rows = select.query(params![topic, from])?;
-    let (mut records, mut bytes) = (VecDeque::new(), 0);
-    while bytes < READ_AHEAD_BYTES
-        && let Some(row) = rows.next()?
-    {
-        let record = Record { key: row.get(1)?, payload: row.get(2)? };
-        bytes += record.payload.len() + 64;
-        records.push_back((row.get(0)?, record));
-    }
-    Ok((end, records))
-}
-
-#[async_trait]
-impl Reader for EmbeddedReader {
-    async fn next(&mut self) -> Result<(i64, Record)> {
-        loop {
-            if let Some(record) = self.take().await? {
-                return Ok(record);
-            }
-            let _ = tokio::time::timeout(POLL, self.commits.changed()).await;
-        }
-    }
-
-    async fn next_before(&mut self, end: i64) -> Result<Option<(i64, Record)>> {
-        Ok(self.take().await?.filter(|(offset, _)| *offset < end))
-    }
-
-    fn announce(&mut self, _offset: i64) {}
 }

@@ -1,31 +1,48 @@
-//! Freshet's own tables in the target: the checkpoint and the exceptions of each apply.
+//! Freshet's own tables in the target: the checkpoint, the exceptions and the resolved conflicts of each apply.
+
+mod exceptions;
 
 use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicI64, Ordering};
 
-use freshet_config::ApplyConfig;
+use freshet_config::{ApplyConfig, Conflicts};
+use freshet_databases::origin;
 use freshet_queue::{Cursor, Outlet};
 use freshet_runtime::{Finding, Progress};
-use freshet_schemas::{Change, Decoder, Entry, Fault, Message, Piece, Result, Row, Shape, Time, Value, encode};
+use freshet_schemas::{Fault, QualifiedName, Result, Row, Shape, Value};
 use serde::{Deserialize, Serialize};
 use serde_json::Value as Json;
 
 use crate::Access;
+use crate::conflict;
+use crate::destination::{Catalogued, Destination};
 use crate::target::{Control, Target};
 
 const FORMAT: i64 = 1;
-const TABLES: [(&str, &str); 4] = [
+const TABLES: [(&str, &str); 7] = [
     ("checkpoints", "apply text primary key, owner bigint not null, epoch bigint not null, state text not null"),
     (
         "exceptions",
-        "apply text, number bigint, state text not null, published bigint not null, raised bigint not null, \
-         report text not null, primary key (apply, number)",
+        "apply text, number bigint, state text not null, published bigint not null, revised bigint not null, \
+         waits_for bigint not null, report text not null, primary key (apply, number)",
     ),
     (
         "exception_pieces",
         "apply text, number bigint, piece bigint, record blob not null, primary key (apply, number, piece)",
     ),
+    (
+        "exception_marks",
+        "apply text, mark bigint, number bigint, exception text not null, primary key (apply, mark, number)",
+    ),
+    ("conflicts", "apply text, number bigint, report text not null, primary key (apply, number)"),
+    (origin::TABLE, origin::COLUMNS),
     ("format", "version bigint not null"),
+];
+/// Name, table and definition.
+const INDEXES: [(&str, &str, &str); 3] = [
+    ("open_exceptions", "exceptions", "(apply, number) where state = 'open'"),
+    ("unpublished_exceptions", "exceptions", "(apply, number) where published = 0"),
+    ("marks_by_exception", "exception_marks", "(exception)"),
 ];
 
 #[derive(Default, Serialize, Deserialize)]
@@ -52,7 +69,8 @@ impl Claim {
 pub struct Ledger {
     pub(crate) target: Box<dyn Target>,
     pub(crate) name: String,
-    apply: Value,
+    /// `PREFIX.NAME`, under which its rows are kept.
+    owner: String,
     installed: bool,
     /// The epoch and the state as last read or written, which the next write expects to find.
     saved: [Value; 2],
@@ -77,11 +95,11 @@ fn to_text(value: &impl Serialize) -> Result<Value> {
 impl Ledger {
     /// With `Access::Write` it creates Freshet's tables where they are missing.
     pub async fn open(prefix: &str, config: &ApplyConfig, access: Access) -> Result<Self> {
-        let mut target = crate::connect(config, access).await?;
+        let owner = Outlet::exceptions(prefix, &config.name).owner;
+        let mut target = crate::connect(&owner, config, access).await?;
         let installed = target.has_own_table("format").await?;
-        let apply = Value::text(Outlet::exceptions(prefix, &config.name).owner);
         let mut ledger =
-            Self { target, name: config.name.clone(), apply, installed, saved: [Value::Null, Value::Null] };
+            Self { target, name: config.name.clone(), owner, installed, saved: [Value::Null, Value::Null] };
         if access == Access::Write && !installed {
             // Another apply may be doing the same.
             ledger
@@ -105,7 +123,14 @@ impl Ledger {
     async fn install(&mut self) -> Result<()> {
         self.target.control(Control::Begin).await?;
         for (name, columns) in TABLES {
-            self.target.create_own_table(name, columns).await?;
+            // A capture of this database may have made the origin table.
+            if !self.target.has_own_table(name).await? {
+                self.target.create_own_table(name, columns).await?;
+            }
+        }
+        for (name, table, definition) in INDEXES {
+            let create = format!("create index freshet_{name} on {} {definition}", self.target.own_table(table));
+            self.target.query(&create, &[]).await?;
         }
         let format = self.target.own_table("format");
         self.target.query(&format!("insert into {format} values ($1)"), &[Value::Int(FORMAT)]).await?;
@@ -118,17 +143,36 @@ impl Ledger {
         if !self.installed {
             return Ok(Vec::new());
         }
-        let values: Vec<_> = [self.apply.clone()].into_iter().chain(values).collect();
+        let values: Vec<_> = [Value::text(&self.owner)].into_iter().chain(values).collect();
         self.target.query(&sql.replace("{table}", &self.target.own_table(table)), &values).await
     }
 
     /// What stands in the way of applying rows of these shapes.
-    pub async fn check(&mut self, tables: &[Shape]) -> Result<Vec<Finding>> {
+    pub async fn check(&mut self, tables: &[Shape], conflicts: &Conflicts) -> Result<Vec<Finding>> {
         let mut findings = self.target.check().await?;
         for table in tables {
+            let name_of = |name: &_| self.target.name_of(name, &table.dialect);
+            match Destination::new(table, name_of, Catalogued::default(), conflicts) {
+                Ok(destination) => findings.extend(conflict::check(table, &destination)),
+                Err(fault) => {
+                    findings.push(fault.into());
+                    continue;
+                }
+            }
             findings.extend(self.target.check_table(table).await?);
         }
         Ok(findings)
+    }
+
+    /// The sections of the configuration that are about none of these tables.
+    pub fn unmatched(&self, tables: &[Shape], conflicts: &Conflicts) -> Vec<Finding> {
+        let names: Vec<_> = tables.iter().flat_map(|table| [table.name.clone(), self.name_of(table)]).collect();
+        conflict::unmatched(conflicts, &names)
+    }
+
+    /// Where the table's rows go.
+    pub fn name_of(&self, table: &Shape) -> QualifiedName {
+        self.target.name_of(&table.name, &table.dialect)
     }
 
     pub async fn state(&mut self) -> Result<Option<ApplyState>> {
@@ -172,75 +216,35 @@ impl Ledger {
         self.target.control(Control::Commit).await
     }
 
-    pub(crate) async fn next_exception_number(&mut self) -> Result<i64> {
+    async fn next_number(&mut self, table: &str) -> Result<i64> {
         integer(
-            self.run("exceptions", "select coalesce(max(number), 0) + 1 from {table} where apply = $1", [])
-                .await?
-                .first(),
+            self.run(table, "select coalesce(max(number), 0) + 1 from {table} where apply = $1", []).await?.first(),
             0,
         )
     }
 
-    pub(crate) async fn store_piece(&mut self, number: i64, piece: Piece) -> Result<()> {
-        let index = piece.index;
-        let record =
-            encode(Message { incarnation: 0, sequence: index, entries: vec![Entry::Piece(piece)], fragment: None })?;
-        let values = [Value::Int(number), Value::Int(index), Value::Bytes(record)];
-        self.run("exception_pieces", "insert into {table} values ($1, $2, $3, $4)", values).await.map(drop)
-    }
-
-    pub(crate) async fn store_exception(&mut self, number: i64, raised: Time, report: &Json) -> Result<()> {
-        let values = [Value::Int(number), Value::Int(raised.0), to_text(report)?];
-        self.run("exceptions", "insert into {table} values ($1, $2, 'open', 0, $3, $4)", values).await.map(drop)
-    }
-
-    /// The oldest exceptions that are not in the topic yet: number, time raised, and report.
-    pub(crate) async fn unpublished(&mut self, after: i64) -> Result<Vec<(i64, i64, Json)>> {
-        let select = "select number, raised, report from {table} where apply = $1 and number > $2 and published = 0 order by number limit 32";
-        let rows = self.run("exceptions", select, [Value::Int(after)]).await?;
-        rows.iter().map(|row| Ok((integer(Some(row), 0)?, integer(Some(row), 1)?, parse(row, 2)?))).collect()
-    }
-
-    /// A target restored from a backup gives numbers out again, so the time is part of an exception's identity.
-    pub(crate) async fn mark_published(&mut self, exceptions: &[(i64, i64)]) -> Result<()> {
-        self.target.control(Control::Begin).await?;
-        for &(number, raised) in exceptions {
-            let mark = "update {table} set published = 1 where apply = $1 and number = $2 and raised = $3";
-            self.run("exceptions", mark, [Value::Int(number), Value::Int(raised)]).await?;
-        }
-        self.target.control(Control::Commit).await
-    }
-
-    pub async fn count_open_exceptions(&mut self) -> Result<i64> {
-        let rows =
-            self.run("exceptions", "select count(*) from {table} where apply = $1 and state = 'open'", []).await?;
-        rows.first().map_or(Ok(0), |row| integer(Some(row), 0))
-    }
-
-    /// A page of the open exceptions after the one numbered `after`: number and report.
-    pub async fn open_exceptions(&mut self, after: i64) -> Result<Vec<(i64, Json)>> {
-        let select = "select number, report from {table} where apply = $1 and number > $2 and state = 'open' order by number limit 100";
-        let rows = self.run("exceptions", select, [Value::Int(after)]).await?;
+    /// A page of the numbers and reports in a table.
+    async fn page(&mut self, table: &str, condition: &str, after: i64) -> Result<Vec<(i64, Json)>> {
+        let select = format!(
+            "select number, report from {{table}} where apply = $1 and number > $2 and {condition} order by number limit 100"
+        );
+        let rows = self.run(table, &select, [Value::Int(after)]).await?;
         rows.iter().map(|row| Ok((integer(Some(row), 0)?, parse(row, 1)?))).collect()
     }
 
-    pub async fn exception(&mut self, number: i64) -> Result<Option<Json>> {
-        let rows = self
-            .run("exceptions", "select report from {table} where apply = $1 and number = $2", [Value::Int(number)])
-            .await?;
-        rows.first().map(|row| parse(row, 0)).transpose()
+    pub(crate) async fn record_conflicts(&mut self, records: Vec<Json>) -> Result<()> {
+        let first = if records.is_empty() { 0 } else { self.next_number("conflicts").await? };
+        for (number, mut record) in (first..).zip(records) {
+            (record["apply"], record["number"], record["format"]) =
+                (self.name.clone().into(), number.into(), FORMAT.into());
+            self.run("conflicts", "insert into {table} values ($1, $2, $3)", [Value::Int(number), to_text(&record)?])
+                .await?;
+        }
+        Ok(())
     }
 
-    /// The changes in one piece of an exception's transaction. Nothing after the last piece.
-    pub async fn exception_piece(&mut self, number: i64, piece: i64) -> Result<Option<Vec<Change>>> {
-        let select = "select record from {table} where apply = $1 and number = $2 and piece = $3";
-        let Some(row) = self.run("exception_pieces", select, [Value::Int(number), Value::Int(piece)]).await?.pop()
-        else {
-            return Ok(None);
-        };
-        match Decoder::default().decode(row.first().and_then(Value::as_bytes).unwrap_or_default())?.entries.pop() {
-            Some(Entry::Piece(piece)) => Ok(Some(piece.changes)),
-            _ => Err(unreadable()),
-        }
+    /// A page of the resolved conflicts after the one numbered `after`: number and record.
+    pub async fn conflicts(&mut self, after: i64) -> Result<Vec<(i64, Json)>> {
+        self.page("conflicts", "true", after).await
     }
 }

@@ -1,0 +1,97 @@
+//! How rows of one shape are found, compared and settled at the target.
+
+use freshet_config::Conflicts;
+use freshet_runtime::Finding;
+use freshet_schemas::{Fault, ForeignKey, Kind, QualifiedName, Result, Table};
+
+use crate::conflict::{Policy, Settings};
+use crate::trouble::missing_column;
+
+/// What a target's catalog says of the table that takes a shape's rows. Columns are indexes into that shape.
+#[derive(Default)]
+pub(crate) struct Catalogued {
+    /// The immediate ones, the best first, each with whether it can stand in for a key that the source lacks.
+    pub unique_keys: Vec<(Vec<u16>, bool)>,
+    pub foreign_keys: Vec<ForeignKey>,
+    /// Empty where the target does not type its columns.
+    pub kinds: Vec<Option<Kind>>,
+    pub reacts: bool,
+}
+
+#[derive(Debug)]
+pub(crate) struct Destination {
+    /// Two shapes with the same name write the same table.
+    pub name: QualifiedName,
+    /// The configured key, or else the source's, or else the target's. Without one, a row is found by all its values.
+    pub key: Vec<usize>,
+    /// Whether the target guarantees at every moment that a key has one row.
+    pub key_is_unique: bool,
+    /// Whether triggers or foreign keys act on it, which must see every change, in order.
+    pub ordered: bool,
+    /// For each column, whether the target's row must hold its old value.
+    pub compared: Vec<bool>,
+    /// For each column, the kind by which its values order.
+    pub kinds: Vec<Kind>,
+    /// Those of the source and of the target, without `key`.
+    pub other_keys: Vec<Vec<usize>>,
+    /// Those of the source and of the target, each with its parent's name at the target.
+    pub foreign_keys: Vec<ForeignKey>,
+    pub policy: Policy,
+}
+
+impl Destination {
+    /// `name_of` gives the target's name for a table of this source.
+    pub fn new(
+        table: &Table,
+        name_of: impl Fn(&QualifiedName) -> QualifiedName,
+        found: Catalogued,
+        conflicts: &Conflicts,
+    ) -> Result<Self> {
+        let name = name_of(&table.name);
+        let settings = Settings { conflicts, table, target_name: &name };
+        let mend = |problem| Fault::passing(format!("{problem}, and restart apply"));
+        let indexes = |key: &Vec<u16>| key.iter().map(|&column| usize::from(column)).collect::<Vec<_>>();
+        let stand_in = found.unique_keys.iter().find(|(_, can)| *can).map(|(key, _)| key);
+        let own_key = Some(&table.key).filter(|key| !key.is_empty()).or(stand_in).map(indexes).unwrap_or_default();
+        let key = settings.key().map_err(mend)?.unwrap_or(own_key);
+
+        let targets = found.unique_keys.iter().map(|(key, _)| key);
+        let mut other_keys: Vec<_> =
+            targets.clone().chain(&table.unique_keys).chain([&table.key]).map(indexes).collect();
+        other_keys.retain(|other| !other.is_empty() && *other != key);
+        other_keys.sort();
+        other_keys.dedup();
+        let at_target = |key: ForeignKey| ForeignKey { parent: name_of(&key.parent), ..key };
+        let kind = |(index, column): (usize, &freshet_schemas::Column)| match found.kinds.get(index) {
+            Some(Some(kind)) if *kind != Kind::Text => *kind,
+            _ => column.kind,
+        };
+        Ok(Self {
+            key_is_unique: targets.map(indexes).any(|unique| unique.iter().all(|column| key.contains(column))),
+            ordered: found.reacts,
+            compared: settings.compared(&key).map_err(mend)?,
+            kinds: table.columns.iter().enumerate().map(kind).collect(),
+            policy: settings.policy(&key).map_err(mend)?,
+            foreign_keys: table.foreign_keys().into_iter().map(at_target).chain(found.foreign_keys).collect(),
+            other_keys,
+            key,
+            name,
+        })
+    }
+
+    /// What `check` says of a table that exists. `has_column` takes an index into the shape.
+    pub fn mismatches(&self, table: &Table, has_column: impl Fn(usize) -> bool) -> Vec<Finding> {
+        let name = &self.name;
+        let lacking = table.columns.iter().enumerate().filter(|(index, column)| column.carried && !has_column(*index));
+        let mut findings: Vec<_> =
+            lacking.map(|(_, column)| Finding::problem(missing_column(name, &column.name).message)).collect();
+        if !self.key.is_empty() && !table.key_deferrable && !self.key_is_unique {
+            let key =
+                freshet_databases::join(&self.key, ", ", |&key| freshet_databases::quote(&table.columns[key].name));
+            findings.push(Finding::warning(format!(
+                "the target's table {name} has no unique key on {key}, which is slow. Add one"
+            )));
+        }
+        findings
+    }
+}

@@ -1,0 +1,131 @@
+//! What makes one transaction depend on another.
+//!
+//! A transaction leaves marks and waits for marks. It is held if an open exception has left one that it waits for.
+//! A mark is a hash, so that those of any transaction can be stored and looked up without its rows. Two things that
+//! share a hash can only make a transaction wait without need. The hash function is part of the stored format.
+
+use std::hash::Hasher;
+
+use freshet_schemas::{Change, Op, QualifiedName, RowChange, Value};
+use siphasher::sip::SipHasher13;
+
+use crate::destination::Destination;
+use crate::net::Destinations;
+
+#[derive(Default)]
+pub(crate) struct Footprint {
+    pub leaves: Vec<i64>,
+    /// Each with the index of the change that waits.
+    pub waits: Vec<(i64, usize)>,
+    change: usize,
+}
+
+/// What a transaction does to a thing: a table, a value of a key, or a subject of messages.
+#[derive(Clone, Copy)]
+enum Use {
+    /// Brings it about, removes it, or has it to itself.
+    Takes = 1,
+    /// Changes other columns of the row with this key, which the rows that refer to it need not wait for.
+    Alters = 2,
+    /// Needs it to be there, like any number of others.
+    Needs = 3,
+}
+
+impl Use {
+    fn waits_for(self) -> &'static [Self] {
+        match self {
+            Self::Takes => &[Self::Takes, Self::Alters, Self::Needs],
+            Self::Alters => &[Self::Takes, Self::Alters],
+            Self::Needs => &[Self::Takes],
+        }
+    }
+}
+
+/// Names count in any letter case, since SQLite's do. `cells` are a column's name and its value, in any order.
+fn thing<'a>(table: &QualifiedName, cells: impl Iterator<Item = (&'a str, Option<std::borrow::Cow<'a, [u8]>>)>) -> i64 {
+    let hash = |name: &str, bytes: Option<&[u8]>| {
+        let mut hasher = SipHasher13::new();
+        name.bytes().for_each(|byte| hasher.write(&[byte.to_ascii_lowercase()]));
+        hasher.write(&[0, u8::from(bytes.is_some())]);
+        hasher.write(bytes.unwrap_or_default());
+        hasher.finish().cast_signed()
+    };
+    let table = hash(&table.schema, None).rotate_left(1) ^ hash(&table.name, None);
+    cells.fold(table, |sum, (name, bytes)| sum.wrapping_add(hash(name, bytes.as_deref())))
+}
+
+impl Footprint {
+    pub fn of(changes: &[Change], destinations: &Destinations) -> Self {
+        let mut footprint = Self::default();
+        for (index, change) in changes.iter().enumerate() {
+            footprint.change = index;
+            match (change, change.table().and_then(|table| destinations.get(table))) {
+                (Change::Row(row), Some(destination)) => footprint.add_row(row, destination),
+                (Change::Message(message), _) => {
+                    footprint.add(Use::Takes, thing(&QualifiedName::new("", &message.subject), std::iter::empty()));
+                }
+                (_, destination) => {
+                    destination.inspect(|to| footprint.add(Use::Takes, thing(&to.name, std::iter::empty())));
+                }
+            }
+        }
+        footprint
+    }
+
+    fn add(&mut self, how: Use, thing: i64) {
+        self.leaves.push(thing.wrapping_add(how as i64));
+        self.waits.extend(how.waits_for().iter().map(|&other| (thing.wrapping_add(other as i64), self.change)));
+    }
+
+    fn add_row(&mut self, change: &RowChange, destination: &Destination) {
+        let Destination { name, key, .. } = destination;
+        self.add(if key.is_empty() { Use::Takes } else { Use::Needs }, thing(name, std::iter::empty()));
+        let named = |key: &[usize]| key.iter().map(|&column| (column, &*change.table.columns[column].name)).collect();
+        let own_key: Vec<_> = named(key);
+        if !key.is_empty() && !self.add_key(Use::Takes, change, name, &own_key, true) {
+            self.add(Use::Alters, value(change, name, &own_key, |column| &change.old[column]));
+        }
+        for other in &destination.other_keys {
+            self.add_key(Use::Takes, change, name, &named(other), false);
+        }
+        for link in &destination.foreign_keys {
+            let columns = link.columns.iter().map(|(own, other)| Some((change.table.find_column(own)?, &**other)));
+            if let Some(columns) = columns.collect::<Option<Vec<_>>>() {
+                self.add_key(Use::Needs, change, &link.parent, &columns, false);
+            }
+        }
+    }
+
+    /// Adds the values of a key that come and go with the change. False if it leaves the key as it is.
+    /// A key with a NULL in it collides with nothing and refers to nothing, unless it is the one that finds the row.
+    fn add_key(
+        &mut self,
+        how: Use,
+        change: &RowChange,
+        table: &QualifiedName,
+        key: &[(usize, &str)],
+        finds: bool,
+    ) -> bool {
+        if change.op == Op::Update && key.iter().all(|&(column, _)| *change.latest(column) == change.old[column]) {
+            return false;
+        }
+        let (old, new) = (|column: usize| &change.old[column], |column: usize| change.latest(column));
+        let counts = |value: &Value| finds || !matches!(value, Value::Null | Value::Absent);
+        if change.op.has_old() && key.iter().all(|&(column, _)| counts(old(column))) {
+            self.add(how, value(change, table, key, old));
+        }
+        if change.op.has_new() && key.iter().all(|&(column, _)| counts(new(column))) {
+            self.add(how, value(change, table, key, new));
+        }
+        true
+    }
+}
+
+fn value<'a>(
+    change: &RowChange,
+    table: &QualifiedName,
+    key: &[(usize, &'a str)],
+    cell: impl Fn(usize) -> &'a Value,
+) -> i64 {
+    thing(table, key.iter().map(|&(column, name)| (name, cell(column).canonical(change.table.columns[column].kind))))
+}

@@ -1,0 +1,75 @@
+//! Publishes each state of a stored exception to the topic, once.
+//!
+//! The topic's checkpoint names the states in its last commit. If the process dies before it has marked them in the
+//! target, the next writer marks them instead of sending them again. Apply and `freshet exceptions` both publish, and
+//! each fences the other when it opens the topic, so the one that finds itself fenced opens it again.
+
+use std::sync::Arc;
+
+use freshet_queue::{Outlet, Queue, Record, Writer};
+use freshet_schemas::{Fault, Result};
+use serde::{Deserialize, Serialize};
+
+use super::report::fitted;
+use crate::ledger::Ledger;
+
+const FORMAT: u32 = 1;
+const MOST_FAILURES: u32 = 3;
+
+#[derive(Serialize, Deserialize)]
+struct Published {
+    format: u32,
+    /// Number, and the time of the state.
+    exceptions: Vec<(i64, i64)>,
+}
+
+pub(crate) struct Publisher {
+    queue: Arc<dyn Queue>,
+    outlet: Outlet,
+    topic: Option<Box<dyn Writer>>,
+}
+
+impl Publisher {
+    pub fn new(queue: Arc<dyn Queue>, outlet: Outlet) -> Self {
+        Self { queue, outlet, topic: None }
+    }
+
+    pub async fn publish(&mut self, ledger: &mut Ledger) -> Result<()> {
+        let mut failures = 0;
+        loop {
+            let unpublished = ledger.unpublished().await?;
+            let Some(topic) = self.topic.as_mut().filter(|_| !unpublished.is_empty()) else {
+                if unpublished.is_empty() {
+                    return Ok(());
+                }
+                self.open(ledger).await?;
+                continue;
+            };
+            let (mut records, mut published) = (Vec::new(), Published { format: FORMAT, exceptions: Vec::new() });
+            for (number, time, report) in unpublished {
+                records.push(Record { key: Some(ledger.id(number)), payload: fitted(report, topic.record_limit()) });
+                published.exceptions.push((number, time));
+            }
+            match topic.commit(records, serde_json::to_vec(&published).unwrap_or_default()).await {
+                Ok(()) => ledger.mark_published(&published.exceptions).await?,
+                Err(fault) if failures == MOST_FAILURES => return Err(Fault::passing(fault.message)),
+                Err(_) => (self.topic, failures) = (None, failures + 1),
+            }
+        }
+    }
+
+    async fn open(&mut self, ledger: &mut Ledger) -> Result<()> {
+        self.queue.create(&self.outlet).await?;
+        let opened = self.queue.writer(&self.outlet).await;
+        let (topic, checkpoint) = opened.map_err(|fault| Fault::passing(fault.message))?;
+        if let Some(checkpoint) = checkpoint {
+            let published = serde_json::from_slice(&checkpoint).ok().filter(|last: &Published| last.format == FORMAT);
+            let unknown = || {
+                Fault::fatal(format!("the checkpoint of {} has an unknown format. Upgrade Freshet", self.outlet.topic))
+            };
+            ledger.mark_published(&published.ok_or_else(unknown)?.exceptions).await?;
+        }
+        self.topic = Some(topic);
+        Ok(())
+    }
+}

@@ -1,0 +1,127 @@
+//! Keeps a transaction that could not be applied: all its changes as records, and a report as JSON.
+
+use freshet_databases::join;
+use freshet_schemas::{Change, Piece, Result, Time, Transaction, json};
+use serde_json::{Map, Value as Json, json};
+
+use crate::ledger::Ledger;
+use crate::writer::Failure;
+
+/// A report must fit one message of the topic, so it shows only the start of a long value or transaction.
+const MOST_CHANGES_BYTES: usize = 128 << 10;
+const MOST_TEXT_BYTES: usize = 2_000;
+const MOST_AWAITED: usize = 20;
+
+pub(crate) struct Parking {
+    pub number: i64,
+    /// False if the changes are kept as they came, because a rule failed on them.
+    pub is_ruled: bool,
+    /// The index of the piece that failed, and how.
+    failure: (i64, Failure),
+    /// What the report says of the failure.
+    blame: Map<String, Json>,
+    changes: Vec<Json>,
+    changes_bytes: usize,
+    change_count: usize,
+    is_shortened: bool,
+}
+
+impl Parking {
+    pub fn new(number: i64, piece: i64, failure: Failure, is_ruled: bool) -> Self {
+        let (blame, changes, changes_bytes, change_count, is_shortened) = Default::default();
+        Self { number, is_ruled, failure: (piece, failure), blame, changes, changes_bytes, change_count, is_shortened }
+    }
+
+    /// Takes the transaction's pieces in order, and stores the report with the last.
+    pub async fn add(&mut self, ledger: &mut Ledger, piece: Piece) -> Result<()> {
+        if piece.index == self.failure.0 {
+            self.blame = blame(ledger, &self.failure.1, &piece, self.change_count);
+        }
+        for change in &piece.changes {
+            if self.changes_bytes > MOST_CHANGES_BYTES {
+                self.is_shortened = true;
+                break;
+            }
+            let whole = Json::from(json::change(change));
+            let shown = shortened(&whole);
+            self.is_shortened |= shown != whole;
+            self.changes_bytes += shown.to_string().len();
+            self.changes.push(shown);
+        }
+        self.change_count += piece.changes.len();
+        if piece.last {
+            let (id, kind) = (ledger.id(self.number), self.failure.1.refusal.kind.name());
+            tracing::warn!("the transaction at {} becomes exception {id} ({kind})", piece.transaction.position);
+            let report = self.report(ledger, &piece.transaction);
+            ledger.store_exception(self.number, &self.failure.1.waits_for, &report).await?;
+        }
+        ledger.store_piece(self.number, piece).await
+    }
+
+    fn report(&mut self, ledger: &Ledger, transaction: &Transaction) -> Json {
+        let head = json!({"id": ledger.id(self.number), "state": "open"});
+        let tail = json!({
+            "apply": ledger.name,
+            "time": Time::now().to_string(),
+            "format": 1,
+            "before_rules": !self.is_ruled,
+            "shortened": self.is_shortened,
+            "change_count": self.change_count,
+            "changes": std::mem::take(&mut self.changes),
+        });
+        let parts = [head, std::mem::take(&mut self.blame).into(), json::transaction(transaction).into(), tail];
+        parts.into_iter().flat_map(fields).collect()
+    }
+}
+
+fn fields(object: Json) -> Map<String, Json> {
+    if let Json::Object(fields) = object { fields } else { Map::new() }
+}
+
+/// The fields of a report that say what failed. `earlier` is the number of changes before the piece.
+pub(super) fn blame(ledger: &Ledger, failure: &Failure, piece: &Piece, earlier: usize) -> Map<String, Json> {
+    let Failure { refusal, waits_for, .. } = failure;
+    let awaited: Vec<_> = waits_for.iter().take(MOST_AWAITED).map(|&number| ledger.id(number)).collect();
+    let error = match awaited.is_empty() {
+        true => refusal.message.clone(),
+        false => format!("it waits for {}. Retry or discard that first", join(&awaited, ", ", String::clone)),
+    };
+    let change = failure.change.and_then(|index| piece.changes.get(index));
+    let shown = Json::from(change.map(json::change));
+    let row = change.and_then(|change| if let Change::Row(row) = change { Some(row) } else { None });
+    fields(shortened(&json!({
+        "kind": refusal.kind.name(),
+        "error": error,
+        "code": refusal.code,
+        "waits_for": awaited,
+        "table": shown["table"],
+        "key": row.map(json::key),
+        "op": shown["op"],
+        "change_index": failure.change.map(|index| earlier + index),
+        "expected": shown["old"],
+        "found": row.zip(failure.found.as_ref()).map(|(row, found)| json::row(&row.table, found)),
+    })))
+}
+
+fn shortened(value: &Json) -> Json {
+    match value {
+        Json::String(text) if text.len() > MOST_TEXT_BYTES => {
+            let kept = (0..=MOST_TEXT_BYTES).rev().find_map(|length| text.get(..length)).unwrap_or_default();
+            json!(format!("{kept}... ({} bytes in all)", text.len()))
+        }
+        Json::Object(fields) => fields.iter().map(|(name, value)| (name, shortened(value))).collect(),
+        other => other.clone(),
+    }
+}
+
+/// The report's bytes, without its bulkiest fields if that is what it takes to fit `limit`.
+pub(super) fn fitted(mut report: Json, limit: usize) -> Vec<u8> {
+    let mut bulky = ["changes", "found", "expected", "key", "error"].into_iter();
+    loop {
+        let bytes = report.to_string().into_bytes();
+        match bulky.next().filter(|_| bytes.len() > limit) {
+            Some(field) => (report[field], report["shortened"]) = (Json::Null, Json::Bool(true)),
+            None => return bytes,
+        }
+    }
+}

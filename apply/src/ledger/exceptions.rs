@@ -1,0 +1,151 @@
+//! The ledger's exceptions: their reports, their changes, and the marks behind which others are held.
+
+use std::collections::{BTreeSet, HashMap};
+
+use freshet_schemas::{Decoder, Entry, Fault, Message, Piece, Result, Time, Value, encode};
+use serde_json::Value as Json;
+
+use super::{Ledger, integer, parse, to_text, unreadable};
+use crate::target::Control;
+
+/// Only the last is stored, since it cannot be released before that one is closed.
+fn awaited(waits_for: &[i64]) -> Value {
+    Value::Int(waits_for.last().copied().unwrap_or(0))
+}
+
+impl Ledger {
+    pub(crate) fn id(&self, number: i64) -> String {
+        format!("{}-{number}", self.name)
+    }
+
+    pub(crate) async fn next_exception_number(&mut self) -> Result<i64> {
+        self.next_number("exceptions").await
+    }
+
+    pub(crate) async fn store_piece(&mut self, number: i64, piece: Piece) -> Result<()> {
+        let index = piece.index;
+        let record =
+            encode(Message { incarnation: 0, sequence: index, entries: vec![Entry::Piece(piece)], fragment: None })?;
+        let values = [Value::Int(number), Value::Int(index), Value::Bytes(record)];
+        self.run("exception_pieces", "insert into {table} values ($1, $2, $3, $4)", values).await.map(drop)
+    }
+
+    pub(crate) async fn store_exception(&mut self, number: i64, waits_for: &[i64], report: &Json) -> Result<()> {
+        let values = [Value::Int(number), Value::Int(Time::now().0), awaited(waits_for), to_text(report)?];
+        self.run("exceptions", "insert into {table} values ($1, $2, 'open', 0, $3, $4, $5)", values).await.map(drop)
+    }
+
+    /// Gives an open exception the report's state, to be published.
+    pub(crate) async fn revise_exception(&mut self, number: i64, waits_for: &[i64], report: &Json) -> Result<()> {
+        const UPDATE: &str = "
+            update {table} set state = $3, published = 0, revised = $4, waits_for = $5, report = $6
+            where apply = $1 and number = $2 and state = 'open'";
+        let state = Value::text(report["state"].as_str().unwrap_or_default());
+        let values = [Value::Int(number), state, Value::Int(Time::now().0), awaited(waits_for), to_text(report)?];
+        self.run("exceptions", UPDATE, values).await.map(drop)
+    }
+
+    /// Removes the marks of an exception that is being closed, and perhaps its changes.
+    pub(crate) async fn forget_exception(&mut self, number: i64, with_changes: bool) -> Result<()> {
+        let delete = format!("delete from {} where exception = $1", self.target.own_table("exception_marks"));
+        self.target.query(&delete, &[self.exception_key(number)]).await?;
+        if with_changes {
+            self.run("exception_pieces", "delete from {table} where apply = $1 and number = $2", [Value::Int(number)])
+                .await?;
+        }
+        Ok(())
+    }
+
+    /// One column, so that the index on it cannot tempt the planner when marks are looked up by apply and number.
+    fn exception_key(&self, number: i64) -> Value {
+        Value::text(format!("{} {number}", self.owner))
+    }
+
+    pub(crate) async fn store_marks(&mut self, number: i64, marks: BTreeSet<i64>) -> Result<()> {
+        let insert = format!(
+            "insert into {{table}} select cast($1 as text), value, cast($2 as bigint), cast($3 as text) from {}
+             where true on conflict do nothing",
+            self.target.integers("$4")
+        );
+        self.run("exception_marks", &insert, [Value::Int(number), self.exception_key(number), to_text(&marks)?])
+            .await
+            .map(drop)
+    }
+
+    /// For each of these marks, the last open exception before `before` that has left it.
+    pub(crate) async fn holders(&mut self, marks: BTreeSet<i64>, before: i64) -> Result<HashMap<i64, i64>> {
+        if marks.is_empty() {
+            return Ok(HashMap::new());
+        }
+        let select = format!(
+            "select * from (select value, (select max(number) from {{table}} where apply = $1 and mark = value and number < $2)
+             as holder from {}) as found where holder is not null",
+            self.target.integers("$3")
+        );
+        let rows = self.run("exception_marks", &select, [Value::Int(before), to_text(&marks)?]).await?;
+        rows.iter().map(|row| Ok((integer(Some(row), 0)?, integer(Some(row), 1)?))).collect()
+    }
+
+    /// The oldest exceptions whose state is not in the topic yet: number, time of that state, and report.
+    pub(crate) async fn unpublished(&mut self) -> Result<Vec<(i64, i64, Json)>> {
+        let select =
+            "select number, revised, report from {table} where apply = $1 and published = 0 order by number limit 64";
+        let rows = self.run("exceptions", select, []).await?;
+        rows.iter().map(|row| Ok((integer(Some(row), 0)?, integer(Some(row), 1)?, parse(row, 2)?))).collect()
+    }
+
+    /// The time tells one state from the next, and an exception from one that had its number before a restore.
+    pub(crate) async fn mark_published(&mut self, exceptions: &[(i64, i64)]) -> Result<()> {
+        self.target.control(Control::Begin).await?;
+        for &(number, revised) in exceptions {
+            let mark = "update {table} set published = 1 where apply = $1 and number = $2 and revised = $3";
+            self.run("exceptions", mark, [Value::Int(number), Value::Int(revised)]).await?;
+        }
+        self.target.control(Control::Commit).await
+    }
+
+    pub async fn count_open_exceptions(&mut self) -> Result<u64> {
+        let rows =
+            self.run("exceptions", "select count(*) from {table} where apply = $1 and state = 'open'", []).await?;
+        rows.first().map_or(Ok(0), |row| integer(Some(row), 0).map(i64::unsigned_abs))
+    }
+
+    /// A page of the open exceptions after the one numbered `after`: number and report.
+    pub async fn open_exceptions(&mut self, after: i64) -> Result<Vec<(i64, Json)>> {
+        self.page("exceptions", "state = 'open'", after).await
+    }
+
+    /// With `released`, only one that is held behind an exception which is no longer open.
+    pub(crate) async fn next_open(&mut self, after: i64, released: bool) -> Result<Option<i64>> {
+        const IS_RELEASED: &str = "
+            waits_for > 0 and coalesce((select state from {table} where apply = $1 and number = own.waits_for), '') <> 'open'";
+        let condition = if released { IS_RELEASED } else { "true" };
+        let select = format!(
+            "select number from {{table}} as own where apply = $1 and number > $2 and state = 'open' and {condition}
+             order by number limit 1"
+        );
+        self.run("exceptions", &select, [Value::Int(after)]).await?.first().map(|row| integer(Some(row), 0)).transpose()
+    }
+
+    pub async fn exception(&mut self, number: i64) -> Result<Json> {
+        let select = "select report from {table} where apply = $1 and number = $2";
+        let row = self.run("exceptions", select, [Value::Int(number)]).await?.pop();
+        let unknown =
+            || format!("there is no exception `{}`. `freshet exceptions list` gives the ids", self.id(number));
+        let report: serde_json::Map<_, _> = parse(&row.ok_or_else(|| Fault::usage(unknown()))?, 0)?;
+        Ok(report.into())
+    }
+
+    /// One piece of an exception's transaction. Nothing after the last, and none once it has been applied.
+    pub async fn exception_piece(&mut self, number: i64, piece: i64) -> Result<Option<Piece>> {
+        let select = "select record from {table} where apply = $1 and number = $2 and piece = $3";
+        let Some(row) = self.run("exception_pieces", select, [Value::Int(number), Value::Int(piece)]).await?.pop()
+        else {
+            return Ok(None);
+        };
+        match Decoder::default().decode(row.first().and_then(Value::as_bytes).unwrap_or_default())?.entries.pop() {
+            Some(Entry::Piece(piece)) => Ok(Some(piece)),
+            _ => Err(unreadable()),
+        }
+    }
+}

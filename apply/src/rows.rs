@@ -1,0 +1,216 @@
+//! Writes one change at a time, with its handlers: the DML handler in place of the write, then the script's conflict
+//! handler, then the configured one, then the error handler.
+
+use std::pin::Pin;
+use std::sync::Arc;
+
+use freshet_rules::{Answer, Handler, Hook, Matches, Problem, Reply, Request, RuleSet};
+use freshet_schemas::{Change, Fault, Op, Row, RowChange, Time, Transaction, json};
+use serde_json::{Value as Json, json};
+use tokio::sync::{mpsc, oneshot};
+
+use crate::conflict::{Settlement, Winner, force, settle};
+use crate::destination::Destination;
+use crate::target::{Control, Found, RowSet, Target};
+use crate::trouble::{Cause, Refusal, Trouble};
+
+/// What the handlers have done for one piece.
+#[derive(Default)]
+pub(crate) struct Handled {
+    /// The number of changes that have a record.
+    pub resolved: u64,
+    pub records: Vec<Json>,
+    pub matches: Matches,
+}
+
+pub(crate) struct RowWriter<'a> {
+    pub target: &'a mut dyn Target,
+    pub rules: &'a Arc<RuleSet>,
+    pub transaction: &'a Transaction,
+    pub handled: Handled,
+    /// The target's row, where the last change has met a conflict.
+    pub found: Option<Row>,
+}
+
+type Written<T = ()> = Result<T, Trouble>;
+type Landing<'a> = (&'a RowChange, &'a Destination);
+
+impl RowWriter<'_> {
+    pub async fn message(&mut self, message: &Change) -> Written {
+        let unhandled = || {
+            let remedy = "Add a message_handler or an exclude_message to apply's rules";
+            Cause::UnhandledMessage.because(format!("no handler takes this message. {remedy}"))
+        };
+        let handler = self.rules.handler(Hook::Message, message).ok_or_else(unhandled)?;
+        self.script(handler, message.clone(), None, None).await.map(drop)
+    }
+
+    /// `whole` is the change that `row` is the inside of.
+    pub async fn row(&mut self, whole: &Change, row: Landing<'_>) -> Written {
+        let (records, error_handler) = (self.handled.records.len(), self.rules.handler(Hook::Error, whole));
+        self.found = None;
+        if error_handler.is_some() {
+            self.target.control(Control::Savepoint).await?;
+        }
+        let written = match self.rules.handler(Hook::Dml, whole) {
+            Some(handler) => self.script(handler, whole.clone(), None, Some(row)).await.map(drop),
+            None => self.write(row).await,
+        };
+        match (written, error_handler) {
+            (Ok(()), Some(_)) => self.target.control(Control::Keep).await?,
+            (Err(Trouble::Refusal(refusal)), Some(handler)) => {
+                self.target.control(Control::Undo).await?;
+                self.handled.records.truncate(records);
+                let found = self.found.clone();
+                let problem = Some(problem(&refusal, found.clone()));
+                if self.script(handler, whole.clone(), problem, Some(row)).await? != Answer::Done {
+                    return Err(refusal.into());
+                }
+                let handled = json!({"method": "error_handler", "winner": null, "error": refusal.message});
+                self.record(row.0, refusal.kind, found.as_ref(), handled);
+            }
+            (written, _) => written?,
+        }
+        self.handled.resolved += u64::from(self.handled.records.len() > records);
+        Ok(())
+    }
+
+    async fn write(&mut self, (change, destination): Landing<'_>) -> Written {
+        if self.target.write(&RowSet::of(change)).await?.is_empty() {
+            return Ok(());
+        }
+        let found = if destination.key.is_empty() { None } else { self.target.find(change).await? };
+        // Somebody has changed the row back, or removed it, between the two statements.
+        let fits_now =
+            found.as_ref().map_or(change.op == Op::Insert, |f| change.op != Op::Insert && f.differing.is_empty());
+        if fits_now && self.target.write(&RowSet::of(change)).await?.is_empty() {
+            return Ok(());
+        }
+        self.found = found.as_ref().map(|found| found.row.clone());
+        let conflict = conflict(change.op, found.is_some());
+        let unsettled = |why: Option<String>| Refusal {
+            message: why.map_or_else(|| conflict.message.clone(), |why| format!("{}, and {why}", conflict.message)),
+            ..conflict.clone()
+        };
+        let Settlement { write, method, winner } = match self.ask_script(change, &conflict, found.as_ref()).await? {
+            Some(settlement) => settlement,
+            None => settle(destination, change, found.as_ref()),
+        }
+        .map_err(unsettled)?;
+        let found = found.map(|found| found.row);
+        let mut result = found.clone();
+        if let Some(write) = write {
+            if !self.target.write(&RowSet::of(&write)).await?.is_empty() {
+                return Err(unsettled(Some("the handler's row could not be written in its place".to_owned())).into());
+            }
+            result = write.op.has_new().then(|| write.latest_row());
+        }
+        let result = result.map(|row| json::row(&change.table, &row));
+        self.record(
+            change,
+            conflict.kind,
+            found.as_ref(),
+            json!({"method": method, "winner": winner, "result": result}),
+        );
+        Ok(())
+    }
+
+    /// Nothing if there is no conflict handler in the rules, or it leaves the conflict to the configured one.
+    async fn ask_script(
+        &mut self,
+        change: &RowChange,
+        conflict: &Refusal,
+        found: Option<&Found>,
+    ) -> Written<Option<Result<Settlement, Option<String>>>> {
+        let (whole, found) = (Change::Row(change.clone()), found.map(|found| &found.row));
+        let Some(handler) = self.rules.handler(Hook::Conflict, &whole) else { return Ok(None) };
+        let (write, winner) = match self.script(handler, whole, Some(problem(conflict, found.cloned())), None).await? {
+            Answer::Declined | Answer::Done => return Ok(None),
+            Answer::Incoming => (force(change, found), Winner::Incoming),
+            Answer::Target => (Ok(None), Winner::Target),
+            Answer::Row(row) if found.map_or(!row.iter().any(|cell| cell.is_present()), |found| *found == row) => {
+                (Ok(None), Winner::Target)
+            }
+            Answer::Row(row) => {
+                let winner = if row == change.latest_row() { Winner::Incoming } else { Winner::Merged };
+                (force(&RowChange::insert(&change.table, row), found), winner)
+            }
+        };
+        Ok(Some(write.map(|write| Settlement { write, method: "conflict_handler".to_owned(), winner })))
+    }
+
+    fn record(&mut self, change: &RowChange, kind: Cause, found: Option<&Row>, outcome: Json) {
+        let table = &change.table;
+        let shown = |row: Option<&Row>| row.filter(|row| !row.is_empty()).map(|row| json::row(table, row));
+        let facts = json!({
+            "time": Time::now().to_string(),
+            "kind": kind.name(),
+            "table": table.name.to_string(),
+            "key": json::key(change),
+            "op": change.op.name(),
+            "expected": shown(Some(&change.old)),
+            "incoming": shown(change.op.has_new().then(|| change.latest_row()).as_ref()),
+            "found": shown(found),
+        });
+        let parts = [facts, outcome, json::transaction(self.transaction).into()];
+        self.handled.records.push(parts.into_iter().filter_map(|part| part.as_object().cloned()).flatten().collect());
+    }
+
+    /// A script cannot wait for a future, so it runs on a thread of its own and sends its requests here.
+    /// One that fails spoils the transaction, so it is the outcome even if the script catches the error.
+    fn script<'f>(
+        &'f mut self,
+        handler: Handler,
+        change: Change,
+        problem: Option<Problem>,
+        row: Option<Landing<'f>>,
+    ) -> Pin<Box<dyn Future<Output = Written<Answer>> + Send + 'f>> {
+        handler.count_in(&mut self.handled.matches);
+        let (sender, mut requests) = mpsc::unbounded_channel();
+        let serve = move |request| {
+            let (reply, replied) = oneshot::channel();
+            sender.send((request, reply)).ok().and_then(|()| replied.blocking_recv().ok()).ok_or_else(String::new)
+        };
+        let transaction = self.transaction.clone();
+        let mut running = tokio::task::spawn_blocking(move || handler.call(&transaction, change, problem, serve));
+        Box::pin(async move {
+            loop {
+                tokio::select! {
+                    Some((request, reply)) = requests.recv() => drop(reply.send(self.serve(request, row).await?)),
+                    answer = &mut running => {
+                        let answer = answer.map_err(|error| Fault::fatal(format!("a handler crashed: {error}")))?;
+                        return Ok(answer.map_err(|problem| Cause::RuleError.because(problem))?);
+                    }
+                }
+            }
+        })
+    }
+
+    async fn serve(&mut self, request: Request, row: Option<Landing<'_>>) -> Written<Reply> {
+        match (request, row) {
+            (Request::Execute(sql, values), _) => self.target.execute(&sql, &values).await.map(Reply::Count),
+            (Request::Query(sql, values), _) => self.target.select(&sql, &values).await.map(Reply::Rows),
+            (Request::Apply(None), Some(row)) => self.write(row).await.map(|()| Reply::Count(1)),
+            (Request::Apply(Some(new)), Some((change, to))) if change.op.has_new() && new.len() == change.new.len() => {
+                self.write((&RowChange { new, ..change.clone() }, to)).await.map(|()| Reply::Count(1))
+            }
+            (Request::Apply(_), _) => Err(Cause::RuleError
+                .because("db.apply is for a DML handler or an error handler, and takes a row only for an insert or an update")
+                .into()),
+        }
+    }
+}
+
+fn conflict(op: Op, is_there: bool) -> Refusal {
+    let name = op.name();
+    match op {
+        Op::Insert => Cause::RowExists.because("the row to insert is already at the target"),
+        _ if !is_there => Cause::RowMissing.because(format!("the row to {name} is not at the target")),
+        _ => Cause::RowDiffers
+            .because(format!("the row to {name} has other values at the target than it had at the source")),
+    }
+}
+
+fn problem(refusal: &Refusal, found: Option<Row>) -> Problem {
+    Problem { kind: refusal.kind.name(), error: refusal.message.clone(), code: refusal.code.clone(), found }
+}

@@ -1,0 +1,103 @@
+//! Why a write did not happen.
+
+use freshet_rules::Rows;
+use freshet_schemas::{Fault, QualifiedName, Result, Truncate, Value};
+
+/// The rows that a handler's query may give.
+pub(crate) const MOST_SELECTED: usize = 10_000;
+
+pub(crate) enum Trouble {
+    /// Of the surroundings: the stage starts again.
+    Fault(Fault),
+    /// Of the data: the transaction becomes an exception.
+    Refusal(Refusal),
+}
+
+impl Trouble {
+    pub fn refusal(self) -> Result<Refusal> {
+        match self {
+            Self::Fault(fault) => Err(fault),
+            Self::Refusal(refusal) => Ok(refusal),
+        }
+    }
+}
+
+impl From<Fault> for Trouble {
+    fn from(fault: Fault) -> Self {
+        Self::Fault(fault)
+    }
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct Refusal {
+    pub kind: Cause,
+    /// The database's own code.
+    pub code: Option<String>,
+    pub message: String,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Cause {
+    RowExists,
+    RowMissing,
+    RowDiffers,
+    Constraint,
+    InvalidValue,
+    SchemaMismatch,
+    RuleError,
+    UnhandledMessage,
+    DatabaseError,
+    Held,
+}
+
+impl Cause {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::RowExists => "row_exists",
+            Self::RowMissing => "row_missing",
+            Self::RowDiffers => "row_differs",
+            Self::Constraint => "constraint",
+            Self::InvalidValue => "invalid_value",
+            Self::SchemaMismatch => "schema_mismatch",
+            Self::RuleError => "rule_error",
+            Self::UnhandledMessage => "unhandled_message",
+            Self::DatabaseError => "database_error",
+            Self::Held => "held",
+        }
+    }
+
+    pub fn is_conflict(self) -> bool {
+        matches!(self, Self::RowExists | Self::RowMissing | Self::RowDiffers)
+    }
+
+    pub fn because(self, message: impl Into<String>) -> Refusal {
+        Refusal { kind: self, code: None, message: message.into() }
+    }
+}
+
+impl From<Refusal> for Trouble {
+    fn from(refusal: Refusal) -> Self {
+        Self::Refusal(refusal)
+    }
+}
+
+pub(crate) fn missing_column(table: &QualifiedName, column: &str) -> Refusal {
+    Cause::SchemaMismatch.because(format!("the target's table {table} has no column {column}. Add it"))
+}
+
+pub(crate) fn check_values(wanted: usize, values: &[Value]) -> Result<(), Refusal> {
+    let problem = || format!("a handler's statement has {wanted} parameters, and was given {} values", values.len());
+    if wanted == values.len() { Ok(()) } else { Err(Cause::RuleError.because(problem())) }
+}
+
+pub(crate) fn check_selected(selected: Rows) -> Result<Rows, Trouble> {
+    let problem = || format!("a handler's query gives more than {MOST_SELECTED} rows. Narrow it");
+    if selected.rows.len() <= MOST_SELECTED { Ok(selected) } else { Err(Cause::RuleError.because(problem()).into()) }
+}
+
+pub(crate) fn partial_truncate(truncate: &Truncate) -> Refusal {
+    let partition = truncate.partition.as_ref().map(|partition| partition.name.to_string()).unwrap_or_default();
+    Cause::SchemaMismatch.because(format!(
+        "the partition {partition} was truncated, and its rows cannot be told apart here. Delete them by hand"
+    ))
+}

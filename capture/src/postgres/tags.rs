@@ -1,0 +1,95 @@
+//! What lets a transaction carry a tag in the log: apply's origin table, and `freshet.set_tag` for people.
+//!
+//! A setting would not reach the log, so a connection's tag is a replication origin. All the captures of a database
+//! share the table and the function.
+
+use freshet_databases::postgres::{OWN_SCHEMA, fault};
+use freshet_databases::{origin, quote};
+use freshet_schemas::Result;
+
+use super::Redo;
+use crate::source::Step;
+
+/// PostgreSQL's own subscriptions use origins too, and their changes are captured like any others.
+pub(super) const ORIGIN_PREFIX: &str = "freshet:";
+
+pub(super) struct Tagging {
+    has_schema: bool,
+    has_table: bool,
+    has_function: bool,
+    pub is_published: bool,
+    /// By any capture.
+    is_in_use: bool,
+    has_apply: bool,
+}
+
+fn set_tag() -> String {
+    format!(
+        "create or replace function {OWN_SCHEMA}.set_tag(tag text) returns void language plpgsql set search_path = pg_catalog as $$
+begin
+    if pg_current_xact_id_if_assigned() is not null then
+        raise 'a tag holds for whole transactions, and this one has already written'
+            using hint = 'Call set_tag before BEGIN or after COMMIT.';
+    end if;
+    if pg_replication_origin_session_is_setup() then
+        perform pg_replication_origin_session_reset();
+    end if;
+    if tag is not null then
+        perform pg_replication_origin_create('{ORIGIN_PREFIX}' || tag)
+            where pg_replication_origin_oid('{ORIGIN_PREFIX}' || tag) is null;
+        perform pg_replication_origin_session_setup('{ORIGIN_PREFIX}' || tag);
+    end if;
+end $$;"
+    )
+}
+
+impl Redo {
+    pub(super) async fn tagging(&self) -> Result<Tagging> {
+        const QUERY: &str = "
+            select n.oid is not null, c.oid is not null,
+                   exists (select from pg_proc where pronamespace = n.oid and proname = 'set_tag'),
+                   exists (select from pg_publication_rel join pg_publication p on p.oid = prpubid
+                           where prrelid = c.oid and pubname = $3::text),
+                   exists (select from pg_publication_rel where prrelid = c.oid),
+                   exists (select from pg_class where relnamespace = n.oid and relname = 'format')
+            from (select) one left join pg_namespace n on nspname = $1::text
+            left join pg_class c on relnamespace = n.oid and relname = $2::text";
+        let row =
+            self.session.client.query_one(QUERY, &[&OWN_SCHEMA, &origin::TABLE, &self.slot]).await.map_err(fault)?;
+        let [has_schema, has_table, has_function, is_published, is_in_use, has_apply] =
+            std::array::from_fn(|i| row.get(i));
+        Ok(Tagging { has_schema, has_table, has_function, is_published, is_in_use, has_apply })
+    }
+
+    /// Another capture's step may come first, so the statements allow for that.
+    pub(super) async fn plan_tagging(&self) -> Result<Option<Step>> {
+        let (tagging, table) = (self.tagging().await?, origin::TABLE);
+        let statements = [
+            (tagging.has_schema, format!("create schema if not exists {OWN_SCHEMA};")),
+            (tagging.has_table, format!("create table if not exists {OWN_SCHEMA}.{table} ({});", origin::COLUMNS)),
+            (tagging.has_function, set_tag()),
+            (tagging.is_published, format!("alter publication {} add table {OWN_SCHEMA}.{table};", quote(&self.slot))),
+        ];
+        let left: Vec<_> = statements.into_iter().filter(|(done, _)| !done).map(|(_, sql)| sql).collect();
+        let purpose = format!("let transactions carry tags, through the schema {OWN_SCHEMA}");
+        Ok((!left.is_empty()).then(|| Step { purpose, sql: left.join("\n") }))
+    }
+
+    /// Call once the publication is gone. What another capture or an apply needs stays.
+    pub(super) async fn remove_tagging(&self) -> Result<Option<String>> {
+        let tagging = self.tagging().await?;
+        if tagging.is_in_use || !tagging.has_function {
+            return Ok(None);
+        }
+        let mut sql = format!("drop function {OWN_SCHEMA}.set_tag;");
+        if !tagging.has_apply {
+            sql.push_str(&format!(
+                "drop table if exists {OWN_SCHEMA}.{};
+                 do $$ begin drop schema {OWN_SCHEMA}; exception when dependent_objects_still_exist then null; end $$",
+                origin::TABLE
+            ));
+        }
+        self.session.client.batch_execute(&sql).await.map_err(fault)?;
+        Ok(Some(format!("the function {OWN_SCHEMA}.set_tag")))
+    }
+}

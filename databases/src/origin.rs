@@ -1,0 +1,18 @@
+//! How apply tells a capture of its target where the rows that it writes come from.
+
+use freshet_schemas::Transaction;
+
+/// One of Freshet's own tables, with a row for each apply. Updating it is the first write of each of apply's transactions.
+pub const TABLE: &str = "origin";
+pub const COLUMNS: &str = "apply text primary key, tag text not null, path text not null";
+
+/// The path of what applying this transaction writes. Names of entries have no spaces.
+pub fn path_after(transaction: &Transaction) -> String {
+    crate::join(transaction.path.iter().map(String::as_str).chain([&*transaction.source]), " ", str::to_owned)
+}
+
+pub fn stamp(transaction: &mut Transaction, tag: Option<&[u8]>, path: Option<&[u8]>) {
+    transaction.tag = tag.map(<[u8]>::to_vec);
+    transaction.path =
+        String::from_utf8_lossy(path.unwrap_or_default()).split_whitespace().map(str::to_owned).collect();
+}

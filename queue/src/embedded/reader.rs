@@ -1,0 +1,85 @@
+//! Reads a topic of the file, and polls for what other processes write.
+
+use std::collections::VecDeque;
+use std::time::Duration;
+
+use async_trait::async_trait;
+use freshet_schemas::Result;
+use rusqlite::{Connection, params};
+use tokio::sync::watch;
+
+use super::Embedded;
+use crate::{Outlet, Reader, Record, Start, records_gone};
+
+/// How soon a reader notices a writer in another process.
+const POLL: Duration = Duration::from_millis(25);
+const READ_AHEAD_BYTES: usize = 2 << 20;
+
+pub(super) struct EmbeddedReader {
+    queue: Embedded,
+    commits: watch::Receiver<()>,
+    outlet: Outlet,
+    next_offset: Option<i64>,
+    ahead: VecDeque<(i64, Record)>,
+}
+
+impl EmbeddedReader {
+    pub fn new(queue: &Embedded, outlet: &Outlet, start: Start) -> Self {
+        let next_offset = match start {
+            Start::Oldest => None,
+            Start::Offset(offset) => Some(offset),
+        };
+        let (queue, commits) = (queue.with_own_connection(), queue.commits.subscribe());
+        Self { queue, commits, outlet: outlet.clone(), next_offset, ahead: VecDeque::new() }
+    }
+
+    async fn take(&mut self) -> Result<Option<(i64, Record)>> {
+        if self.ahead.is_empty() {
+            let (topic, from) = (self.outlet.topic.clone(), self.next_offset.unwrap_or(0));
+            let (end, ahead) = self.queue.call(move |db| read_ahead(db, &topic, from)).await?;
+            let first = ahead.front().map_or(end, |(offset, _)| *offset);
+            if self.next_offset.is_some_and(|wanted| wanted != first) {
+                return Err(records_gone(&self.outlet));
+            }
+            self.ahead = ahead;
+        }
+        Ok(self.ahead.pop_front().inspect(|(offset, _)| self.next_offset = Some(offset + 1)))
+    }
+}
+
+/// The topic's end, and the records from `from` on, in one snapshot.
+fn read_ahead(db: &mut Connection, topic: &str, from: i64) -> rusqlite::Result<(i64, VecDeque<(i64, Record)>)> {
+    let tx = db.transaction()?;
+    let mut end = tx.prepare_cached("select coalesce(max(next_offset), 0) from outlets where topic = ?1")?;
+    let end = end.query_row([topic], |row| row.get(0))?;
+    let mut select = tx
+        .prepare_cached("select offset, key, payload from records where topic = ?1 and offset >= ?2 order by offset")?;
+    let mut rows = select.query(params![topic, from])?;
+    let (mut records, mut bytes) = (VecDeque::new(), 0);
+    while bytes < READ_AHEAD_BYTES
+        && let Some(row) = rows.next()?
+    {
+        let record = Record { key: row.get(1)?, payload: row.get(2)? };
+        bytes += record.payload.len() + 64;
+        records.push_back((row.get(0)?, record));
+    }
+    Ok((end, records))
+}
+
+#[async_trait]
+impl Reader for EmbeddedReader {
+    async fn next(&mut self) -> Result<(i64, Record)> {
+        loop {
+            if let Some(record) = self.take().await? {
+                return Ok(record);
+            }
+            let _ = tokio::time::timeout(POLL, self.commits.changed()).await;
+        }
+    }
+
+    async fn next_before(&mut self, end: i64) -> Result<Option<(i64, Record)>> {
+        Ok(self.take().await?.filter(|(offset, _)| *offset < end))
+    }
+
+    fn announce(&mut self, _offset: i64) {}
+}

@@ -1,0 +1,36 @@
+//! The queues of one configuration, each opened when it is first needed.
+
+use std::collections::HashMap;
+use std::sync::{Arc, Mutex, PoisonError};
+
+use freshet_config::{Backend, QueueConfig};
+use freshet_schemas::Result;
+
+use crate::{Queue, embedded, kafka};
+
+pub struct Queues {
+    pub config: QueueConfig,
+    /// By name. The main one has none.
+    opened: Mutex<HashMap<Option<String>, Arc<dyn Queue>>>,
+}
+
+impl Queues {
+    pub fn new(config: &QueueConfig) -> Self {
+        Self { config: config.clone(), opened: Mutex::default() }
+    }
+
+    /// The queue that holds this entry's topics.
+    pub fn of(&self, entry: &str) -> Result<Arc<dyn Queue>> {
+        let name = self.config.placements.get(entry).cloned();
+        let mut opened = self.opened.lock().unwrap_or_else(PoisonError::into_inner);
+        if let Some(queue) = opened.get(&name) {
+            return Ok(queue.clone());
+        }
+        let other = name.as_ref().and_then(|name| self.config.others.get(name));
+        let queue: Arc<dyn Queue> = match other.unwrap_or(&self.config.backend) {
+            Backend::Kafka { brokers, properties } => Arc::new(kafka::Kafka::new(brokers, properties)?),
+            Backend::File(path) => Arc::new(embedded::Embedded::new(path)),
+        };
+        Ok(opened.entry(name).or_insert(queue).clone())
+    }
+}

@@ -1,0 +1,85 @@
+//! Rules that name no existing table or column, for `freshet check`.
+
+use freshet_schemas::Shape;
+
+use crate::rule::{Action, Rule, Scope};
+use crate::script::lint::columns_named;
+use crate::{Evaluator, RuleSet};
+
+#[derive(Debug, PartialEq, Eq)]
+pub struct Remark {
+    /// False where the rule may be meant for tables to come.
+    pub is_mistake: bool,
+    pub message: String,
+}
+
+impl Evaluator {
+    /// What is wrong with the rules for these tables, and the shapes in which their rows leave.
+    pub fn check(&self, tables: &[Shape], runs_handlers: bool) -> (Vec<Remark>, Vec<Shape>) {
+        let (rules, mut remarks, mut outputs) = (self.rules(), Vec::new(), Vec::new());
+        let mut failures = Vec::new();
+        for table in tables {
+            self.shape(table).map_or_else(|fault| failures.push(fault.message), |output| outputs.extend(output));
+        }
+        for rule in &rules.rules {
+            let mut remark = |is_mistake, problem: String| {
+                failures.retain(|failure| {
+                    !failure.starts_with(&rules.at(rule, problem.split(". ").next().unwrap_or_default()))
+                });
+                remarks.push(Remark { is_mistake, message: rules.at(rule, problem) });
+            };
+            let is_handler = matches!(rule.action, Action::Handle(..));
+            if is_handler && !runs_handlers {
+                remark(false, format!("{} runs only at an apply. Move it to an apply's rule file", rule.label));
+                continue;
+            }
+            let own: Vec<_> = (if is_handler { &outputs } else { tables })
+                .iter()
+                .filter(|table| rule.is_about(&table.name))
+                .collect();
+            if own.is_empty() && matches!(rule.scope, Scope::Tables(_)) {
+                let is_mistake = !rule.has_wildcard() || matches!(rule.action, Action::RenameSchema(_));
+                remark(is_mistake, format!("{} matches no table that gets here. Correct it, or remove it", rule.label));
+                continue;
+            }
+            let reached: Vec<_> =
+                own.into_iter().filter(|table| is_handler || !self.drops_table(&table.name)).collect();
+            for column in columns_of(rules, rule) {
+                let has = |table: &Shape| {
+                    let is_cast = matches!(rule.action, Action::CastColumn(..));
+                    let output = || rules.reshape(table).is_ok_and(|new| new.output.find_column(&column).is_some());
+                    table.find_column(&column).is_some() || is_cast && output()
+                };
+                let lacking: Vec<_> = reached.iter().filter(|table| !has(table)).collect();
+                let correct = "Correct the name";
+                match lacking.as_slice() {
+                    [] => {}
+                    [table, ..] if reached.len() == 1 => remark(true, format!("{}. {correct}", table.lacks(&column))),
+                    all if all.len() == reached.len() => {
+                        remark(true, format!("no table of {} has a column `{column}`. {correct}", rule.label));
+                    }
+                    [table, ..] if rule.closure().is_some() => {
+                        remark(false, format!("{}, so the closure may fail. Narrow the pattern", table.lacks(&column)));
+                    }
+                    _ => {}
+                }
+            }
+        }
+        remarks.extend(failures.into_iter().map(|message| Remark { is_mistake: true, message }));
+        (remarks, outputs)
+    }
+}
+
+fn columns_of(rules: &RuleSet, rule: &Rule) -> Vec<String> {
+    match (&rule.action, rule.closure().zip(rules.script.as_ref())) {
+        (Action::KeepColumns(columns), _) => columns.clone(),
+        (Action::DropColumn(column) | Action::RenameColumn(column, _) | Action::CastColumn(column, _), _) => {
+            vec![column.clone()]
+        }
+        (action, Some((closure, (_, ast)))) => {
+            let takes_row = matches!(action, Action::Subset(_) | Action::Transform(_));
+            columns_named(ast, closure.fn_name(), closure.curry().len(), takes_row)
+        }
+        _ => Vec::new(),
+    }
+}

@@ -1,0 +1,108 @@
+//! An entry's control topic, on which `pause`, `resume` and `send` leave their requests.
+//!
+//! An entry is paused if the last of the first two says so. A message is put into the stream once, because the offset
+//! after it is committed with it.
+
+use freshet_queue::{Outlet, Queue, Reader, Record, Start};
+use freshet_schemas::{Fault, Result, UserMessage};
+use serde::{Deserialize, Serialize};
+
+const FORMAT: u32 = 1;
+/// JSON's escapes can make it six times as long, and it must fit one record.
+pub const MOST_MESSAGE_BYTES: u64 = 128 << 10;
+const MOST_MESSAGES_AT_ONCE: usize = 100;
+
+#[derive(Serialize, Deserialize)]
+#[serde(tag = "request", rename_all = "lowercase")]
+pub enum Request {
+    Pause,
+    Resume,
+    Send { subject: String, body: String },
+}
+
+#[derive(Serialize, Deserialize)]
+struct Stored {
+    format: u32,
+    #[serde(flatten)]
+    request: Request,
+}
+
+impl Request {
+    pub async fn leave(self, queue: &dyn Queue, outlet: &Outlet) -> Result<()> {
+        queue.create(outlet).await?;
+        queue.request(outlet, serde_json::to_vec(&Stored { format: FORMAT, request: self }).unwrap_or_default()).await
+    }
+
+    fn read(topic: &str, (offset, record): &(i64, Record)) -> Result<Self> {
+        let stored = serde_json::from_slice(&record.payload).ok().filter(|stored: &Stored| stored.format == FORMAT);
+        let unknown =
+            || format!("{topic}, offset {offset}: this is no request that this version knows. Upgrade Freshet");
+        stored.map(|stored| stored.request).ok_or_else(|| Fault::fatal(unknown()))
+    }
+}
+
+pub(crate) struct Control {
+    reader: Box<dyn Reader>,
+    topic: String,
+    pub paused: bool,
+    /// The offset after the last message.
+    pub messages_end: i64,
+}
+
+impl Control {
+    /// It has read all the requests left so far.
+    pub async fn open(queue: &dyn Queue, outlet: &Outlet) -> Result<Self> {
+        let outlet = outlet.control();
+        let (end, reader) =
+            (queue.end(&outlet).await?, queue.reader(&outlet, Start::Oldest, Some(&outlet.topic)).await?);
+        let (mut control, mut next) = (Self { reader, topic: outlet.topic, paused: false, messages_end: 0 }, 0);
+        while next < end
+            && let Some(record) = control.reader.next_before(end).await?
+        {
+            control.take(&record)?;
+            next = record.0 + 1;
+        }
+        Ok(control)
+    }
+
+    /// Waits for another request. Cancelling the wait loses nothing.
+    pub async fn next(&mut self) -> Result<()> {
+        let record = self.reader.next().await?;
+        self.take(&record)
+    }
+
+    fn take(&mut self, record: &(i64, Record)) -> Result<()> {
+        match Request::read(&self.topic, record)? {
+            Request::Pause => self.paused = true,
+            Request::Resume => self.paused = false,
+            Request::Send { .. } => self.messages_end = record.0 + 1,
+        }
+        Ok(())
+    }
+}
+
+pub async fn is_paused(queue: &dyn Queue, outlet: &Outlet) -> Result<bool> {
+    Ok(queue.end(&outlet.control()).await? > 0 && Control::open(queue, outlet).await?.paused)
+}
+
+/// The first of the messages between two offsets, each with the offset after it.
+pub(crate) async fn messages(
+    queue: &dyn Queue,
+    outlet: &Outlet,
+    from: i64,
+    end: i64,
+) -> Result<Vec<(i64, UserMessage)>> {
+    let outlet = outlet.control();
+    let (mut reader, mut messages) = (queue.reader(&outlet, Start::Offset(from), None).await?, Vec::new());
+    while messages.len() < MOST_MESSAGES_AT_ONCE
+        && let Some(record) = reader.next_before(end).await?
+    {
+        if let Request::Send { subject, body } = Request::read(&outlet.topic, &record)? {
+            messages.push((record.0 + 1, UserMessage { subject, body: body.into_bytes() }));
+        }
+    }
+    if messages.is_empty() {
+        return Err(Fault::passing(format!("{} does not show the message that it has announced", outlet.topic)));
+    }
+    Ok(messages)
+}

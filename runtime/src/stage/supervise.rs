@@ -1,0 +1,147 @@
+//! Keeps one entry of the configuration running, unless it is paused.
+//!
+//! There is one way to recover: drop every connection and start again from the checkpoint, as after a crash.
+//! So the path that a lost connection takes is the one that the kill tests cover.
+
+use std::sync::atomic::Ordering;
+use std::time::{Duration, Instant};
+
+use freshet_schemas::{Fault, Result, Severity};
+use tokio::time::{sleep, timeout};
+use tokio_util::task::AbortOnDropHandle;
+
+use super::Stage;
+use crate::control::Control;
+use crate::{REPORT_INTERVAL, State};
+
+const FIRST_BACKOFF: Duration = Duration::from_millis(100);
+const LONGEST_BACKOFF: Duration = Duration::from_secs(5);
+/// Seldom, since each try writes the part of a large transaction that comes before the failing change.
+const RULE_BACKOFF: Duration = Duration::from_secs(60);
+/// How long `--once` retries without getting anywhere.
+const ONCE_PATIENCE: Duration = Duration::from_secs(20);
+/// How long a stage may take to finish its commit when told to stop. Cutting it off loses nothing.
+const STOP_GRACE: Duration = Duration::from_secs(5);
+
+impl Stage {
+    /// Runs `attempt` until it returns, or fails in a way that another try cannot cure.
+    pub async fn supervise<F: Future<Output = Result<()>>>(&self, attempt: impl Fn() -> F) -> Result<()> {
+        let (queue, outlet, mut reports) = (self.queue.clone(), self.outlet.clone(), self.report.subscribe());
+        let reporter = AbortOnDropHandle::new(tokio::spawn(async move {
+            loop {
+                let report = reports.borrow_and_update().clone();
+                report.post(&*queue, &outlet).await;
+                let _ = timeout(REPORT_INTERVAL, reports.changed()).await;
+            }
+        }));
+        let cut_off = async {
+            self.context.stop.cancelled().await;
+            sleep(STOP_GRACE).await;
+        };
+        let outcome = tokio::select! {
+            outcome = self.retry(attempt) => outcome,
+            () = cut_off => Ok(()),
+        };
+        reporter.abort();
+        let _ = reporter.await;
+        match &outcome {
+            Ok(()) => self.set_state(State::Stopped, None),
+            Err(fault) => self.set_state(State::Failed, Some(fault.message.clone())),
+        }
+        let report = self.report.borrow().clone();
+        let _ = timeout(REPORT_INTERVAL, report.post(self.queue(), &self.outlet)).await;
+        outcome
+    }
+
+    async fn run_while_unpaused<F: Future<Output = Result<()>>>(&self, attempt: impl Fn() -> F) -> Result<()> {
+        self.queue().create(&self.outlet).await?;
+        let mut control = Control::open(self.queue(), &self.outlet).await?;
+        loop {
+            while control.paused {
+                let why = format!("it is paused. Run `freshet resume {}`", self.name);
+                tracing::info!("{why}");
+                if self.context.once.is_some() {
+                    // The readers of a stream would wait for its end.
+                    return if self.outlet.topic == self.outlet.owner { Err(Fault::fatal(why)) } else { Ok(()) };
+                }
+                self.set_state(State::Paused, Some(why));
+                self.report.send_modify(|report| report.paused_on_request = true);
+                let Some(next) = self.context.stop.run_until_cancelled(control.next()).await else { return Ok(()) };
+                next?;
+            }
+            if self.report.borrow().state == State::Paused {
+                self.set_state(State::Starting, None);
+                self.report.send_modify(|report| report.paused_on_request = false);
+            }
+            let stop = self.context.stop.child_token();
+            self.stop.send_replace(stop.clone());
+            self.messages_end.send_replace(control.messages_end);
+            let watch = async {
+                while !control.paused {
+                    control.next().await?;
+                    self.messages_end.send_if_modified(|end| {
+                        !control.paused && std::mem::replace(end, control.messages_end) != *end
+                    });
+                }
+                stop.cancel();
+                sleep(STOP_GRACE).await;
+                Ok(())
+            };
+            tokio::select! {
+                outcome = attempt() => outcome?,
+                outcome = watch => outcome?,
+            }
+            if !control.paused || self.context.stop.is_cancelled() {
+                return Ok(());
+            }
+        }
+    }
+
+    /// So that a pause does not wait for the next try.
+    async fn wait_for_request(&self) {
+        match Control::open(self.queue(), &self.outlet).await {
+            Ok(control) if control.paused => {}
+            Ok(mut control) => drop(control.next().await),
+            Err(_) => sleep(LONGEST_BACKOFF).await,
+        }
+    }
+
+    async fn retry<F: Future<Output = Result<()>>>(&self, attempt: impl Fn() -> F) -> Result<()> {
+        let (mut backoff, mut failing_since) = (FIRST_BACKOFF, None);
+        let mut rules = self.rules.clone();
+        loop {
+            rules.mark_unchanged();
+            let connected = self.connections.notified();
+            let recovery = async {
+                connected.await;
+                sleep(LONGEST_BACKOFF).await;
+                self.stop_waiting();
+                std::future::pending().await
+            };
+            let outcome = tokio::select! {
+                outcome = self.run_while_unpaused(&attempt) => outcome,
+                never = recovery => never,
+            };
+            let fault = match outcome {
+                Err(fault) if fault.severity == Severity::Passing => fault,
+                Err(fault) if fault.severity == Severity::Rule && self.context.once.is_none() => fault,
+                other => return other,
+            };
+            if self.progressed.swap(false, Ordering::Relaxed) {
+                (backoff, failing_since) = (FIRST_BACKOFF, None);
+            }
+            if self.context.once.is_some() && failing_since.get_or_insert_with(Instant::now).elapsed() > ONCE_PATIENCE {
+                return Err(Fault::fatal(fault.message));
+            }
+            let pause = if fault.severity == Severity::Rule { RULE_BACKOFF } else { backoff };
+            tracing::warn!("{fault}. Trying again in {pause:?}");
+            self.set_state(State::Waiting, Some(fault.message));
+            tokio::select! {
+                () = sleep(pause) => backoff = LONGEST_BACKOFF.min(backoff * 2),
+                Ok(()) = rules.changed() => {}
+                () = self.wait_for_request(), if pause == RULE_BACKOFF => {}
+                () = self.context.stop.cancelled() => return Ok(()),
+            }
+        }
+    }
+}
