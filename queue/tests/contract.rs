@@ -54,6 +54,9 @@ contract!(
     an_offset_that_is_gone_is_an_error,
     the_last_report_stands,
     removing_leaves_nothing,
+    trimming_takes_only_what_is_both_read_and_old,
+    requests_come_in_order_and_go_with_their_outlet,
+    a_reader_goes_on_in_the_middle_of_a_message,
     a_value_larger_than_a_record_is_cut_and_joined,
     an_unfinished_transaction_is_abandoned_by_the_next_writer,
     a_reader_notices_a_repeated_or_foreign_record,
@@ -199,4 +202,48 @@ async fn a_reader_notices_a_repeated_or_foreign_record(fixture @ Fixture { queue
             "{fault}"
         );
     }
+}
+
+async fn trimming_takes_only_what_is_both_read_and_old(fixture @ Fixture { queue, outlet, .. }: &Fixture) {
+    let (mut writer, _) = queue.writer(outlet).await.unwrap();
+    let start = Time(Time::now().0 - 1_000_000);
+    writer.commit(records(&["a", "b"]), b"1".to_vec()).await.unwrap();
+    // Kafka keeps times to the millisecond.
+    let between = Time(Time::now().0 + 1_000_000);
+    while between.age().is_zero() {}
+    writer.commit(records(&["c", "d"]), b"2".to_vec()).await.unwrap();
+    let (offsets, _) = read(fixture, Start::Oldest, 4).await;
+    for (offset, time, gone) in [(i64::MAX, start, 0), (offsets[1], between, 1), (i64::MAX, between, 2)] {
+        queue.trim(outlet, offset, time).await.unwrap();
+        assert_eq!(read(fixture, Start::Oldest, 4 - gone).await.0, offsets[gone..]);
+    }
+    queue.trim(outlet, offsets[3] + 1, Time(i64::MAX)).await.unwrap();
+    writer.commit(records(&["e"]), b"3".to_vec()).await.unwrap();
+    assert_eq!(read(fixture, Start::Offset(offsets[3] + 1), 1).await.1, records(&["e"]));
+    assert!(queue.reader(outlet, Start::Offset(offsets[3]), None).await.unwrap().next().await.is_err());
+}
+
+async fn requests_come_in_order_and_go_with_their_outlet(Fixture { queue, outlet, .. }: &Fixture) {
+    let mut reader = queue.reader(&outlet.control(), Start::Oldest, None).await.unwrap();
+    for (offset, request) in (0..).zip([b"one", b"two"]) {
+        queue.request(outlet, request.to_vec()).await.unwrap();
+        let (found, record) = reader.next().await.unwrap();
+        assert_eq!((found, &record.payload[..]), (offset, &request[..]));
+    }
+    queue.remove(outlet).await.unwrap();
+    assert_eq!(queue.end(&outlet.control()).await.unwrap(), 0);
+}
+
+async fn a_reader_goes_on_in_the_middle_of_a_message(Fixture { queue, outlet, .. }: &Fixture) {
+    let beat = |n| Entry::Heartbeat(Heartbeat { source: "s".into(), position: Position::counter(n), time: Time(0) });
+    let (mut writer, _) = StreamWriter::open::<u8>(&**queue, outlet).await.unwrap();
+    (0..3).for_each(|n| writer.add(beat(n)).unwrap());
+    writer.commit(&0).await.unwrap();
+    let mut cursor = None;
+    for n in 0..3 {
+        let delivery = StreamReader::open(&**queue, outlet, cursor, None).await.unwrap().next().await.unwrap();
+        assert_eq!(delivery.entries, (n..3).map(beat).collect::<Vec<_>>());
+        cursor = delivery.into_entries().next().map(|(_, after)| after);
+    }
+    assert_eq!(cursor.map(|cursor| (cursor.mark.sequence, cursor.entries)), Some((1, 0)));
 }

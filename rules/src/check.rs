@@ -45,11 +45,9 @@ impl Evaluator {
             let reached: Vec<_> =
                 own.into_iter().filter(|table| is_handler || !self.drops_table(&table.name)).collect();
             for column in columns_of(rules, rule) {
-                let has = |table: &Shape| {
-                    let is_cast = matches!(rule.action, Action::CastColumn(..));
-                    let output = || rules.reshape(table).is_ok_and(|new| new.output.find_column(&column).is_some());
-                    table.find_column(&column).is_some() || is_cast && output()
-                };
+                let is_cast = matches!(rule.action, Action::CastColumn(..));
+                let has =
+                    |table: &Shape| table.find_column(&column).is_some() || is_cast && is_made(rules, table, &column);
                 let lacking: Vec<_> = reached.iter().filter(|table| !has(table)).collect();
                 let correct = "Correct the name";
                 match lacking.as_slice() {
@@ -68,6 +66,12 @@ impl Evaluator {
         remarks.extend(failures.into_iter().map(|message| Remark { is_mistake: true, message }));
         (remarks, outputs)
     }
+}
+
+fn is_made(rules: &RuleSet, table: &Shape, column: &str) -> bool {
+    rules.rules.iter().filter(|rule| rule.is_about(&table.name)).any(|rule| {
+        matches!(&rule.action, Action::RenameColumn(_, name) | Action::AddColumn(name, ..) if name.eq_ignore_ascii_case(column))
+    })
 }
 
 fn columns_of(rules: &RuleSet, rule: &Rule) -> Vec<String> {

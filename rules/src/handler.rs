@@ -69,7 +69,7 @@ pub struct Handler {
 type Serve = dyn Fn(Request) -> Result<Reply, String> + Send + Sync;
 
 #[derive(Clone)]
-pub(crate) struct Database {
+struct Database {
     serve: Arc<Serve>,
     requests: Arc<AtomicUsize>,
 }

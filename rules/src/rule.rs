@@ -110,10 +110,6 @@ impl Rule {
 /// Nothing once the file has run.
 pub(crate) type Registry = Arc<Mutex<Option<Vec<Rule>>>>;
 
-pub(crate) fn is_rule_function(name: &str) -> bool {
-    FUNCTIONS.iter().any(|(function, _)| *function == name)
-}
-
 pub(crate) fn register(engine: &mut Engine) -> Registry {
     let registry = Arc::new(Mutex::new(Some(Vec::new())));
     for ((name, example), count) in FUNCTIONS.into_iter().flat_map(|function| (0..=5).map(move |n| (function, n))) {

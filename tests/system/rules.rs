@@ -85,3 +85,29 @@ fn staging_joins_two_sources_without_mixing_their_large_transactions() {
     sources.dedup();
     assert_eq!(sources.len(), 2);
 }
+
+#[test]
+#[ignore = "needs servers"]
+fn what_comes_before_a_failing_rule_goes_through_and_is_counted_once() {
+    let rig = Rig::postgres().with_source(ITEM);
+    rig.freshet("run --once").expect(0);
+    let throws_at = |id| format!("transform(\"item\", |row| {{ if row.id == {id} {{ throw \"not {id}\" }} row }});");
+    rig.write("capture.rhai", &throws_at(4));
+    rig.write("staging.rhai", &throws_at(2));
+    (1..=5).for_each(|id| rig.source.run(&format!("insert into item values ({id}, 'a')")));
+    let _run = rig.start("freshet run");
+    for (stage, entry, id) in [("staging", "outbound", 2), ("capture", "shop", 4)] {
+        wait_for("the stage to wait", || {
+            rig.status(entry)["detail"].as_str().is_some_and(|why| why.contains(&format!("not {id}")))
+        });
+        wait_for("the rows before", || rig.target.number("select count(*) from item") == id - 1);
+        rig.write(&format!("{stage}.rhai"), &throws_at(0));
+    }
+    rig.wait_for_same("select * from item order by id");
+    for entry in ["shop", "outbound"] {
+        assert_eq!(
+            rig.status(entry)["rules"],
+            serde_json::json!([{"rule": "transform(\"item\")", "line": 1, "matches": 5}])
+        );
+    }
+}

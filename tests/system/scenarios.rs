@@ -5,21 +5,26 @@ use std::fs;
 use crate::rig::{Kind, Kind::Postgres, Kind::Sqlite, PIPELINE, Rig, in_project, on_embedded_queue};
 
 macro_rules! scenarios {
-    ($($(#[$attribute:meta])* $name:ident: $source:ident => $target:ident,)*) => {
+    ($($(#[$attribute:meta])* $name:ident $(in $folder:ident)?: $source:ident => $target:ident,)*) => {
         const LISTED: &[&str] = &[$(stringify!($name)),*];
-        $(#[test] $(#[$attribute])* fn $name() { run(stringify!($name), $source, $target) })*
+        $(#[test] $(#[$attribute])* fn $name() { run([$(stringify!($folder),)? stringify!($name)][0], $source, $target) })*
     };
 }
 
 scenarios! {
+    #[ignore = "needs servers"] conflict_settings: Postgres => Postgres,
+    #[ignore = "needs servers"] conflict_settings_on_sqlite in conflict_settings: Postgres => Sqlite,
     #[ignore = "needs servers"] conflicts: Postgres => Postgres,
     #[ignore = "needs servers"] existing_target: Postgres => Postgres,
     #[ignore = "needs servers"] firing_triggers: Postgres => Postgres,
+    #[ignore = "needs servers"] holding: Postgres => Postgres,
+    #[ignore = "needs servers"] holding_on_sqlite in holding: Postgres => Sqlite,
     #[ignore = "needs servers"] keys: Postgres => Postgres,
     #[ignore = "needs servers"] large_values: Postgres => Postgres,
     #[ignore = "needs servers"] names: Postgres => Postgres,
     #[ignore = "needs servers"] partitions: Postgres => Postgres,
     #[ignore = "needs servers"] postgres_to_sqlite: Postgres => Sqlite,
+    #[ignore = "needs servers"] reshaping: Postgres => Postgres,
     #[ignore = "needs servers"] sqlite_to_postgres: Sqlite => Postgres,
     #[ignore = "needs servers"] three_rule_files: Postgres => Postgres,
     sqlite_firing_triggers: Sqlite => Sqlite,

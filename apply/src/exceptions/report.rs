@@ -65,11 +65,11 @@ impl Parking {
             "time": Time::now().to_string(),
             "format": 1,
             "before_rules": !self.is_ruled,
-            "shortened": self.is_shortened,
             "change_count": self.change_count,
             "changes": std::mem::take(&mut self.changes),
         });
-        let parts = [head, std::mem::take(&mut self.blame).into(), json::transaction(transaction).into(), tail];
+        let cut = if self.is_shortened { json!({"shortened": true}) } else { Json::Null };
+        let parts = [head, std::mem::take(&mut self.blame).into(), json::transaction(transaction).into(), cut, tail];
         parts.into_iter().flat_map(fields).collect()
     }
 }

@@ -150,7 +150,11 @@ impl<'a> Builder<'a> {
     /// That the target's value equals one of ours, in a way that can use the key's index.
     fn equals(&mut self, side: Side, column: usize) -> Built<String> {
         let attribute = self.attribute(column)?;
-        Ok(self.table.relation.comparison(attribute, &held(attribute), "=", &self.input(side, column)))
+        let (relation, held, text) = (&self.table.relation, held(attribute), self.input(side, column));
+        Ok(match self.table.destination.key_is_unique {
+            true => relation.lookup(attribute, &held, &text),
+            false => relation.comparison(attribute, &held, "=", &text),
+        })
     }
 
     fn same_key(&mut self) -> Built<Vec<String>> {
@@ -212,8 +216,10 @@ impl<'a> Builder<'a> {
     }
 
     fn without_row(&mut self) -> Built<String> {
+        // It keeps this a lookup for each row, for the reason that `Relation::lookup` gives.
+        let fence = if self.table.destination.key_is_unique { " offset 0" } else { "" };
         Ok(format!(
-            "select * from d where not exists (select from {} t where {})",
+            "select * from d where not exists (select from {} t where {}{fence})",
             self.table.rows,
             self.same_key()?.join(" and ")
         ))

@@ -57,7 +57,7 @@ fn every_problem_is_listed_with_its_line() {
         [
             "etc/freshet.toml:8: [capture.shop] has no `tables`. Add tables = [\"public.*\"]",
             "etc/freshet.toml:11: unknown key `tabels` in [capture.shop]. \
-             The nearest is `tables` (known: source, method, tables, rules)",
+             The nearest is `tables` (known: keep, queue, source, method, tables, rules, copy, include_tags)",
             "etc/freshet.toml:18: `outbond` is not a capture or a staging. \
              The nearest is `outbound` (known: shop, outbound)",
         ]
@@ -98,4 +98,33 @@ fn routes_that_would_double_changes_are_refused() {
 fn names_must_be_distinct_and_fit_a_topic() {
     assert!(problems(&GOOD.replace("apply.warehouse", "apply.Shop"))[0].contains("two entries"));
     assert!(problems(&GOOD.replace("apply.warehouse", "apply.\"a.b\""))[0].contains("topic's name"));
+}
+
+#[test]
+fn conflict_sections_and_times_are_checked() {
+    let text = GOOD.replace("[queue]", "[queue]\nkeep = \"soon\"")
+        + "queue = \"far\"\nmax_open_exceptions = 0\n[[apply.warehouse.conflict]]\ntable = \"t\"\nmethod = \"Maximum\"\n\
+           [[apply.warehouse.table]]\ntable = \"t\"\non_update_missing = \"insrt\"";
+    let expected = [
+        ":3: `keep` is no length of time",
+        ":21: there is no [queues.far]",
+        ":22: `max_open_exceptions` is of type integer, but must be a whole number from 1 up",
+        ":23: [apply.warehouse.conflict] has no `resolution_column`",
+        ":28: this version has no on_update_missing `insrt`. The nearest is `insert`",
+    ];
+    let found = problems(&text);
+    assert!(found.len() == 5 && found.iter().zip(expected).all(|(found, part)| found.contains(part)), "{found:#?}");
+    let kept = parse(&GOOD.replace("method =", "keep = \"1D 12h\"\nmethod =")).unwrap().queue.keeps;
+    assert_eq!(kept.values().map(|keep| keep.as_secs() / 3600).collect::<Vec<_>>(), [168, 36]);
+}
+
+#[test]
+fn an_apply_knows_the_captures_of_its_target_whoever_connects() {
+    let homes = |target: &str| {
+        let config = parse(&GOOD.replace("sqlite:dw.db", target)).unwrap();
+        config.applies[0].homes.iter().map(|(name, _)| name.clone()).collect::<Vec<_>>()
+    };
+    assert_eq!(homes("postgresql://other:${UNSET}@db:5432/shop?sslmode=require"), ["shop"]);
+    assert_eq!(homes("postgres://freshet@db/other"), [""; 0]);
+    assert_eq!(homes("postgres://freshet@alias/shop\"\ncaptured_by = \"Shop"), ["shop"]);
 }

@@ -1,6 +1,6 @@
 //! A table as the catalog describes it now.
 
-use freshet_schemas::{Column, ForeignKey, QualifiedName, Result, Table};
+use freshet_schemas::{Column, ForeignKey, Kind, QualifiedName, Result, Table};
 use tokio_postgres::Client;
 
 use super::types::{self, ColumnType};
@@ -133,12 +133,29 @@ impl Relation {
     /// A column compared with a text, by its key's own operator: an extension's may not be on the search path, and
     /// citext would then compare as text.
     pub fn comparison(&self, attribute: &Attribute, column: &str, operator: &str, text: &str) -> String {
+        format!("{} {text}::{}", self.left_side(attribute, column, operator), attribute.column_type.plain)
+    }
+
+    /// An equality that can only be met by looking the text up. With a plain one, a planner that takes the table for
+    /// empty, as after an analysis during our large transaction, would read its whole index for each statement.
+    pub fn lookup(&self, attribute: &Attribute, column: &str, text: &str) -> String {
+        match attribute.column_type.kind {
+            Kind::Array => self.comparison(attribute, column, "=", text),
+            _ => format!(
+                "{} any (array[{text}::{}])",
+                self.left_side(attribute, column, "="),
+                attribute.column_type.plain
+            ),
+        }
+    }
+
+    fn left_side(&self, attribute: &Attribute, column: &str, operator: &str) -> String {
         let mut keys = self.unique_indexes.iter().flat_map(|index| index.columns.iter().zip(&index.operator_schemas));
-        let operator = match keys.find(|(name, _)| **name == attribute.name) {
-            Some((_, schema)) => format!("operator({}.{operator})", quote(schema)),
-            None => operator.to_owned(),
-        };
-        format!("{} {operator} {text}::{}", attribute.column_type.without_domain(column), attribute.column_type.plain)
+        let column = attribute.column_type.without_domain(column);
+        match keys.find(|(name, _)| **name == attribute.name) {
+            Some((_, schema)) => format!("{column} operator({}.{operator})", quote(schema)),
+            None => format!("{column} {operator}"),
+        }
     }
 
     /// The index that identifies the rows of `table`, if there is one.

@@ -3,7 +3,7 @@
 use std::sync::LazyLock;
 
 use regex::Regex;
-use rhai::{AST, ASTNode, Expr};
+use rhai::{AST, ASTNode, Expr, Module};
 
 /// Calls that would silently do something else than they seem to. The group marks the place.
 static SLIPS: LazyLock<[(Regex, &str); 2]> = LazyLock::new(|| {
@@ -31,11 +31,14 @@ pub(crate) fn slip(text: &str) -> Option<(usize, &'static str)> {
 
 /// The columns that a function names through its parameter at `place`, which is a row or else a change.
 pub(crate) fn columns_named(ast: &AST, function: &str, place: usize, is_row: bool) -> Vec<String> {
-    let ast = ast.clone_functions_only_filtered(|_, _, _, name, count| name == function && count > place);
-    let (parameter, mut columns) = (ast.iter_functions().map(|function| function.params[place]).next(), Vec::new());
-    ast.walk(&mut |path: &[ASTNode]| {
+    let Some(definition) = ast.iter_fn_def().find(|own| own.name == function && own.params.len() > place) else {
+        return Vec::new();
+    };
+    let (parameter, mut alone, mut columns) = (&definition.params[place], Module::new(), Vec::new());
+    alone.set_script_fn(definition.clone());
+    AST::new([], alone).walk(&mut |path: &[ASTNode]| {
         if let Some(ASTNode::Expr(chain @ (Expr::Dot(link, ..) | Expr::Index(link, ..)))) = path.last()
-            && matches!(&link.lhs, Expr::Variable(variable, ..) if Some(variable.1.as_str()) == parameter)
+            && matches!(&link.lhs, Expr::Variable(variable, ..) if variable.1 == *parameter)
             && let ([_, column, ..], true) | ([_, "row" | "old" | "found", column, ..], false) =
                 (&*names(chain), is_row)
         {

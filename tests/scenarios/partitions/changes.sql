@@ -9,9 +9,10 @@ update event set what = 'c' where day = 1;
 update event set day = 2 where day = 11;
 truncate bucket;
 insert into bucket values (20);
-truncate bucket_0;
 truncate bucket_1, bucket_0;
 insert into bucket values (21);
+truncate bucket_0;
+insert into bucket values (22);
 -- Capture reads these truncates when the partitions are no longer what they were.
 begin;
 truncate split_rest;

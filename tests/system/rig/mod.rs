@@ -1,6 +1,7 @@
 //! A source, a target and a folder with a configuration, all of one test's own.
 
 mod database;
+mod page;
 mod process;
 
 use std::path::{Path, PathBuf};
@@ -8,6 +9,7 @@ use std::process::Command;
 use std::time::{Duration, Instant};
 
 pub use database::Database;
+pub use page::Page;
 pub use process::Process;
 use serde_json::Value as Json;
 use tempfile::TempDir;
@@ -51,6 +53,11 @@ pub struct Outcome {
 }
 
 impl Outcome {
+    fn of(mut command: Command) -> Self {
+        let (output, text) = (command.output().unwrap(), |bytes| String::from_utf8(bytes).unwrap());
+        Self { code: output.status.code().unwrap(), stdout: text(output.stdout), stderr: text(output.stderr) }
+    }
+
     #[track_caller]
     pub fn expect(self, code: i32) -> Self {
         assert_eq!(self.code, code, "{}{}", self.stdout, self.stderr);
@@ -77,12 +84,24 @@ impl Outcome {
     }
 }
 
+fn create(kind: Kind, server: &str, name: &str, file: PathBuf) -> Database {
+    match kind {
+        Kind::Sqlite => Database::sqlite(file),
+        Kind::Postgres => {
+            Database::postgres(setting(server)).run(&format!("create database {name}"));
+            Database::postgres(format!("{}/{name}", setting(server)))
+        }
+    }
+}
+
 pub struct Rig {
     pub source: Database,
     pub target: Database,
     /// The topics' prefix, and the name of the PostgreSQL databases.
     pub name: String,
     pub folder: TempDir,
+    /// Further variables for the programs.
+    pub variables: Vec<(&'static str, String)>,
 }
 
 impl Rig {
@@ -98,16 +117,9 @@ impl Rig {
 
     pub fn new(source: Kind, target: Kind, config: &str) -> Self {
         let (folder, name) = (tempfile::tempdir().unwrap(), format!("t{}", fastrand::u32(..)));
-        let create = |kind, server: &str, file: &str| match kind {
-            Kind::Sqlite => Database::sqlite(folder.path().join(file)),
-            Kind::Postgres => {
-                Database::postgres(setting(server)).run(&format!("create database {name}"));
-                Database::postgres(format!("{}/{name}", setting(server)))
-            }
-        };
-        let (source, target) =
-            (create(source, "POSTGRES_SOURCE", "source.db"), create(target, "POSTGRES_TARGET", "target.db"));
-        let rig = Self { source, target, name, folder };
+        let source = create(source, "POSTGRES_SOURCE", &name, folder.path().join("source.db"));
+        let target = create(target, "POSTGRES_TARGET", &name, folder.path().join("target.db"));
+        let rig = Self { source, target, name, folder, variables: Vec::new() };
         rig.write("freshet.toml", config);
         for stage in ["capture", "staging", "apply"] {
             rig.write(&format!("{stage}.rhai"), "// No rules.");
@@ -127,15 +139,45 @@ impl Rig {
     pub fn command(&self, line: &str) -> Command {
         let mut words = line.split(' ');
         let mut command = Command::new(Path::new(env!("CARGO_BIN_EXE_freshet")).with_file_name(words.next().unwrap()));
-        command.args(words).current_dir(self.folder.path()).env_remove("FRESHET_LOG");
+        command.args(words);
+        self.inside(command)
+    }
+
+    fn inside(&self, mut command: Command) -> Command {
+        command.current_dir(self.folder.path()).env_remove("FRESHET_LOG").envs(self.variables.clone());
         command.envs([("SOURCE", self.source.url()), ("TARGET", self.target.url()), ("PREFIX", self.name.clone())]);
         command
     }
 
     pub fn freshet(&self, arguments: &str) -> Outcome {
-        let output = self.command(&format!("freshet {arguments}")).output().unwrap();
-        let text = |bytes| String::from_utf8(bytes).unwrap();
-        Outcome { code: output.status.code().unwrap(), stdout: text(output.stdout), stderr: text(output.stderr) }
+        Outcome::of(self.command(&format!("freshet {arguments}")))
+    }
+
+    /// It ends at the first command that exits with anything but 0 or 3.
+    pub fn shell(&self, script: &str) -> Outcome {
+        let programs = Path::new(env!("CARGO_BIN_EXE_freshet")).parent().unwrap();
+        let mut command = Command::new("bash");
+        command.args(["-c", &format!("trap 'code=$?; [ $code = 3 ] || exit $code' ERR\n{script}")]);
+        command.env("PATH", format!("{}:{}", programs.display(), setting("PATH")));
+        Outcome::of(self.inside(command))
+    }
+
+    /// Adds to the configuration, whose last section is the apply's.
+    pub fn configure(&self, more: &str) {
+        self.write("freshet.toml", &(std::fs::read_to_string(self.path("freshet.toml")).unwrap() + more));
+    }
+
+    /// A third database, which the configuration knows by this variable.
+    pub fn another_database(&mut self, variable: &'static str, kind: Kind) -> Database {
+        let database = create(kind, "POSTGRES_TARGET", &format!("{}_third", self.name), self.path("third.db"));
+        self.variables.push((variable, database.url()));
+        database
+    }
+
+    /// The number, the kind and what it waits for, of each open exception.
+    pub fn queue(&self) -> Vec<String> {
+        let line = |e: &Json| format!("{} {} {}", e["id"], e["kind"], e["waits_for"]).replace("warehouse-", "");
+        self.exceptions().iter().map(|e| line(e).replace('"', "").replace(" []", "")).collect()
     }
 
     pub fn start(&self, line: &str) -> Process {
@@ -188,9 +230,11 @@ impl Drop for Rig {
             if let Database::Postgres { .. } = database {
                 let (server, name) = (Database::postgres(setting(server)), &self.name);
                 let _ = server.try_rows(&format!(
-                    "select pg_terminate_backend(pid, 5000) from pg_stat_activity where datname = '{name}'"
+                    "select pg_terminate_backend(pid, 5000) from pg_stat_activity where datname like '{name}%'"
                 ));
-                let _ = server.try_rows(&format!("drop database {name} with (force)"));
+                for name in [name, &format!("{name}_third")] {
+                    let _ = server.try_rows(&format!("drop database if exists {name} with (force)"));
+                }
             }
         }
     }

@@ -1,0 +1,10 @@
+create table latest (id int primary key, name text, at timestamptz);
+insert into latest select i, 'first', '2026-01-01 00:00+00' from generate_series(1, 5) i;
+create table lists (id int primary key, a text, b text, at int);
+insert into lists select i, 'a', 'b', 0 from generate_series(1, 5) i;
+create table partial (id int primary key, a text, b text);
+insert into partial values (1, 'a', 'b'), (2, 'a', 'b');
+create table by_code (id int primary key, code text, n int);
+insert into by_code values (1, 'x', 0), (2, null, 0);
+create table blind (id int primary key, a text, b text);
+insert into blind values (1, 'a', 'b'), (2, 'a', 'b'), (3, 'a', 'b');

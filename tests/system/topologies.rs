@@ -1,0 +1,195 @@
+//! The examples on the manual's page about topologies.
+
+use crate::rig::{Database, Kind, PIPELINE, Page, Rig, STAGES, on_embedded_queue, wait_for};
+
+const ITEM: &str = "create table item (id int primary key, name text); insert into item values (1, 'first')";
+const ALL: &str = "select * from item order by id";
+const SECTIONS: [&str; 7] = [
+    "Fan-out, fan-in and hops",
+    "Tags",
+    "Two-way",
+    "Hub and spokes",
+    "A ring",
+    "Two schemas of one database",
+    "Messages",
+];
+
+fn section(index: usize) -> Page {
+    Page::section("topologies", SECTIONS[index])
+}
+
+#[test]
+fn every_section_is_listed() {
+    assert_eq!(
+        Page::text("topologies").lines().filter_map(|line| line.strip_prefix("## ")).collect::<Vec<_>>(),
+        SECTIONS
+    );
+}
+
+/// The rig's source is east, and its target is west.
+pub fn network(entries: &str, kind: Kind) -> Rig {
+    let config = PIPELINE.split("[capture").next().unwrap().to_owned() + entries;
+    let config = if kind == Kind::Sqlite { on_embedded_queue(&config).replace("public.", "") } else { config };
+    let mut rig = Rig::new(kind, kind, &config);
+    rig.variables = vec![("EAST", rig.source.url()), ("WEST", rig.target.url())];
+    rig
+}
+
+/// One write at each site reaches every other once, and then nothing more is captured.
+fn goes_quiet(index: usize, kind: Kind, captured: u64) {
+    let entries = section(index).next("toml");
+    let mut rig = network(&entries, kind);
+    let north = entries.contains("NORTH").then(|| rig.another_database("NORTH", kind));
+    let sites: Vec<&Database> = [&rig.source, &rig.target].into_iter().chain(&north).collect();
+    // Without a key, a change that came twice would be applied twice.
+    sites.iter().for_each(|site| site.run("create table log (n int); insert into log values (0)"));
+    rig.freshet("setup").expect(0);
+    rig.freshet("check").expect(0);
+    let mut run = rig.start("freshet run");
+    (1..).zip(&sites).for_each(|(n, site)| site.run(&format!("insert into log values ({n})")));
+    let expected: Vec<_> = (0..=sites.len()).map(|n| n.to_string()).collect();
+    let have_it = || sites.iter().all(|site| site.rows("select n from log order by n") == expected);
+    wait_for("every site to have every write", have_it);
+    run.signal("TERM");
+    assert_eq!(run.exit_code(), Some(0));
+
+    // Each run takes whatever is on its way one site further.
+    (0..3).for_each(|_| drop(rig.freshet("run --once").expect(0)));
+    let statuses = rig.freshet("status --json").expect(0).json();
+    let captures = statuses.as_array().unwrap().iter().filter(|status| status["stage"] == "capture");
+    assert_eq!(captures.map(|status| status["delivered"].as_u64().unwrap()).sum::<u64>(), captured);
+    assert!(have_it());
+}
+
+macro_rules! quiet {
+    ($($name:ident: $index:expr, $captured:expr;)*) => {$(
+        mod $name {
+            #[test]
+            #[ignore = "needs servers"]
+            fn on_postgres() { super::goes_quiet($index, super::Kind::Postgres, $captured) }
+            #[test]
+            fn on_sqlite() { super::goes_quiet($index, super::Kind::Sqlite, $captured) }
+        }
+    )*};
+}
+
+quiet! {
+    two_way_goes_quiet: 2, 2;
+    hub_and_spokes_go_quiet: 3, 5;
+    a_ring_goes_quiet: 4, 9;
+}
+
+#[test]
+#[ignore = "needs servers"]
+fn a_hop_to_another_cluster_is_exactly_once_and_a_paused_target_holds_back_no_other() {
+    let mut page = section(0);
+    let mut rig = network(&page.next("toml"), Kind::Postgres);
+    let (warehouse, archive) =
+        (rig.another_database("NORTH", Kind::Postgres), Database::sqlite(rig.path("archive.db")));
+    [&rig.source, &rig.target].iter().for_each(|shop| shop.run("create table log (n int)"));
+    rig.freshet("setup").expect(0);
+    let mut stages = STAGES.map(|stage| rig.start(stage));
+    stages[0].wait_for_log("copied", 2);
+    let (count, mut written) = ("select count(*) from log", 0);
+    let mut write_until_it_arrives = || {
+        let seen = warehouse.number(count);
+        wait_for("more rows", || {
+            [&rig.source, &rig.target].iter().for_each(|shop| shop.run(&format!("insert into log values ({written})")));
+            written += 1;
+            warehouse.number(count) > seen
+        });
+    };
+    for _ in 0..3 {
+        write_until_it_arrives();
+        stages[1].kill();
+        stages[1] = rig.start(STAGES[1]);
+    }
+
+    let commands = page.next("sh");
+    let (pause, resume) = commands.split_once('\n').unwrap();
+    rig.shell(pause).expect(0).says("archive: paused");
+    let before = archive.number(count);
+    stages[2].kill();
+    stages[2] = rig.start(STAGES[2]);
+    stages[2].wait_for_log("it is paused", 1);
+    write_until_it_arrives();
+    wait_for("all the rows", || warehouse.number(count) >= 2 * written);
+    assert_eq!((archive.number(count), &rig.status("archive")["state"]), (before, &"paused".into()));
+    rig.shell(resume).expect(0).says("archive: resumed");
+    wait_for("the archive", || archive.number(count) >= 2 * written);
+    for target in [&warehouse, &archive] {
+        assert_eq!(target.rows("select count(*), count(distinct n) from log"), [format!("{}|{written}", 2 * written)]);
+    }
+    let listing = rig.shell("kcat -L -b $REMOTE_BROKERS").expect(0).says(&format!("{}.shipped", rig.name)).stdout;
+    assert!(!listing.contains(&format!("{}.joined", rig.name)));
+}
+
+#[test]
+#[ignore = "needs servers"]
+fn a_tagged_connection_keeps_its_fix_local() {
+    let mut page = section(1);
+    let fix = page.next("sql");
+    let trigger = page.next("sql") + "update item set name = 'only here' where id = 1; drop trigger fix;";
+    for (rig, fix) in [(Rig::postgres(), fix), (Rig::sqlite(), trigger)] {
+        let rig = rig.with_source(ITEM);
+        rig.freshet("run --once").expect(0);
+        let with_fix = |id: u8| {
+            rig.write(
+                "fix.sql",
+                &format!("insert into item values ({id}, 'before');\n{fix}\ninsert into item values ({id}0, 'after');"),
+            );
+            rig.source.run_file(&rig.path("fix.sql"));
+        };
+        with_fix(2);
+        rig.freshet("run --once").expect(0);
+        assert_eq!(rig.target.rows(ALL), ["1|first", "2|before", "20|after"]);
+
+        let config = std::fs::read_to_string(rig.path("freshet.toml")).unwrap();
+        rig.write("freshet.toml", &config.replace("tables =", "include_tags = [\"f*\"]\ntables ="));
+        rig.write("apply.rhai", "exclude(\"*\", |change| change.tag == \"fix\");");
+        with_fix(3);
+        rig.freshet("run --once").expect(0);
+        assert_eq!((&rig.status("shop")["filtered"], &rig.status("warehouse")["filtered"]), (&1.into(), &1.into()));
+        if let Database::Postgres { .. } = rig.source {
+            let late = rig.source.try_rows("delete from item; select freshet.set_tag('fix')").unwrap_err();
+            assert!(late.contains("has already written"), "{late}");
+        }
+    }
+}
+
+#[test]
+#[ignore = "needs servers"]
+fn two_schemas_of_one_database() {
+    let config = PIPELINE.replace("TARGET", "SOURCE").replace("[\"*\"]", "[\"public.*\"]");
+    let rig = Rig::new(Kind::Postgres, Kind::Sqlite, &config).with_source(ITEM);
+    rig.freshet("check").expect(1).says("it would write public.item, which its own capture `shop` reads");
+    rig.write("apply.rhai", &section(5).next("rhai"));
+    rig.freshet("check").expect(0);
+    rig.freshet("run --once").expect(0);
+    rig.source.run("update item set name = 'second'; insert into item values (2, 'new')");
+    (0..2).for_each(|_| drop(rig.freshet("run --once").expect(0)));
+    assert_eq!(rig.source.rows("select * from mirror.item order by id"), ["1|second", "2|new"]);
+    assert_eq!(rig.status("shop")["received"], 3);
+    rig.freshet("teardown").expect(0);
+    assert_eq!(
+        rig.source.rows("select to_regproc('freshet.set_tag'), to_regclass('freshet.origin')"),
+        ["NULL|freshet.origin"]
+    );
+}
+
+#[test]
+#[ignore = "needs servers"]
+fn messages_travel_in_order_with_the_rows() {
+    let (mut page, rig) = (section(6), Rig::postgres().with_source(ITEM));
+    let (emit, send) = (page.next("sql"), page.next("sh"));
+    rig.write("apply.rhai", &page.next("rhai"));
+    rig.target.run("create table inbox (subject text, body text, items int)");
+    rig.freshet("run --once").expect(0);
+    rig.source.run("select pg_logical_emit_message(true, 'debug.x', ''), pg_logical_emit_message(false, 'loose', '')");
+    rig.source.run("begin; select pg_logical_emit_message(true, 'undone', ''); rollback");
+    rig.source.run(&emit);
+    rig.source.run("insert into item values (3, 'desk')");
+    rig.shell(&send).expect(0);
+    (0..2).for_each(|_| drop(rig.freshet("run --once").expect(0)));
+    assert_eq!(rig.target.rows("select * from inbox"), ["item.added|lamp|2", "day.closed|2026-05-01|3"]);
+}
