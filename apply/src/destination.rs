@@ -12,10 +12,19 @@ use crate::trouble::missing_column;
 pub(crate) struct Catalogued {
     /// The immediate ones, the best first, each with whether it can stand in for a key that the source lacks.
     pub unique_keys: Vec<(Vec<u16>, bool)>,
+    pub loose_keys: Vec<LooseKey>,
     pub foreign_keys: Vec<ForeignKey>,
     /// Empty where the target does not type its columns.
     pub kinds: Vec<Option<Kind>>,
     pub reacts: bool,
+}
+
+/// A unique index with a condition, an expression or other rules of its own. Two rows can collide in it only if these
+/// columns are equal, letter case and outer spaces aside.
+#[derive(Debug)]
+pub(crate) struct LooseKey {
+    pub columns: Vec<usize>,
+    pub nulls_collide: bool,
 }
 
 #[derive(Debug)]
@@ -24,6 +33,8 @@ pub(crate) struct Destination {
     pub name: QualifiedName,
     /// The configured key, or else the source's, or else the target's. Without one, a row is found by all its values.
     pub key: Vec<usize>,
+    /// Whether NULL in the key is a value like any other even for a new row, as it is in a configured key.
+    pub key_takes_null: bool,
     /// Whether the target guarantees at every moment that a key has one row.
     pub key_is_unique: bool,
     /// Whether triggers or foreign keys act on it, which must see every change, in order.
@@ -34,6 +45,7 @@ pub(crate) struct Destination {
     pub kinds: Vec<Kind>,
     /// Those of the source and of the target, without `key`.
     pub other_keys: Vec<Vec<usize>>,
+    pub loose_keys: Vec<LooseKey>,
     /// Those of the source and of the target, each with its parent's name at the target.
     pub foreign_keys: Vec<ForeignKey>,
     pub policy: Policy,
@@ -53,7 +65,8 @@ impl Destination {
         let indexes = |key: &Vec<u16>| key.iter().map(|&column| usize::from(column)).collect::<Vec<_>>();
         let stand_in = found.unique_keys.iter().find(|(_, can)| *can).map(|(key, _)| key);
         let own_key = Some(&table.key).filter(|key| !key.is_empty()).or(stand_in).map(indexes).unwrap_or_default();
-        let key = settings.key().map_err(mend)?.unwrap_or(own_key);
+        let configured = settings.key().map_err(mend)?;
+        let (key_takes_null, key) = (configured.is_some(), configured.unwrap_or(own_key));
 
         let targets = found.unique_keys.iter().map(|(key, _)| key);
         let mut other_keys: Vec<_> =
@@ -73,6 +86,8 @@ impl Destination {
             kinds: table.columns.iter().enumerate().map(kind).collect(),
             policy: settings.policy(&key).map_err(mend)?,
             foreign_keys: table.foreign_keys().into_iter().map(at_target).chain(found.foreign_keys).collect(),
+            loose_keys: found.loose_keys,
+            key_takes_null,
             other_keys,
             key,
             name,

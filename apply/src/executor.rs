@@ -46,10 +46,19 @@ impl<'a> Executor<'a> {
 
     /// Runs the rules, and takes out the changes that have come home. If a rule fails, the piece stays as it was.
     pub fn admit(&mut self, piece: &mut Piece) -> Result<Admission, Failure> {
+        self.admit_where(piece, |_| true)
+    }
+
+    /// The same for only some of the changes. The others stay as they are.
+    pub fn admit_where(&mut self, piece: &mut Piece, is_due: impl Fn(&Change) -> bool) -> Result<Admission, Failure> {
         let whole = self.rules.can_fail().then(|| piece.changes.clone());
         let changes = std::mem::take(&mut piece.changes);
         let received = changes.len();
         for (index, change) in changes.into_iter().enumerate() {
+            if !is_due(&change) {
+                piece.changes.push(change);
+                continue;
+            }
             match self.rules.run(&piece.transaction, change) {
                 Ok(passed) => piece.changes.extend(passed.filter(|change| !self.is_home(&piece.transaction, change))),
                 Err(fault) => {

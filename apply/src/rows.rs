@@ -67,7 +67,7 @@ impl RowWriter<'_> {
                     return Err(refusal.into());
                 }
                 let handled = json!({"method": "error_handler", "winner": null, "error": refusal.message});
-                self.record(row.0, refusal.kind, found.as_ref(), handled);
+                self.record(row, refusal.kind, found.as_ref(), handled);
             }
             (written, _) => written?,
         }
@@ -107,7 +107,7 @@ impl RowWriter<'_> {
         }
         let result = result.map(|row| json::row(&change.table, &row));
         self.record(
-            change,
+            (change, destination),
             conflict.kind,
             found.as_ref(),
             json!({"method": method, "winner": winner, "result": result}),
@@ -139,14 +139,14 @@ impl RowWriter<'_> {
         Ok(Some(write.map(|write| Settlement { write, method: "conflict_handler".to_owned(), winner })))
     }
 
-    fn record(&mut self, change: &RowChange, kind: Cause, found: Option<&Row>, outcome: Json) {
+    fn record(&mut self, (change, destination): Landing<'_>, kind: Cause, found: Option<&Row>, outcome: Json) {
         let table = &change.table;
         let shown = |row: Option<&Row>| row.filter(|row| !row.is_empty()).map(|row| json::row(table, row));
         let facts = json!({
             "time": Time::now().to_string(),
             "kind": kind.name(),
             "table": table.name.to_string(),
-            "key": json::key(change),
+            "key": json::key(change, &destination.key),
             "op": change.op.name(),
             "expected": shown(Some(&change.old)),
             "incoming": shown(change.op.has_new().then(|| change.latest_row()).as_ref()),

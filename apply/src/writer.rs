@@ -17,9 +17,11 @@ use crate::trouble::{Cause, Refusal, Trouble};
 /// Why a piece could not be written. Nothing of it has been.
 #[derive(Clone, Debug)]
 pub(crate) struct Failure {
-    pub refusal: Refusal,
+    pub refusal: Box<Refusal>,
     /// The index of the change in the piece, unless the failure came at its end.
     pub change: Option<usize>,
+    /// The columns by which its row is found, if apply has got as far as to know.
+    pub key: Option<Vec<usize>>,
     /// The target's row, where a conflict found one.
     pub found: Option<Row>,
     /// The numbers of the exceptions that it is held behind, in order.
@@ -28,7 +30,7 @@ pub(crate) struct Failure {
 
 impl Failure {
     pub fn new(refusal: Refusal, change: Option<usize>) -> Self {
-        Self { refusal, change, found: None, waits_for: Vec::new() }
+        Self { refusal: refusal.into(), change, key: None, found: None, waits_for: Vec::new() }
     }
 }
 
@@ -122,11 +124,13 @@ impl<'p> Writer<'p> {
         while let Some(work) = stack.pop() {
             match work {
                 Work::RowByRow(index) => {
-                    let verdict = match self.hold(index) {
+                    let mut verdict = match self.hold(index) {
                         Some(held) => Err(held),
                         None => self.row_by_row(target, &self.pieces[index]).await?,
                     };
-                    if verdict.is_err() {
+                    if let Err(failure) = &mut verdict {
+                        let table = failure.change.and_then(|change| self.pieces[index].changes[change].table());
+                        failure.key = table.and_then(|table| Some(self.destinations.get(table)?.key.clone()));
                         self.footprints();
                         self.holders.extend(self.footprints[index].leaves.iter().map(|&mark| (mark, queueing.next)));
                         (queueing.next, queueing.open) = (queueing.next + 1, queueing.open + 1);

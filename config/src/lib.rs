@@ -106,12 +106,11 @@ impl Config {
         stagings.map(|staging| staging.name.as_str()).chain(applies.map(|apply| apply.name.as_str()))
     }
 
-    /// The capture that a stream comes from, unless it joins several.
-    pub fn sole_capture<'a>(&'a self, stream: &'a String) -> Option<&'a String> {
-        match self.stagings.iter().find(|staging| staging.name == *stream).map(|staging| staging.from.as_slice()) {
-            None => Some(stream),
-            Some([only]) => self.sole_capture(only),
-            Some(_) => None,
+    /// The captures that a stream comes from.
+    pub fn captures_behind<'a>(&'a self, stream: &'a str) -> Vec<&'a str> {
+        match self.stagings.iter().find(|staging| staging.name == stream) {
+            Some(staging) => staging.from.iter().flat_map(|from| self.captures_behind(from)).collect(),
+            None => vec![stream],
         }
     }
 

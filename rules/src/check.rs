@@ -3,8 +3,7 @@
 use freshet_schemas::Shape;
 
 use crate::rule::{Action, Rule, Scope};
-use crate::script::lint::columns_named;
-use crate::{Evaluator, RuleSet};
+use crate::{Evaluator, Hook, RuleSet};
 
 #[derive(Debug, PartialEq, Eq)]
 pub struct Remark {
@@ -44,7 +43,16 @@ impl Evaluator {
             }
             let reached: Vec<_> =
                 own.into_iter().filter(|table| is_handler || !self.drops_table(&table.name)).collect();
-            for column in columns_of(rules, rule) {
+            if matches!(rule.action, Action::Handle(Hook::Conflict, _)) {
+                for name in reached.iter().filter(|table| table.logs_only_key()).map(|table| &table.name) {
+                    let remedy = "Have it log whole rows, as `freshet setup` does";
+                    remark(
+                        false,
+                        format!("the source logs only the key of {name}, so no row is seen to differ. {remedy}"),
+                    );
+                }
+            }
+            for column in columns_of(rule) {
                 let is_cast = matches!(rule.action, Action::CastColumn(..));
                 let has =
                     |table: &Shape| table.find_column(&column).is_some() || is_cast && is_made(rules, table, &column);
@@ -74,16 +82,12 @@ fn is_made(rules: &RuleSet, table: &Shape, column: &str) -> bool {
     })
 }
 
-fn columns_of(rules: &RuleSet, rule: &Rule) -> Vec<String> {
-    match (&rule.action, rule.closure().zip(rules.script.as_ref())) {
-        (Action::KeepColumns(columns), _) => columns.clone(),
-        (Action::DropColumn(column) | Action::RenameColumn(column, _) | Action::CastColumn(column, _), _) => {
+fn columns_of(rule: &Rule) -> Vec<String> {
+    match &rule.action {
+        Action::KeepColumns(columns) => columns.clone(),
+        Action::DropColumn(column) | Action::RenameColumn(column, _) | Action::CastColumn(column, _) => {
             vec![column.clone()]
         }
-        (action, Some((closure, (_, ast)))) => {
-            let takes_row = matches!(action, Action::Subset(_) | Action::Transform(_));
-            columns_named(ast, closure.fn_name(), closure.curry().len(), takes_row)
-        }
-        _ => Vec::new(),
+        _ => rule.uses.named.iter().cloned().collect(),
     }
 }

@@ -18,8 +18,10 @@ pub(crate) struct Reshape {
     pub acting: Vec<usize>,
     /// Nothing where the values stay as they are.
     recipes: Option<Vec<Recipe>>,
-    /// The input's columns that are gone, or have another name or type, in lower case.
+    /// The input's columns that are gone, or may have another name, type or value, in lower case.
     altered: Vec<String>,
+    /// Whether a transform may change a column of a key.
+    pub rekeys: bool,
 }
 
 /// How one column of the output is made.
@@ -76,12 +78,13 @@ impl RuleSet {
     /// A rule for one table that names no column of it is an error, since a misspelt name must not let a column through.
     pub(crate) fn reshape(&self, input: &Shape) -> Result<Reshape, String> {
         let mut acting = Vec::new();
+        self.about(&input.name).try_for_each(|(_, rule)| self.check_switches(rule, input))?;
         let mut recipes = self.recipes(input, &mut acting)?;
         let is_intact = |index: usize, name: &str| {
             recipes.iter().any(|recipe| recipe.is_from(index) && recipe.cast.is_none() && recipe.column.name == name)
         };
         let altered = input.columns.iter().enumerate().filter(|(index, column)| !is_intact(*index, &column.name));
-        let altered: Vec<_> = altered.map(|(_, column)| column.name.to_lowercase()).collect();
+        let mut altered: Vec<_> = altered.map(|(_, column)| column.name.to_lowercase()).collect();
         // A target cannot compute a column from one that it lacks. The values travel, if the source gives them.
         recipes.retain_mut(|Recipe { column, cast, .. }| {
             let lost = column.generated.take_if(|expression| cast.is_some() || mentions(expression, &altered));
@@ -100,7 +103,32 @@ impl RuleSet {
         let is_plain = recipes.len() == input.columns.len()
             && recipes.iter().enumerate().all(|(index, recipe)| recipe.is_from(index) && recipe.cast.is_none());
         let output = if output == **input { input.clone() } else { Arc::new(output) };
-        Ok(Reshape { input: input.clone(), output, acting, recipes: (!is_plain).then_some(recipes), altered })
+        let transforms: Vec<_> =
+            self.about(&input.name).filter(|(_, rule)| matches!(rule.action, Action::Transform(_))).collect();
+        let is_edited = |name: &String| transforms.iter().any(|(_, rule)| rule.uses.may_edit(name));
+        altered.extend(input.columns.iter().map(|column| column.name.to_lowercase()).filter(is_edited));
+        let keys = input
+            .key
+            .iter()
+            .chain(input.unique_keys.iter().flatten())
+            .map(|&key| input.columns[usize::from(key)].name.clone());
+        let references = input.foreign_keys().into_iter().flat_map(|link| link.columns).map(|(own, _)| own);
+        let rekeys = keys.chain(references).any(|name| is_edited(&name));
+        Ok(Reshape { rekeys, input: input.clone(), output, acting, recipes: (!is_plain).then_some(recipes), altered })
+    }
+
+    /// Rhai's `switch` knows only its own types, and would take any other to the last arm without a word.
+    fn check_switches(&self, rule: &Rule, table: &Table) -> Result<(), String> {
+        let mut switched = rule.uses.switched.iter().filter_map(|name| Some(&table.columns[table.find_column(name)?]));
+        match switched.find(|column| column.kind == Kind::Decimal || column.kind.is_time()) {
+            Some(Column { name, .. }) => Err(self.at(
+                rule,
+                format_args!(
+                    "`switch` cannot tell the values of `{name}` apart. Use `if`, or add .to_int() or .to_string()"
+                ),
+            )),
+            None => Ok(()),
+        }
     }
 
     fn recipes(&self, input: &Table, acting: &mut Vec<usize>) -> Result<Vec<Recipe>, String> {

@@ -10,6 +10,8 @@ use crate::cast::{cast, kind_named};
 use crate::handler::Hook;
 use crate::script::Outcome;
 use crate::script::cell::{kind_of, to_value};
+use crate::script::lint::Uses;
+use crate::script::time::{Clock, Instant};
 
 /// Each rule's count is part of a checkpoint, which must fit one message.
 const MOST_RULES: usize = 5_000;
@@ -42,6 +44,7 @@ pub(crate) struct Rule {
     pub position: Position,
     pub scope: Scope,
     pub action: Action,
+    pub uses: Uses,
 }
 
 pub(crate) enum Scope {
@@ -119,7 +122,13 @@ pub(crate) fn register(engine: &mut Engine) -> Registry {
             let arguments: Vec<_> = arguments.iter().map(|argument| argument.flatten_clone()).collect();
             let usage = || format!("write {name}({})", example.replace(" or ", &format!(") or {name}(")));
             let (scope, action) = read(name, &arguments)?.ok_or_else(usage)?;
-            let rule = Rule { label: label(name, &arguments), position: call.call_position(), scope, action };
+            let rule = Rule {
+                label: label(name, &arguments),
+                position: call.call_position(),
+                scope,
+                action,
+                uses: Uses::default(),
+            };
             let mut registry = registry.lock().unwrap_or_else(PoisonError::into_inner);
             let rules = registry.as_mut().ok_or("a rule cannot be added from inside a closure")?;
             if rules.len() == MOST_RULES {
@@ -129,13 +138,8 @@ pub(crate) fn register(engine: &mut Engine) -> Registry {
             Ok(())
         });
     }
-    let fills = [
-        ("commit_time", Fill::CommitTime),
-        ("source", Fill::Source),
-        ("operation", Fill::Operation),
-        ("now", Fill::Clock),
-    ];
-    engine.register_type_with_name::<Fill>("fill");
+    let fills = [("commit_time", Fill::CommitTime), ("source", Fill::Source), ("operation", Fill::Operation)];
+    engine.register_type_with_name::<Fill>("value that can only be put into a column");
     for (name, fill) in fills {
         engine.register_fn(name, move || fill.clone());
     }
@@ -197,7 +201,12 @@ fn read(name: &str, arguments: &[Dynamic]) -> Outcome<Option<(Scope, Action)>> {
 }
 
 fn filling(value: &Dynamic, named_type: Option<&Dynamic>) -> Outcome<(Kind, Fill)> {
-    match (value.clone().try_cast::<Fill>(), named_type) {
+    let fill = match value.read_lock::<Instant>().and_then(|instant| instant.clock) {
+        Some(Clock::Now) => Some(Fill::Clock),
+        Some(Clock::Shifted) => return Err("now() cannot be shifted here. Use a transform".into()),
+        None => value.clone().try_cast::<Fill>(),
+    };
+    match (fill, named_type) {
         (Some(_), Some(_)) => Err("this value has a type of its own. Use cast_column to change it".into()),
         (Some(fill @ (Fill::CommitTime | Fill::Clock)), None) => Ok((Kind::TimestampTz, fill)),
         (Some(fill), None) => Ok((Kind::Text, fill)),

@@ -35,7 +35,13 @@ impl RuleSet {
         }
         reset_clock();
         engine.run_ast(&ast).map_err(|error| Fault::usage(describe(file, *error, Position::NONE)))?;
-        let rules = registry.lock().unwrap_or_else(PoisonError::into_inner).take().unwrap_or_default();
+        let mut rules = registry.lock().unwrap_or_else(PoisonError::into_inner).take().unwrap_or_default();
+        for rule in &mut rules {
+            let takes_row = matches!(rule.action, Action::Subset(_) | Action::Transform(_));
+            let uses =
+                rule.closure().map(|closure| lint::Uses::of(&ast, closure.fn_name(), closure.curry().len(), takes_row));
+            rule.uses = uses.unwrap_or_default();
+        }
         let set = Self { file: file.to_owned(), script: Some((engine, ast)), rules };
         for rule in set.rules.iter().filter(|rule| rule.closure().is_some()) {
             let (most, example) = match rule.action {

@@ -228,3 +228,25 @@ fn a_sample_fails_on_each_kind_of_difference() {
         assert_eq!(is_expected, failure.map(|_| true), "{samples}: {trial:?}");
     }
 }
+
+#[test]
+fn what_a_transform_may_edit_is_not_relied_on() {
+    let transaction = Transaction::new("s", "1", Position::lsn(1), Time(0));
+    for (body, edits_region, edits_key) in [
+        ("if row.id == 1 && row.region == 2 { throw 1 } row", false, false),
+        ("row.ID += 1; return row;", false, true),
+        ("row.region.make_lower(); row", true, true),
+        ("helper(row)", true, true),
+        ("for name in names { row[name] = () } row", true, true),
+    ] {
+        let mut rules =
+            evaluator(&format!("fn helper(r) {{ r }} let names = []; transform(\"customer\", |row| {{ {body} }});"));
+        let partition =
+            Partition { name: QualifiedName::new("public", "eu"), condition: Some("(region = 'EU')".into()) };
+        let truncate = Change::Truncate(Truncate { table: customer(), partition: Some(partition.into()) });
+        let Ok(Some(Change::Truncate(passed))) = rules.run(&transaction, truncate) else { panic!() };
+        assert_eq!(passed.partition.unwrap().condition.is_none(), edits_region, "{body}");
+        let outline = rules.outline(&transaction, Change::Row(RowChange::insert(&customer(), row("EU", ""))));
+        assert_eq!(matches!(outline, Ok(Some(Change::Truncate(_)))), edits_key, "{body}");
+    }
+}

@@ -21,11 +21,16 @@ fn cells() -> Vec<(&'static str, Kind, Value)> {
         ("doc", Kind::Json, Value::text(DOC)),
         ("none", Kind::Text, Value::Null),
         ("nothing", Kind::Json, Value::Null),
+        ("wait", Kind::Interval, Value::text("P1M-2DT1H0.5S")),
+        ("word", Kind::Json, Value::text("\"123\"")),
+        ("code", Kind::Text, Value::text("EU  ")),
     ]
 }
 
 fn run(script: &str) -> Result<Option<Row>> {
-    let (columns, row) = cells().into_iter().map(|(name, kind, value)| (Column::new(name, kind, ""), value)).unzip();
+    let native = |name| if name == "code" { "character(4)" } else { "" };
+    let (columns, row) =
+        cells().into_iter().map(|(name, kind, value)| (Column::new(name, kind, native(name)), value)).unzip();
     let table = Arc::new(Table::new(QualifiedName::new("s", "t"), "postgres", columns, vec![0]));
     let mut evaluator = Evaluator::new(Arc::new(RuleSet::compile("r.rhai", script)?));
     let transaction = Transaction::new("shop", "1", Position::lsn(16), Time(0));
@@ -62,10 +67,12 @@ fn a_literal_is_read_as_the_type_of_the_other_side() {
             "row.ratio == 0.5 && row.ratio < 1 && row.paid == true && row.paid == 1 && row.paid",
             r#"row.day == "2026-02-28" && row.day < "2026-10-01" && row.day < row.at"#,
             r#"row.at > "2026-03-01 00:15+01:00" && row.at < "2026-03-01" && row.at == "2026-02-28T23:30:00.250Z""#,
+            r#"row.wait > "4 weeks 1 hour" && row.wait < "28 days 61 mins" && row.at < now().add_days(36500)"#,
+            r#"row.word == "123" && row.word != () && row.word.key == () && row.word.value.len == 3"#,
             r#"row.opens == "09:00" && row.opens < "10:30""#,
             r#"row.raw.len() == 2 && row.raw[0] == 0xCA && row.raw == row.raw && row.raw != "text""#,
             "row.doc.a.on && row.doc.a.off == () && row.doc.b[1] == 2.5 && row.doc.b[2] > 1e29",
-            r#"row.name != 5 && row.name[1] == 'Å' && row.name.trim() == "Åsa Berg""#,
+            r#"row.code == "EU" && row.name != 5 && row.name[1] == 'Å' && row.name.trim() == "Åsa Berg""#,
         ],
     );
     let fault = run(r#"subset("t", |row| row.day > "2026-13-01");"#).unwrap_err();
@@ -132,6 +139,9 @@ fn arithmetic_on_decimals_is_exact() {
         ("total", "round(-row.total + 0.005, 2)", Value::text("-19.90")),
         ("total", "{ let sum = row.total; sum += 1; sum }", Value::text("20.90")),
         ("total", "5", Value::text("5")),
+        ("total", "min(row.total, 20) + max(row.total, 20.5)", Value::text("40.40")),
+        ("doc", "row.word", Value::text("\"123\"")),
+        ("id", "switch row.total.to_int() { 19 => 1, _ => 0 }", Value::Int(1)),
         ("id", "row.total.floor()", Value::Int(19)),
         ("ratio", "row.total", Value::Float(19.9)),
     ]);
@@ -165,7 +175,7 @@ fn json_is_edited_as_maps_and_keeps_its_numbers() {
 #[test]
 fn a_column_that_is_only_read_passes_as_it_came() {
     let script = r#"transform("t", |row| { let seen = [row.doc.keys(), row.doc.b.len(), row.at.year, row.total.abs(),
-        row.raw.len(), row.name.trim(), row.name.replace("a", "b"), row.none.trim()]; row });"#;
+        row.code.len, row.raw.len(), row.name.trim(), row.name.replace("a", "b"), row.none.trim()]; row });"#;
     assert_eq!(run(script).unwrap().unwrap(), cells().into_iter().map(|(.., value)| value).collect::<Row>());
 }
 
@@ -204,6 +214,8 @@ fn a_script_reaches_nothing_and_cannot_grow_without_end() {
         (r#"{ let s = "x".pad_left(100000, "x"); s.replace("x", s) }"#, "too long"),
         (r#"parse_json("".pad_left(5000, "[") + "".pad_left(5000, "]"))"#, "nested"),
         (r#"row.name.regex_match("(")"#, "no regular expression: unclosed group"),
+        ("switch row.total { 3 => row, _ => row }", "`switch` cannot tell the values of `total` apart"),
+        ("row.name > 100", "cannot be compared"),
         ("down(1)", "Stack overflow"),
         (r#"hash(1, secret("FRESHET_NO_SUCH_KEY"))"#, "is not set"),
         ("{ row.id = 1; }", "by ending with `row`"),

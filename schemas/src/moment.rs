@@ -1,5 +1,6 @@
 //! Dates and times read from text, so that they compare by what they mean.
 
+use bigdecimal::{BigDecimal, ToPrimitive};
 use jiff::civil::{Date, DateTime, Time};
 use jiff::{SignedDuration, Timestamp, tz::TimeZone};
 
@@ -8,7 +9,8 @@ const DAY: i128 = 86_400 * SECOND;
 /// The calendar repeats after 400 years, which is how years outside jiff's range are reached.
 const DAYS_IN_400_YEARS: i128 = 146_097;
 
-/// Nanoseconds in UTC: since 1970, or since midnight for a time of day. Text without an offset counts as UTC.
+/// Nanoseconds in UTC: since 1970, since midnight for a time of day, or the length of an interval.
+/// Text without an offset counts as UTC.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Moment(i128);
 
@@ -45,6 +47,36 @@ impl Moment {
             east += i128::from(str::from_utf8(pair).ok()?.parse::<u8>().ok()?) * unit * SECOND;
         }
         Some(Self(if offset.starts_with('-') { time + east } else { time - east }))
+    }
+
+    /// Reads ISO 8601's form, or words such as `1 day 12 hours`. As in PostgreSQL, a month counts as 30 days.
+    pub fn of_interval(text: &str) -> Option<Self> {
+        let text = text.trim().to_ascii_lowercase();
+        let (mut rest, mut in_date) = text.strip_prefix('p').map_or((&*text, false), |rest| (rest, true));
+        let mut total = None;
+        while !rest.is_empty() {
+            if let Some(time) = rest.strip_prefix('t').filter(|_| in_date) {
+                (rest, in_date) = (time, false);
+            }
+            let (number, after) = rest.split_at(rest.find(char::is_alphabetic)?);
+            let letters =
+                if text.starts_with('p') { 1 } else { after.find(|c: char| !c.is_alphabetic()).unwrap_or(after.len()) };
+            let (unit, after) = after.split_at_checked(letters)?;
+            let length = match unit.strip_suffix('s').filter(|_| letters > 2).unwrap_or(unit) {
+                "y" | "year" => 360 * DAY,
+                "m" if in_date => 30 * DAY,
+                "mon" | "month" => 30 * DAY,
+                "w" | "week" => 7 * DAY,
+                "d" | "day" => DAY,
+                "h" | "hour" => 3600 * SECOND,
+                "m" | "min" | "minute" => 60 * SECOND,
+                "s" | "sec" | "second" => SECOND,
+                _ => return None,
+            };
+            total = (crate::decimal(number)? * BigDecimal::from(length)).to_i128()?.checked_add(total.unwrap_or(0));
+            rest = after.trim_start();
+        }
+        total.map(Self)
     }
 
     /// Nothing outside the years 1678 to 2262.

@@ -56,14 +56,19 @@ impl Kind {
         matches!(self, Self::Integer | Self::Decimal | Self::Float)
     }
 
+    pub fn is_time(self) -> bool {
+        matches!(self, Self::Date | Self::Time | Self::TimeTz | Self::Timestamp | Self::TimestampTz | Self::Interval)
+    }
+
     pub fn has_order(self) -> bool {
-        !matches!(self, Self::Interval | Self::Json | Self::Xml | Self::Array | Self::Other)
+        !matches!(self, Self::Json | Self::Xml | Self::Array | Self::Other)
     }
 
     /// The instant that a text stands for in a column of this kind.
     pub fn moment(self, text: &str) -> Option<Moment> {
         match self {
             Self::Time | Self::TimeTz => Moment::of_time(text),
+            Self::Interval => Moment::of_interval(text),
             Self::Date | Self::Timestamp | Self::TimestampTz | Self::Any => Moment::of_day(text),
             _ => None,
         }

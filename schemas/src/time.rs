@@ -17,9 +17,13 @@ impl Time {
     }
 
     /// In the form of a `TimestampTz` value.
-    pub fn as_value(self) -> Value {
+    pub fn as_text(self) -> String {
         let micros = Timestamp::from_microsecond(self.0.div_euclid(1000)).unwrap_or_default();
-        Value::text(micros.strftime("%Y-%m-%d %H:%M:%S%.f+00").to_string())
+        micros.strftime("%Y-%m-%d %H:%M:%S%.f+00").to_string()
+    }
+
+    pub fn as_value(self) -> Value {
+        Value::text(self.as_text())
     }
 
     /// Zero for an instant in the future, which another machine's clock can give.

@@ -128,7 +128,7 @@ async fn examine_target(config: &Config, apply: &ApplyConfig, tables: Option<Vec
     let mut findings = ledger.check(tables.as_deref().unwrap_or_default(), &apply.conflicts).await?;
     findings.extend(tables.iter().flat_map(|tables| ledger.unmatched(tables, &apply.conflicts)));
     // A hub's apply rightly writes what another capture reads. This is about the only one that feeds it.
-    let home = apply.homes.iter().find(|(capture, _)| config.sole_capture(&apply.from) == Some(capture));
+    let home = apply.homes.iter().find(|(capture, _)| config.captures_behind(&apply.from) == [capture]);
     if let Some((capture, patterns)) = home {
         let names = tables.iter().flatten().map(|table| ledger.name_of(table));
         for name in names.filter(|name| patterns.iter().any(|pattern| pattern.matches(name))) {
@@ -137,7 +137,23 @@ async fn examine_target(config: &Config, apply: &ApplyConfig, tables: Option<Vec
             )));
         }
     }
+    findings.extend(dead_ends(config, apply));
     Ok(findings)
+}
+
+/// Captures of the apply's target that lead to a third site, and pass over what it writes.
+fn dead_ends<'a>(config: &'a Config, apply: &'a ApplyConfig) -> impl Iterator<Item = Finding> {
+    let is_home = |apply: &ApplyConfig, capture: &str| apply.homes.iter().any(|(home, _)| home == capture);
+    let behind = config.captures_behind(&apply.from);
+    let deaf = config.captures.iter().filter(move |c| is_home(apply, &c.name) && !c.takes(Some(apply.tag.as_bytes())));
+    deaf.filter_map(move |CaptureConfig { name, .. }| {
+        let mut onward = config.applies.iter().filter(|next| config.captures_behind(&next.from).contains(&name.as_str()));
+        let next = &onward.find(|next| !behind.iter().any(|capture| is_home(next, capture)))?.name;
+        Some(Finding::warning(format!(
+            "what it writes does not go on to `{next}`. If it should, give the capture `{name}` include_tags = [\"{}\"]",
+            apply.tag
+        )))
+    })
 }
 
 async fn examine_source(

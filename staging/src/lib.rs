@@ -105,6 +105,8 @@ impl<'a> Relay<'a> {
                     if self.output.is_full() {
                         moved |= self.start_commit().await?;
                     }
+                    // Under a backlog nothing else here waits, and the process's other tasks need their turn.
+                    tokio::task::yield_now().await;
                 }
                 () = async {}, if due => moved |= self.start_commit().await?,
                 drained = drained => {

@@ -98,4 +98,9 @@ fn a_sent_message_arrives_once_and_waits_as_an_exception_for_its_handler() {
     run.kill();
     rig.freshet("run --once").expect(0);
     assert_eq!(rig.target.rows("select * from inbox"), ["outboundone\n", "shoptwo", "shopmore", "outboundmore"]);
+
+    rig.freshet("send shop --subject stray unwanted").expect(0);
+    rig.freshet("run --once").expect(3);
+    rig.write("apply.rhai", r#"exclude_message("stray");"#);
+    rig.freshet("exceptions retry --all").expect(0);
 }

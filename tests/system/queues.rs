@@ -71,3 +71,21 @@ fn the_embedded_queue_is_trimmed() {
 fn kafka_is_trimmed() {
     records_stay_until_every_reader_has_them_and_they_are_old(PIPELINE);
 }
+
+#[test]
+#[ignore = "needs servers"]
+fn a_stage_pauses_inside_a_large_transaction_and_leaves_no_reader_there() {
+    let rig = Rig::postgres().with_source("create table t (id int primary key, pad text)");
+    rig.freshet("run --once").expect(0);
+    rig.write("staging.rhai", "exclude(\"t\", |change| { for _ in 0..10 {} false });");
+    rig.source.run("insert into t select i, repeat('x', 2000) from generate_series(1, 20000) i");
+    let _run = rig.start("freshet run");
+    wait_for("apply to be inside the transaction", || rig.target.number("select pg_relation_size('t')") > 0);
+    rig.freshet("pause outbound").expect(0);
+    let open = "select count(*) from pg_locks l join pg_database d on d.oid = l.database
+                where datname = current_database() and locktype = 'advisory'";
+    wait_for("apply to let go of it", || rig.target.number(open) == 0);
+    rig.freshet("resume outbound").expect(0);
+    rig.wait_for_same("select count(*) from t");
+    assert_eq!(rig.status("warehouse")["delivered"], 20_000);
+}

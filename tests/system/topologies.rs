@@ -44,7 +44,7 @@ fn goes_quiet(index: usize, kind: Kind, captured: u64) {
     // Without a key, a change that came twice would be applied twice.
     sites.iter().for_each(|site| site.run("create table log (n int); insert into log values (0)"));
     rig.freshet("setup").expect(0);
-    rig.freshet("check").expect(0);
+    rig.freshet("check").expect(0).says("warnings: 0");
     let mut run = rig.start("freshet run");
     (1..).zip(&sites).for_each(|(n, site)| site.run(&format!("insert into log values ({n})")));
     let expected: Vec<_> = (0..=sites.len()).map(|n| n.to_string()).collect();
@@ -59,6 +59,13 @@ fn goes_quiet(index: usize, kind: Kind, captured: u64) {
     let captures = statuses.as_array().unwrap().iter().filter(|status| status["stage"] == "capture");
     assert_eq!(captures.map(|status| status["delivered"].as_u64().unwrap()).sum::<u64>(), captured);
     assert!(have_it());
+}
+
+#[test]
+fn check_warns_of_a_chain_that_does_not_forward() {
+    let mut rig = network(&section(4).next("toml").replace("include_tags", "# "), Kind::Sqlite);
+    rig.another_database("NORTH", Kind::Sqlite);
+    rig.freshet("check").says("apply to_north: what it writes does not go on to `to_west`");
 }
 
 macro_rules! quiet {

@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 use freshet_config::ApplyConfig;
 use freshet_queue::{Outlet, Queues};
 use freshet_rules::{Evaluator, RuleFile};
-use freshet_schemas::{Fault, Piece, Result, Severity, Time};
+use freshet_schemas::{Change, Fault, Piece, Result, Severity, Time};
 use serde::Serialize;
 use serde_json::{Map, Value as Json, json};
 
@@ -150,12 +150,11 @@ impl<'a> Desk<'a> {
                 None => ledger.exception_piece(number, index).await?.ok_or_else(|| lost(&ledger.id(number)))?,
             };
             let (count, queueing) = (piece.changes.len(), Queueing { next: number, open: 1, most_open: 1 });
-            let admitted =
-                if report["before_rules"] == true { self.executor.admit(&mut piece).map(drop) } else { Ok(()) };
+            // Rules for rows must not run twice. Those for messages only filter.
+            let is_due = |change: &Change| report["before_rules"] == true || matches!(change, Change::Message(_));
+            let admitted = self.executor.admit_where(&mut piece, is_due);
             let failure = match admitted {
-                Ok(()) => {
-                    self.executor.write(std::slice::from_ref(&piece), queueing).await?.pop().and_then(Result::err)
-                }
+                Ok(_) => self.executor.write(std::slice::from_ref(&piece), queueing).await?.pop().and_then(Result::err),
                 Err(failure) => Some(failure),
             };
             match failure {

@@ -6,10 +6,10 @@
 
 use std::hash::Hasher;
 
-use freshet_schemas::{Change, Op, QualifiedName, RowChange, Value};
+use freshet_schemas::{Change, Column, Op, QualifiedName, RowChange, Value};
 use siphasher::sip::SipHasher13;
 
-use crate::destination::Destination;
+use crate::destination::{Destination, LooseKey};
 use crate::net::Destinations;
 
 #[derive(Default)]
@@ -88,10 +88,27 @@ impl Footprint {
         for other in &destination.other_keys {
             self.add_key(Use::Takes, change, name, &named(other), false);
         }
+        destination.loose_keys.iter().for_each(|key| self.add_loose_key(change, name, key));
         for link in &destination.foreign_keys {
             let columns = link.columns.iter().map(|(own, other)| Some((change.table.find_column(own)?, &**other)));
             if let Some(columns) = columns.collect::<Option<Vec<_>>>() {
                 self.add_key(Use::Needs, change, &link.parent, &columns, false);
+            }
+        }
+    }
+
+    /// Any change may move its row into or out of such an index.
+    fn add_loose_key(&mut self, change: &RowChange, table: &QualifiedName, key: &LooseKey) {
+        let new = change.op.has_new().then(|| change.latest_row());
+        for row in [Some(&change.old).filter(|_| change.op.has_old()), new.as_ref()].into_iter().flatten() {
+            let folded = |&column: &usize| {
+                let Column { name, kind, .. } = &change.table.columns[column];
+                let bytes = row[column].canonical(*kind);
+                (&**name, bytes.map(|bytes| String::from_utf8_lossy(&bytes).trim().to_lowercase().into_bytes().into()))
+            };
+            if key.nulls_collide || key.columns.iter().all(|&column| row[column] != Value::Null) {
+                // The nameless cell keeps an index without any such column apart from the table itself.
+                self.add(Use::Takes, thing(table, key.columns.iter().map(folded).chain([("", None)])));
             }
         }
     }

@@ -95,7 +95,7 @@ pub(super) fn blame(ledger: &Ledger, failure: &Failure, piece: &Piece, earlier: 
         "code": refusal.code,
         "waits_for": awaited,
         "table": shown["table"],
-        "key": row.map(json::key),
+        "key": row.map(|row| json::key(row, &failure.key.clone().unwrap_or_else(|| row.table.key_indexes().collect()))),
         "op": shown["op"],
         "change_index": failure.change.map(|index| earlier + index),
         "expected": shown["old"],

@@ -2,15 +2,21 @@
 
 use std::collections::{BTreeSet, HashMap};
 
-use freshet_schemas::{Decoder, Entry, Fault, Message, Piece, Result, Time, Value, encode};
+use freshet_schemas::{Decoder, Entry, Fault, Message, Piece, Result, Row, Time, Value, encode};
 use serde_json::Value as Json;
 
 use super::{Ledger, integer, parse, to_text, unreadable};
 use crate::target::Control;
 
+const FEW_MARKS: usize = 5_000;
+
 /// Only the last is stored, since it cannot be released before that one is closed.
 fn awaited(waits_for: &[i64]) -> Value {
     Value::Int(waits_for.last().copied().unwrap_or(0))
+}
+
+fn pair(row: &Row) -> Result<(i64, i64)> {
+    Ok((integer(Some(row), 0)?, integer(Some(row), 1)?))
 }
 
 impl Ledger {
@@ -72,10 +78,20 @@ impl Ledger {
             .map(drop)
     }
 
-    /// For each of these marks, the last open exception before `before` that has left it.
+    /// For each of these marks at least, the last open exception before `before` that has left it.
     pub(crate) async fn holders(&mut self, marks: BTreeSet<i64>, before: i64) -> Result<HashMap<i64, i64>> {
         if marks.is_empty() {
             return Ok(HashMap::new());
+        }
+        // Where the open exceptions are small, reading all their marks is less work than looking up a large batch's.
+        if marks.len() > FEW_MARKS {
+            let all = "select mark, number from {table} where apply = $1 limit $2";
+            let all = self.run("exception_marks", all, [Value::Int(marks.len() as i64)]).await?;
+            if all.len() < marks.len() {
+                let mut pairs = all.iter().map(pair).collect::<Result<Vec<_>>>()?;
+                pairs.sort_unstable();
+                return Ok(pairs.into_iter().filter(|(_, number)| *number < before).collect());
+            }
         }
         let select = format!(
             "select * from (select value, (select max(number) from {{table}} where apply = $1 and mark = value and number < $2)
@@ -83,7 +99,7 @@ impl Ledger {
             self.target.integers("$3")
         );
         let rows = self.run("exception_marks", &select, [Value::Int(before), to_text(&marks)?]).await?;
-        rows.iter().map(|row| Ok((integer(Some(row), 0)?, integer(Some(row), 1)?))).collect()
+        rows.iter().map(pair).collect()
     }
 
     /// The oldest exceptions whose state is not in the topic yet: number, time of that state, and report.

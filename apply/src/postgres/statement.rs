@@ -166,9 +166,11 @@ impl<'a> Builder<'a> {
         key.iter().map(same).collect()
     }
 
-    /// A configured key may hold NULL. Such a row comes alone, and can be found, but is no new row's twin.
+    /// A row with NULL in its key comes alone.
     fn is_null_key(&self, column: usize) -> bool {
-        self.set.locating_side() == Side::Old && *self.set.rows[0].value(Side::Old, column) == Value::Null
+        let side = self.set.locating_side();
+        (side == Side::Old || self.table.destination.key_takes_null)
+            && *self.set.rows[0].value(side, column) == Value::Null
     }
 
     /// For each compared column, that the target's row holds the old value.

@@ -10,7 +10,7 @@ use freshet_runtime::Finding;
 use freshet_schemas::{Fault, Result, Shape};
 use tokio_postgres::Client;
 
-use crate::destination::{Catalogued, Destination};
+use crate::destination::{Catalogued, Destination, LooseKey};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Triggers {
@@ -111,6 +111,7 @@ impl TargetTable {
             unique_keys: immediate
                 .filter_map(|index| Some((shape.key_from_names(&index.columns)?, index.not_null)))
                 .collect(),
+            loose_keys: loose_keys(client, relation.oid, shape).await?,
             foreign_keys: relation.foreign_keys.clone(),
             kinds: columns.iter().map(|column| column.as_ref().map(|column| column.column_type.kind)).collect(),
             reacts,
@@ -124,4 +125,23 @@ impl TargetTable {
             relation,
         }))
     }
+}
+
+/// An expression counts as its column if it does no more than change the case or trim. Any other is left out.
+async fn loose_keys(client: &Client, table: u32, shape: &Shape) -> Result<Vec<LooseKey>> {
+    const QUERY: &str = r"
+        select array(select attname::text from generate_series(1, indnkeyatts) place, pg_attribute
+                     where attrelid = indrelid and quote_ident(attname) = regexp_replace(
+                         pg_get_indexdef(indexrelid, place, true), '(lower|upper|btrim)\(|TRIM\(BOTH FROM |::text|\)', '', 'g')),
+               nulls_collide
+        from pg_index i, coalesce((to_jsonb(i) ->> 'indnullsnotdistinct')::bool, false) nulls_collide
+        where indrelid = $1 and indisunique and (
+            nulls_collide or indpred is not null or indexprs is not null or not indimmediate
+            or exists (select from pg_opclass where oid = any (indclass) and opcnamespace <> 'pg_catalog'::regnamespace)
+            or exists (select from pg_collation where oid = any (indcollation) and not collisdeterministic))";
+    let key = |row: tokio_postgres::Row| LooseKey {
+        columns: row.get::<_, Vec<&str>>(0).into_iter().filter_map(|name| shape.column_index(name)).collect(),
+        nulls_collide: row.get(1),
+    };
+    Ok(client.query(QUERY, &[&table]).await.map_err(fault)?.into_iter().map(key).collect())
 }

@@ -6,7 +6,7 @@
 use std::sync::Arc;
 
 use freshet_config::Conflicts;
-use freshet_databases::sqlite::catalog::Relation;
+use freshet_databases::sqlite::catalog::{Relation, UniqueIndex};
 use freshet_databases::sqlite::create::{create_table, target_name};
 use freshet_databases::sqlite::values::{bind, read};
 use freshet_databases::sqlite::{SCHEMA, fault};
@@ -15,7 +15,7 @@ use freshet_runtime::Finding;
 use freshet_schemas::{Fault, QualifiedName, Result, Shape, Value};
 use rusqlite::{CachedStatement, Connection};
 
-use crate::destination::{Catalogued, Destination};
+use crate::destination::{Catalogued, Destination, LooseKey};
 use crate::target::{Action, Found, RowSet, SetRow, Side};
 use crate::trouble::{Refusal, missing_column};
 
@@ -65,8 +65,18 @@ impl TargetTable {
             key.iter().map(place).collect::<Option<Vec<u16>>>().filter(|key| !key.is_empty())
         };
         let unique_keys = [(&found.key, true)].into_iter().chain(found.unique_keys.iter().map(|key| (key, false)));
+        let is_plain = |index: &UniqueIndex| {
+            let is_bytewise =
+                |(name, collation): &(Option<_>, String)| name.is_some() && collation.eq_ignore_ascii_case("binary");
+            index.condition.is_none() && index.columns.iter().all(is_bytewise)
+        };
+        let loose_key = |index: &UniqueIndex| LooseKey {
+            columns: index.columns.iter().filter_map(|(name, _)| shape.find_column(name.as_ref()?)).collect(),
+            nulls_collide: false,
+        };
         let catalogued = Catalogued {
             unique_keys: unique_keys.filter_map(|(key, is_own)| Some((in_shape(key)?, is_own))).collect(),
+            loose_keys: relation.unique_indexes.iter().filter(|index| !is_plain(index)).map(loose_key).collect(),
             foreign_keys: found.foreign_keys(),
             kinds: Vec::new(),
             reacts: fire_triggers,
@@ -109,9 +119,10 @@ impl TargetTable {
         self.columns[*column] == Counterpart::Stored
     }
 
-    /// A key may hold NULL here. Such a row can be found by its old values, but is no new row's twin.
+    /// A key may hold NULL here. Such a row can be found by its old values, but is no new row's twin
+    /// unless the key is a configured one.
     fn same_key(&self, side: Side) -> Vec<String> {
-        let operator = if side == Side::Old { "is" } else { "=" };
+        let operator = if side == Side::Old || self.destination.key_takes_null { "is" } else { "=" };
         self.destination
             .key
             .iter()

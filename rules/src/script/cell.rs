@@ -16,7 +16,7 @@ pub(crate) fn to_dynamic(kind: Kind, value: &Value) -> Outcome<Dynamic> {
         Value::Float(value) => (*value).into(),
         Value::Text(text) => match kind {
             Kind::Decimal => Number::dynamic(text),
-            Kind::Json => json::read(text)?,
+            Kind::Json => json::read_column(text)?,
             Kind::Any => text.as_str().into(),
             _ => Instant::dynamic(kind, text),
         },
@@ -32,7 +32,7 @@ pub(crate) fn kind_of(value: &Dynamic) -> Kind {
         None if value.is::<INT>() => Kind::Integer,
         None if value.is_float() || value.is::<Number>() => Kind::Decimal,
         None if value.is_blob() => Kind::Bytes,
-        None if value.is_map() || value.is_array() => Kind::Json,
+        None if value.is_map() || value.is_array() || value.is::<json::Scalar>() => Kind::Json,
         None => Kind::Text,
     }
 }

@@ -16,7 +16,19 @@ fn too_deep<T>() -> Outcome<T> {
     Err(format!("this JSON is nested more than {MOST_DEPTH} deep").into())
 }
 
-pub(super) fn read(text: &str) -> Outcome<Dynamic> {
+/// A document that is no object or array. As a plain value it could not be told from SQL's text, number or NULL.
+#[derive(Clone)]
+pub(super) struct Scalar {
+    text: String,
+    pub value: Dynamic,
+}
+
+pub(super) fn read_column(text: &str) -> Outcome<Dynamic> {
+    let value = read(text)?;
+    Ok(if value.is_map() || value.is_array() { value } else { Dynamic::from(Scalar { text: text.to_owned(), value }) })
+}
+
+fn read(text: &str) -> Outcome<Dynamic> {
     read_at(parse(text)?, 0)
 }
 
@@ -52,6 +64,9 @@ fn write_at(value: &Dynamic, depth: usize) -> Outcome<String> {
     if depth > MOST_DEPTH {
         return too_deep();
     }
+    if let Some(scalar) = value.read_lock::<Scalar>() {
+        return Ok(scalar.text.clone());
+    }
     if let Ok(map) = value.as_map_ref() {
         let field =
             |(name, field): (&str, _)| Ok(format!("{}: {}", serde_json::json!(name), write_at(field, depth + 1)?));
@@ -72,5 +87,9 @@ pub(super) fn register(engine: &mut Engine) {
     engine
         .register_fn("parse_json", read)
         .register_fn("to_json", |map: Map| write(&map.into()))
-        .register_fn("to_json", |array: Array| write(&array.into()));
+        .register_fn("to_json", |value: Dynamic| write(&value))
+        .register_type_with_name::<Scalar>("JSON value")
+        .register_get("value", |scalar: &mut Scalar| scalar.value.clone())
+        .register_indexer_get(|_: &mut Scalar, _: &str| ())
+        .register_fn("to_string", |scalar: Scalar| scalar.text);
 }

@@ -1,9 +1,10 @@
 //! What can be said of a script without running it.
 
+use std::collections::BTreeSet;
 use std::sync::LazyLock;
 
 use regex::Regex;
-use rhai::{AST, ASTNode, Expr, Module};
+use rhai::{AST, ASTNode, BinaryExpr, Expr, Module, Stmt};
 
 /// Calls that would silently do something else than they seem to. The group marks the place.
 static SLIPS: LazyLock<[(Regex, &str); 2]> = LazyLock::new(|| {
@@ -29,43 +30,84 @@ pub(crate) fn slip(text: &str) -> Option<(usize, &'static str)> {
     })
 }
 
-/// The columns that a function names through its parameter at `place`, which is a row or else a change.
-pub(crate) fn columns_named(ast: &AST, function: &str, place: usize, is_row: bool) -> Vec<String> {
-    let Some(definition) = ast.iter_fn_def().find(|own| own.name == function && own.params.len() > place) else {
-        return Vec::new();
-    };
-    let (parameter, mut alone, mut columns) = (&definition.params[place], Module::new(), Vec::new());
-    alone.set_script_fn(definition.clone());
-    AST::new([], alone).walk(&mut |path: &[ASTNode]| {
-        if let Some(ASTNode::Expr(chain @ (Expr::Dot(link, ..) | Expr::Index(link, ..)))) = path.last()
-            && matches!(&link.lhs, Expr::Variable(variable, ..) if variable.1 == *parameter)
-            && let ([_, column, ..], true) | ([_, "row" | "old" | "found", column, ..], false) =
-                (&*names(chain), is_row)
-        {
-            columns.push((*column).to_owned());
-        }
-        true
-    });
-    columns.sort();
-    columns.dedup();
-    columns
+/// What a closure does with columns, as far as its own text shows.
+#[derive(Default)]
+pub(crate) struct Uses {
+    pub named: BTreeSet<String>,
+    /// Those that stand after `switch`.
+    pub switched: Vec<String>,
+    edited: Vec<String>,
+    /// Whether the row goes where it cannot be followed, such as into a function.
+    escapes: bool,
 }
 
-/// The names in a chain such as `change.row["total"].abs()`, up to the first part that is none.
-fn names(mut chain: &Expr) -> Vec<&str> {
-    let mut names = Vec::new();
-    loop {
-        let (part, rest) = match chain {
-            Expr::Dot(link, ..) | Expr::Index(link, ..) => (&link.lhs, Some(&link.rhs)),
-            last => (last, None),
+impl Uses {
+    /// `place` is that of the function's parameter which is a row, or else a change.
+    pub fn of(ast: &AST, function: &str, place: usize, is_row: bool) -> Self {
+        let mut uses = Self::default();
+        let Some(definition) = ast.iter_fn_def().find(|own| own.name == function && own.params.len() > place) else {
+            return uses;
         };
-        names.push(match part {
-            Expr::Variable(variable, ..) if names.is_empty() => variable.1.as_str(),
-            Expr::Property(property, _) => property.2.as_str(),
-            Expr::StringConstant(text, _) => text.as_str(),
-            _ => return names,
+        let mut alone = Module::new();
+        alone.set_script_fn(definition.clone());
+        AST::new([], alone).walk(&mut |path: &[ASTNode]| {
+            if let [outer @ .., ASTNode::Expr(Expr::Variable(variable, ..))] = path
+                && variable.1 == definition.params[place]
+            {
+                uses.add(outer, is_row);
+            }
+            true
         });
-        let Some(rest) = rest else { return names };
-        chain = rest;
+        uses
     }
+
+    pub fn may_edit(&self, column: &str) -> bool {
+        self.escapes || self.edited.iter().any(|edited| edited.eq_ignore_ascii_case(column))
+    }
+
+    /// Takes one use of the parameter, given the nodes around it.
+    fn add(&mut self, outer: &[ASTNode], is_row: bool) {
+        let [.., around, ASTNode::Expr(chain @ (Expr::Dot(..) | Expr::Index(..)))] = outer else {
+            self.escapes |= !matches!(outer.last(), Some(ASTNode::Stmt(Stmt::Expr(_) | Stmt::Return(..))));
+            return;
+        };
+        let names = names(chain);
+        let (([_, column, ..], true) | ([_, "row" | "old" | "found", column, ..], false)) = (&*names, is_row) else {
+            self.escapes = true;
+            return;
+        };
+        self.named.insert((*column).to_owned());
+        let is_bare = links(chain).count() == if is_row { 2 } else { 3 };
+        match around {
+            ASTNode::Stmt(Stmt::Assignment(sides)) if std::ptr::eq(&sides.1.lhs, *chain) => {
+                self.edited.push((*column).to_owned())
+            }
+            // A method that works in place.
+            ASTNode::Stmt(Stmt::Expr(_)) if !is_bare => self.edited.push((*column).to_owned()),
+            ASTNode::Stmt(Stmt::Switch(switch, _)) if is_bare && std::ptr::eq(&switch.0, *chain) => {
+                self.switched.push((*column).to_owned());
+            }
+            _ => {}
+        }
+    }
+}
+
+/// The parts of a chain such as `change.row["total"].abs()`.
+fn links(chain: &Expr) -> impl Iterator<Item = &Expr> {
+    fn split(chain: &Expr) -> Option<&BinaryExpr> {
+        if let Expr::Dot(link, ..) | Expr::Index(link, ..) = chain { Some(link) } else { None }
+    }
+    let rests = std::iter::successors(Some(chain), |rest| Some(&split(rest)?.rhs));
+    rests.map(|rest| split(rest).map_or(rest, |link| &link.lhs))
+}
+
+/// Its names, up to the first part that is none.
+fn names(chain: &Expr) -> Vec<&str> {
+    let names = links(chain).enumerate().map_while(|(place, part)| match part {
+        Expr::Variable(variable, ..) if place == 0 => Some(variable.1.as_str()),
+        Expr::Property(property, _) => Some(property.2.as_str()),
+        Expr::StringConstant(text, _) => Some(text.as_str()),
+        _ => None,
+    });
+    names.collect()
 }

@@ -8,7 +8,7 @@ pub(crate) mod lint;
 mod null;
 mod number;
 mod text;
-mod time;
+pub(crate) mod time;
 pub(crate) mod view;
 
 use std::cell::Cell;

@@ -1,6 +1,6 @@
 //! Dates and times. Their parts, sums and formats are in UTC.
 
-use freshet_schemas::{Kind, Moment};
+use freshet_schemas::{Kind, Moment, Time};
 use jiff::SignedDuration;
 use jiff::civil::DateTime;
 use rhai::{Dynamic, Engine, INT, ImmutableString};
@@ -9,27 +9,41 @@ use super::Outcome;
 use crate::cast::time_text;
 
 #[derive(Clone)]
-pub(super) struct Instant {
+pub(crate) struct Instant {
     pub kind: Kind,
     pub text: ImmutableString,
     moment: Moment,
+    /// Set if it comes from `now()`, so that a column which is given it must not be compared.
+    pub clock: Option<Clock>,
+}
+
+#[derive(Clone, Copy)]
+pub(crate) enum Clock {
+    Now,
+    Shifted,
 }
 
 impl Instant {
     /// Text that is not of the kind stays text.
     pub fn dynamic(kind: Kind, text: &str) -> Dynamic {
-        kind.moment(text).map_or_else(|| text.into(), |moment| Dynamic::from(Self { kind, text: text.into(), moment }))
+        Self::read(kind, text, None)
+    }
+
+    fn read(kind: Kind, text: &str, clock: Option<Clock>) -> Dynamic {
+        kind.moment(text)
+            .map_or_else(|| text.into(), |moment| Dynamic::from(Self { kind, text: text.into(), moment, clock }))
     }
 
     fn civil(&self) -> Outcome<DateTime> {
-        Ok(self.moment.in_utc().ok_or("this time is infinite, or outside the years 1 to 9999")?)
+        let civil = self.moment.in_utc().filter(|_| self.kind != Kind::Interval);
+        Ok(civil.ok_or("this time is an interval, infinite, or outside the years 1 to 9999")?)
     }
 
     fn add(&self, count: INT, seconds_each: INT) -> Outcome<Dynamic> {
         let (start, seconds) = (self.civil()?, count.checked_mul(seconds_each));
         let sum = seconds.and_then(|seconds| start.checked_add(SignedDuration::from_secs(seconds)).ok());
         let sum = sum.filter(|sum| sum.year() > 0).ok_or("the sum is outside the years 1 to 9999")?;
-        Ok(Self::dynamic(self.kind, &time_text(self.kind, sum)))
+        Ok(Self::read(self.kind, &time_text(self.kind, sum), self.clock.map(|_| Clock::Shifted)))
     }
 }
 
@@ -49,6 +63,7 @@ pub(super) fn register(engine: &mut Engine) {
     }
     engine
         .register_fn("to_string", |instant: Instant| instant.text)
+        .register_fn("now", || Instant::read(Kind::TimestampTz, &Time::now().as_text(), Some(Clock::Now)))
         .register_fn("add_days", |instant: Instant, days: INT| instant.add(days, 86_400))
         .register_fn("add_seconds", |instant: Instant, seconds: INT| instant.add(seconds, 1))
         .register_fn("format", |instant: Instant, format: &str| -> Outcome<String> {

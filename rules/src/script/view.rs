@@ -3,11 +3,12 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use freshet_schemas::{Change, Kind, Op, Row, RowChange, Time, Transaction, Value};
+use freshet_schemas::{Change, Column, Kind, Op, Row, RowChange, Time, Transaction, Value};
 use rhai::{Dynamic, Engine, ImmutableString};
 
 use super::Outcome;
 use super::cell::{to_dynamic, to_value};
+use super::time::Instant;
 use crate::handler::Problem;
 use crate::rule::Fill;
 
@@ -51,6 +52,18 @@ pub(crate) fn operation(change: &Change) -> &'static str {
         Change::Schema(_) => "schema",
         Change::Message(_) => "message",
     }
+}
+
+/// As in SQL, the padding of a `char(n)` is no part of its text.
+fn read(column: &Column, value: &Value) -> Outcome<Dynamic> {
+    match value {
+        Value::Text(text) if is_padded(column) => Ok(text.trim_end_matches(' ').into()),
+        _ => to_dynamic(column.kind, value),
+    }
+}
+
+fn is_padded(column: &Column) -> bool {
+    column.native_type.starts_with("character(")
 }
 
 impl ChangeView {
@@ -101,7 +114,7 @@ impl RowView {
         }
         let value = self.original(change, column);
         self.subject.read_absent.fetch_or(!value.is_present(), Ordering::Relaxed);
-        to_dynamic(change.table.columns[column].kind, value)
+        read(&change.table.columns[column], value)
     }
 
     fn set(&mut self, name: &str, value: Dynamic) -> Outcome<()> {
@@ -122,16 +135,20 @@ impl RowView {
         };
         let mut edits = Vec::new();
         for (column, edited) in &self.edits {
-            let (kind, original) = (change.table.columns[*column].kind, self.original(change, *column));
+            let (described, original) = (&change.table.columns[*column], self.original(change, *column));
+            let kind = described.kind;
+            let is_from_clock = edited.read_lock::<Instant>().is_some_and(|instant| instant.clock.is_some());
             let value = match edited.read_lock::<Fill>() {
                 // An earlier change filled it with something else, so it must not be compared.
-                Some(_) if self.side == Side::Old => Value::Absent,
+                fill if self.side == Side::Old && (fill.is_some() || is_from_clock) => Value::Absent,
                 Some(fill) => fill.value(operation(whole), source, *commit_time),
                 None => to_value(kind, edited)?,
             };
             // Rhai writes a value back after a method call, and JSON would lose its spacing and order by that.
-            let is_rewritten = kind == Kind::Json || matches!(original, Value::RawText { .. } | Value::Float(_));
-            let rewritten = || to_dynamic(kind, original).and_then(|read| to_value(kind, &read)).ok();
+            let is_rewritten = kind == Kind::Json
+                || is_padded(described)
+                || matches!(original, Value::RawText { .. } | Value::Float(_));
+            let rewritten = || read(described, original).and_then(|read| to_value(kind, &read)).ok();
             if !(is_rewritten && original.is_present() && rewritten().as_ref() == Some(&value)) {
                 edits.push((*column, value));
             }

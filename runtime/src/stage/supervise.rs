@@ -7,7 +7,9 @@ use std::sync::atomic::Ordering;
 use std::time::{Duration, Instant};
 
 use freshet_schemas::{Fault, Result, Severity};
+use tokio::sync::watch::Sender;
 use tokio::time::{sleep, timeout};
+use tokio_util::sync::CancellationToken;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::Stage;
@@ -55,8 +57,8 @@ impl Stage {
 
     async fn run_while_unpaused<F: Future<Output = Result<()>>>(&self, attempt: impl Fn() -> F) -> Result<()> {
         self.queue().create(&self.outlet).await?;
-        let mut control = Control::open(self.queue(), &self.outlet).await?;
         loop {
+            let mut control = Control::open(self.queue(), &self.outlet).await?;
             while control.paused {
                 let why = format!("it is paused. Run `freshet resume {}`", self.name);
                 tracing::info!("{why}");
@@ -71,27 +73,18 @@ impl Stage {
             }
             if self.report.borrow().state == State::Paused {
                 self.set_state(State::Starting, None);
-                self.report.send_modify(|report| report.paused_on_request = false);
             }
+            self.report.send_if_modified(|report| std::mem::take(&mut report.paused_on_request));
             let stop = self.context.stop.child_token();
             self.stop.send_replace(stop.clone());
             self.messages_end.send_replace(control.messages_end);
-            let watch = async {
-                while !control.paused {
-                    control.next().await?;
-                    self.messages_end.send_if_modified(|end| {
-                        !control.paused && std::mem::replace(end, control.messages_end) != *end
-                    });
-                }
-                stop.cancel();
-                sleep(STOP_GRACE).await;
-                Ok(())
-            };
+            // A task of its own, since a stage with a backlog may never wait for anything.
+            let watcher = AbortOnDropHandle::new(tokio::spawn(watch(control, self.messages_end.clone(), stop.clone())));
             tokio::select! {
                 outcome = attempt() => outcome?,
-                outcome = watch => outcome?,
+                outcome = watcher => outcome.map_err(|error| Fault::fatal(format!("reading requests crashed: {error}")))??,
             }
-            if !control.paused || self.context.stop.is_cancelled() {
+            if !stop.is_cancelled() || self.context.stop.is_cancelled() {
                 return Ok(());
             }
         }
@@ -144,4 +137,15 @@ impl Stage {
             }
         }
     }
+}
+
+/// Ends once a pause has given the stage its time to stop.
+async fn watch(mut control: Control, messages_end: Sender<i64>, stop: CancellationToken) -> Result<()> {
+    while !control.paused {
+        messages_end.send_replace(control.messages_end);
+        control.next().await?;
+    }
+    stop.cancel();
+    sleep(STOP_GRACE).await;
+    Ok(())
 }

@@ -25,9 +25,12 @@ pub fn row(table: &Table, row: &[Value]) -> Json {
     cells.map(|(column, cell)| (column.name.clone(), value(cell))).collect()
 }
 
-/// The key of the row that the change is about.
-pub fn key(change: &RowChange) -> Json {
-    row(&change.table, &change.table.only_key(change.locator()))
+/// These columns of the row that the change is about.
+pub fn key(change: &RowChange, columns: &[usize]) -> Json {
+    columns
+        .iter()
+        .map(|&column| (change.table.columns[column].name.clone(), value(&change.locator()[column])))
+        .collect()
 }
 
 pub fn change(change: &Change) -> Map<String, Json> {

@@ -14,3 +14,4 @@ update by_code set n = 1;
 update blind set a = 'new' where id = 1;
 update blind set b = 'new' where id = 2;
 delete from blind where id = 3;
+insert into by_code values (3, null, 0);

@@ -18,3 +18,6 @@ update t set amount = 2 where id = 9;
 update keyless set n = 2;
 insert into narrow values (1, 1);
 update t set amount = 2.500 where id = 10;
+delete from login;
+insert into login values (2, 'ann@EXAMPLE.com', 0);
+insert into login values (3, 'bo@example.com', 0);

@@ -26,3 +26,7 @@ update other set n = 1;
 insert into other values (2, 0);
 truncate other;
 insert into other values (3, 0);
+-- A value in an index that only the target has.
+update login set active = 0 where id = 1;
+insert into login values (3, 'Ann@example.com', 1);
+insert into login values (4, 'cy@example.com', 1);

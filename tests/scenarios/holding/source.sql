@@ -6,3 +6,5 @@ create table log (n int);
 insert into log values (1);
 create table other (id int primary key, n int);
 insert into other values (1, 0);
+create table login (id int primary key, email text, active int);
+insert into login values (1, 'Ann@example.com', 1), (2, 'bo@example.com', 1);
