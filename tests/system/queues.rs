@@ -77,7 +77,7 @@ fn kafka_is_trimmed() {
 fn a_stage_pauses_inside_a_large_transaction_and_leaves_no_reader_there() {
     let rig = Rig::postgres().with_source("create table t (id int primary key, pad text)");
     rig.freshet("run --once").expect(0);
-    rig.write("staging.rhai", "exclude(\"t\", |change| { for _ in 0..10 {} false });");
+    rig.write("staging.rhai", "exclude(\"t\", |change| { for i in 0..10 {} false });");
     rig.source.run("insert into t select i, repeat('x', 2000) from generate_series(1, 20000) i");
     let _run = rig.start("freshet run");
     wait_for("apply to be inside the transaction", || rig.target.number("select pg_relation_size('t')") > 0);
