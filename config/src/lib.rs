@@ -54,6 +54,8 @@ pub struct CaptureConfig {
     pub copy: bool,
     /// Tagged changes are captured only with one of these tags.
     pub include_tags: Vec<WildMatch>,
+    /// Whether an apply of this configuration writes its source.
+    pub is_written: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

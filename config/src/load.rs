@@ -63,13 +63,16 @@ fn read(mut root: Section) -> Config {
     let apply_places: Vec<_> =
         applies.iter_mut().map(|(name, section)| place_entry(&mut queue, name, section)).collect();
     let sources: Vec<_> = captures.iter().map(|(_, section)| whereabouts(section, "source")).collect();
-    let captures: Vec<_> = captures.into_iter().map(|(name, section)| read_capture(name, section)).collect();
+    let mut captures: Vec<_> = captures.into_iter().map(|(name, section)| read_capture(name, section)).collect();
     let sources: Vec<_> = sources.into_iter().zip(&captures).collect();
     let applies: Vec<_> =
         applies.into_iter().map(|(name, section)| read_apply(name, section, &streams, &sources)).collect();
     for (apply, _) in applies.iter().zip(apply_places).filter(|(_, is_placed)| !is_placed) {
         let input = queue.placements.get(&apply.from).cloned();
         queue.placements.extend(input.map(|other| (apply.name.clone(), other)));
+    }
+    for capture in &mut captures {
+        capture.is_written = applies.iter().flat_map(|apply| &apply.homes).any(|(home, _)| *home == capture.name);
     }
     let config = Config {
         queue,
@@ -124,6 +127,7 @@ fn read_capture(name: String, mut section: Section) -> CaptureConfig {
         method,
         tables: section.patterns("tables"),
         rules: read_rules(&mut section),
+        is_written: false,
         copy: section.flag("copy").unwrap_or(true),
         include_tags: section
             .texts("include_tags")

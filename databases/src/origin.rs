@@ -6,6 +6,9 @@ use freshet_schemas::Transaction;
 pub const TABLE: &str = "origin";
 pub const COLUMNS: &str = "apply text primary key, tag text not null, path text not null";
 
+/// The comment on a capture's publication, by which an apply knows that the table must be in it.
+pub const PUBLICATION_COMMENT: &str = "Read by a Freshet capture";
+
 /// The path of what applying this transaction writes. Names of entries have no spaces.
 pub fn path_after(transaction: &Transaction) -> String {
     crate::join(transaction.path.iter().map(String::as_str).chain([&*transaction.source]), " ", str::to_owned)

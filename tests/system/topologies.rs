@@ -200,3 +200,20 @@ fn messages_travel_in_order_with_the_rows() {
     (0..2).for_each(|_| drop(rig.freshet("run --once").expect(0)));
     assert_eq!(rig.target.rows("select * from inbox"), ["item.added|lamp|2", "day.closed|2026-05-01|3"]);
 }
+
+#[test]
+#[ignore = "needs servers"]
+fn an_apply_waits_for_a_capture_of_its_target_that_does_not_know_of_it() {
+    let rig = Rig::postgres().with_source(ITEM);
+    assert_eq!(rig.source.rows("select count(*) from pg_tables where schemaname = 'freshet'"), ["0"]);
+    rig.target.run("create table item (id int primary key, name text)");
+    rig.write(
+        "onward.toml",
+        &on_embedded_queue(PIPELINE).replace("${TARGET}", "sqlite:far.db").replace("SOURCE", "TARGET"),
+    );
+    rig.freshet("-c onward.toml setup").expect(0);
+    let run = rig.start("freshet run");
+    run.wait_for_log("would take applied changes for its users'", 1);
+    rig.freshet("-c onward.toml setup").expect(0);
+    rig.wait_for_same(ALL);
+}

@@ -142,14 +142,15 @@ impl<'a> Desk<'a> {
     }
 
     async fn attempt(&mut self, number: i64, report: &Json, edited: Option<&Edited>) -> Result<Option<Setback>> {
-        let (mut index, mut earlier) = (0, 0);
+        let open = u64::from(self.next_open(0).await?.is_some_and(|first| first < number));
+        let (queueing, mut index, mut earlier) = (Queueing { next: number, open, most_open: 1 }, 0, 0);
         loop {
             let ledger = &mut self.executor.ledger;
             let mut piece: Piece = match edited {
                 Some(edited) => edited.piece(ledger, number).await?,
                 None => ledger.exception_piece(number, index).await?.ok_or_else(|| lost(&ledger.id(number)))?,
             };
-            let (count, queueing) = (piece.changes.len(), Queueing { next: number, open: 1, most_open: 1 });
+            let count = piece.changes.len();
             // Rules for rows must not run twice. Those for messages only filter.
             let is_due = |change: &Change| report["before_rules"] == true || matches!(change, Change::Message(_));
             let admitted = self.executor.admit_where(&mut piece, is_due);

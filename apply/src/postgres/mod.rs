@@ -38,6 +38,8 @@ pub(crate) struct PostgresTarget {
     owner: String,
     /// The number of the advisory lock that this apply's transactions take.
     lock: i64,
+    /// Whether the captures of this database are known to read the origin table.
+    is_heard: bool,
     /// By the source table's name, one for each shape that it has come in.
     tables: HashMap<QualifiedName, Vec<Arc<TargetTable>>>,
     statements: HashMap<String, Statement>,
@@ -75,6 +77,7 @@ impl PostgresTarget {
             conflicts: config.conflicts.clone(),
             owner: owner.to_owned(),
             lock,
+            is_heard: false,
             tables: HashMap::new(),
             statements: HashMap::new(),
         })
@@ -208,7 +211,22 @@ impl Target for PostgresTarget {
     }
 
     async fn stamp(&mut self, tag: &str, path: &str) -> Result<()> {
+        const UNAWARE: &str = "
+            select pubname::text from pg_publication p where obj_description(oid, 'pg_publication') = $1
+            and not exists (select from pg_publication_rel where prpubid = p.oid and prrelid = to_regclass($2)) limit 1";
         let table = self.own_table(origin::TABLE);
+        // A capture that is set up from now on finds the table, and publishes it.
+        if !self.is_heard {
+            let unaware =
+                self.client.query_opt(UNAWARE, &[&origin::PUBLICATION_COMMENT, &table]).await.map_err(fault)?;
+            if let Some(publication) = unaware.as_ref().map(|row| row.get::<_, &str>(0)) {
+                return Err(Fault::passing(format!(
+                    "the capture that reads {publication} at the target would take applied changes for its users'. \
+                     Run `freshet setup` for it"
+                )));
+            }
+            self.is_heard = true;
+        }
         let upsert =
             format!("insert into {table} values ($1, $2, $3) on conflict (apply) do update set tag = $2, path = $3");
         self.query(&upsert, &[&self.owner, tag, path].map(Value::text)).await.map(drop)

@@ -5,7 +5,7 @@ use std::time::Duration;
 use async_trait::async_trait;
 use freshet_databases::postgres::catalog::{LOGS_GENERATED_COLUMNS, Relation};
 use freshet_databases::postgres::{ReplicationConnection, fault, literal, own_rows, qualified};
-use freshet_databases::quote;
+use freshet_databases::{origin, quote};
 use freshet_runtime::Finding;
 use freshet_schemas::{Fault, Result, Table};
 use tokio::time::sleep;
@@ -149,7 +149,10 @@ impl Redo {
             }),
             None => Some(Step {
                 purpose: format!("create the publication {name}"),
-                sql: format!("create publication {quoted} with ({options});"),
+                sql: format!(
+                    "create publication {quoted} with ({options});\ncomment on publication {quoted} is {};",
+                    literal(origin::PUBLICATION_COMMENT)
+                ),
             }),
         });
         Ok(user)

@@ -36,6 +36,8 @@ pub(crate) struct Redo {
     /// The name of the slot and of the publication.
     slot: String,
     patterns: Vec<Pattern>,
+    /// Whether the configuration has an apply that writes this database.
+    is_written: bool,
 }
 
 struct Slot {
@@ -65,7 +67,14 @@ impl Redo {
         let endpoint = Endpoint::parse(url, folder, &format!("freshet-capture {}", config.name))?;
         let session = Arc::new(open_session(&endpoint).await?);
         let slot = session.client.query_one(SLOT_NAME, &[&prefix, &config.name]).await.map_err(fault)?.get(0);
-        Ok(Self { endpoint, session, source_name: config.name.clone(), slot, patterns: config.tables.clone() })
+        Ok(Self {
+            endpoint,
+            session,
+            source_name: config.name.clone(),
+            slot,
+            patterns: config.tables.clone(),
+            is_written: config.is_written,
+        })
     }
 
     async fn slot(&self) -> Result<Option<Slot>> {
@@ -114,7 +123,8 @@ impl Source for Redo {
     }
 
     async fn inventory(&mut self) -> Result<Inventory> {
-        if !self.tagging().await?.is_published {
+        let tagging = self.tagging().await?;
+        if tagging.has_table && !tagging.is_published {
             let problem = "applied changes could not be told from others, since freshet.origin is not published";
             return Err(Fault::passing(format!("{problem}. Run `freshet setup`")));
         }

@@ -1,7 +1,8 @@
 //! What lets a transaction carry a tag in the log: apply's origin table, and `freshet.set_tag` for people.
 //!
 //! A setting would not reach the log, so a connection's tag is a replication origin. All the captures of a database
-//! share the table and the function.
+//! share the table and the function. A database that no apply writes gets no table, which a publication of all tables
+//! would pass on to subscribers that lack it.
 
 use freshet_databases::postgres::{OWN_SCHEMA, fault};
 use freshet_databases::{origin, quote};
@@ -15,10 +16,10 @@ pub(super) const ORIGIN_PREFIX: &str = "freshet:";
 
 pub(super) struct Tagging {
     has_schema: bool,
-    has_table: bool,
+    pub has_table: bool,
     has_function: bool,
     pub is_published: bool,
-    /// By any capture.
+    /// Whether any capture is set up.
     is_in_use: bool,
     has_apply: bool,
 }
@@ -50,12 +51,16 @@ impl Redo {
                    exists (select from pg_proc where pronamespace = n.oid and proname = 'set_tag'),
                    exists (select from pg_publication_rel join pg_publication p on p.oid = prpubid
                            where prrelid = c.oid and pubname = $3::text),
-                   exists (select from pg_publication_rel where prrelid = c.oid),
+                   exists (select from pg_publication where obj_description(oid, 'pg_publication') = $4),
                    exists (select from pg_class where relnamespace = n.oid and relname = 'format')
             from (select) one left join pg_namespace n on nspname = $1::text
             left join pg_class c on relnamespace = n.oid and relname = $2::text";
-        let row =
-            self.session.client.query_one(QUERY, &[&OWN_SCHEMA, &origin::TABLE, &self.slot]).await.map_err(fault)?;
+        let row = self
+            .session
+            .client
+            .query_one(QUERY, &[&OWN_SCHEMA, &origin::TABLE, &self.slot, &origin::PUBLICATION_COMMENT])
+            .await
+            .map_err(fault)?;
         let [has_schema, has_table, has_function, is_published, is_in_use, has_apply] =
             std::array::from_fn(|i| row.get(i));
         Ok(Tagging { has_schema, has_table, has_function, is_published, is_in_use, has_apply })
@@ -64,11 +69,18 @@ impl Redo {
     /// Another capture's step may come first, so the statements allow for that.
     pub(super) async fn plan_tagging(&self) -> Result<Option<Step>> {
         let (tagging, table) = (self.tagging().await?, origin::TABLE);
+        let needs_none = !tagging.has_table && !self.is_written;
         let statements = [
             (tagging.has_schema, format!("create schema if not exists {OWN_SCHEMA};")),
-            (tagging.has_table, format!("create table if not exists {OWN_SCHEMA}.{table} ({});", origin::COLUMNS)),
+            (
+                tagging.has_table || needs_none,
+                format!("create table if not exists {OWN_SCHEMA}.{table} ({});", origin::COLUMNS),
+            ),
             (tagging.has_function, set_tag()),
-            (tagging.is_published, format!("alter publication {} add table {OWN_SCHEMA}.{table};", quote(&self.slot))),
+            (
+                tagging.is_published || needs_none,
+                format!("alter publication {} add table {OWN_SCHEMA}.{table};", quote(&self.slot)),
+            ),
         ];
         let left: Vec<_> = statements.into_iter().filter(|(done, _)| !done).map(|(_, sql)| sql).collect();
         let purpose = format!("let transactions carry tags, through the schema {OWN_SCHEMA}");
