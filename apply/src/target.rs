@@ -38,7 +38,7 @@ pub(crate) trait Target: Send {
 
     async fn control(&mut self, control: Control) -> Result<()>;
 
-    /// Keeps this apply's other connections from beginning a transaction while this one is open, where that can be done.
+    /// Keeps this apply's other connections from beginning a transaction while this one is open, if it can.
     async fn reserve(&mut self) -> Result<()>;
 
     /// Says where the rows of the open transaction come from. It must come before any of them.

@@ -2,7 +2,7 @@
 
 use freshet_schemas::Transaction;
 
-/// One of Freshet's own tables, with a row for each apply. Updating it is the first write of each of apply's transactions.
+/// One of Freshet's own tables, with a row for each apply. Each of apply's transactions updates it before any row.
 pub const TABLE: &str = "origin";
 pub const COLUMNS: &str = "apply text primary key, tag text not null, path text not null";
 

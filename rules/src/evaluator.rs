@@ -22,7 +22,7 @@ impl Evaluator {
         Self { rules, ..Self::default() }
     }
 
-    /// Changes to `rules` unless they are the ones in use, and lines `totals` up with them. Call it between transactions.
+    /// Changes to `rules` unless they are in use, and lines `totals` up with them. Call it between transactions.
     pub fn adopt(&mut self, rules: Arc<RuleSet>, totals: &mut Vec<RuleCount>) {
         if !Arc::ptr_eq(&self.rules, &rules) {
             *totals = rules.totals(totals);

@@ -75,7 +75,7 @@ impl RuleSet {
         QualifiedName::new(schema.unwrap_or(&table.schema), name)
     }
 
-    /// A rule for one table that names no column of it is an error, since a misspelt name must not let a column through.
+    /// A rule for one table that names no column of it is an error: a misspelt name must not let a column through.
     pub(crate) fn reshape(&self, input: &Shape) -> Result<Reshape, String> {
         let mut acting = Vec::new();
         self.about(&input.name).try_for_each(|(_, rule)| self.check_switches(rule, input))?;

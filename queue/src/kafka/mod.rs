@@ -1,7 +1,7 @@
 //! The queue on Apache Kafka: a transactional producer, and consumers at `read_committed`.
 //!
-//! An outlet is four topics of one partition: its records, its requests, and compacted ones for its checkpoint and its report.
-//! Each outlet has its own checkpoint topic, because an open transaction holds back all readers of a topic.
+//! An outlet is four topics of one partition: its records, its requests, and compacted ones for its checkpoint and its
+//! report. Each outlet has its own checkpoint topic, because an open transaction holds back all readers of a topic.
 
 mod client;
 mod reader;
