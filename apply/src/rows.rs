@@ -153,7 +153,7 @@ impl RowWriter<'_> {
             "found": shown(found),
         });
         let parts = [facts, outcome, json::transaction(self.transaction).into()];
-        self.handled.records.push(parts.into_iter().filter_map(|part| part.as_object().cloned()).flatten().collect());
+        self.handled.records.push(json::joined(parts).into());
     }
 
     /// A script cannot wait for a future, so it runs on a thread of its own and sends its requests here.

@@ -38,10 +38,11 @@ impl Publisher {
         let mut failures = 0;
         loop {
             let unpublished = ledger.unpublished().await?;
-            let Some(topic) = self.topic.as_mut().filter(|_| !unpublished.is_empty()) else {
-                if unpublished.is_empty() {
-                    return Ok(());
-                }
+            if unpublished.is_empty() {
+                return Ok(());
+            }
+            let Some(topic) = &mut self.topic else {
+                // Opening may mark some of them, so they are read again.
                 self.open(ledger).await?;
                 continue;
             };

@@ -70,12 +70,8 @@ impl Parking {
         });
         let cut = if self.is_shortened { json!({"shortened": true}) } else { Json::Null };
         let parts = [head, std::mem::take(&mut self.blame).into(), json::transaction(transaction).into(), cut, tail];
-        parts.into_iter().flat_map(fields).collect()
+        json::joined(parts).into()
     }
-}
-
-fn fields(object: Json) -> Map<String, Json> {
-    if let Json::Object(fields) = object { fields } else { Map::new() }
 }
 
 /// The fields of a report that say what failed. `earlier` is the number of changes before the piece.
@@ -89,7 +85,7 @@ pub(super) fn blame(ledger: &Ledger, failure: &Failure, piece: &Piece, earlier: 
     let change = failure.change.and_then(|index| piece.changes.get(index));
     let shown = Json::from(change.map(json::change));
     let row = change.and_then(|change| if let Change::Row(row) = change { Some(row) } else { None });
-    fields(shortened(&json!({
+    json::joined([shortened(&json!({
         "kind": refusal.kind.name(),
         "error": error,
         "code": refusal.code,
@@ -100,7 +96,7 @@ pub(super) fn blame(ledger: &Ledger, failure: &Failure, piece: &Piece, earlier: 
         "change_index": failure.change.map(|index| earlier + index),
         "expected": shown["old"],
         "found": row.zip(failure.found.as_ref()).map(|(row, found)| json::row(&row.table, found)),
-    })))
+    }))])
 }
 
 fn shortened(value: &Json) -> Json {

@@ -33,6 +33,15 @@ pub fn key(change: &RowChange, columns: &[usize]) -> Json {
         .collect()
 }
 
+/// The fields of these objects, in order.
+pub fn joined(parts: impl IntoIterator<Item = Json>) -> Map<String, Json> {
+    parts
+        .into_iter()
+        .filter_map(|part| if let Json::Object(fields) = part { Some(fields) } else { None })
+        .flatten()
+        .collect()
+}
+
 pub fn change(change: &Change) -> Map<String, Json> {
     let mut fields = Map::new();
     let mut put = |name: &str, value: Json| fields.insert(name.to_owned(), value);
