@@ -1,6 +1,6 @@
 //! Puts the messages of `freshet send` into the stream, after all that the source had committed by then.
 
-use freshet_schemas::{Change, Position, Result, Time, Transaction, UserMessage};
+use freshet_schemas::{Change, Position, Result, UserMessage};
 
 use crate::capture::Capture;
 
@@ -21,7 +21,7 @@ impl Capture<'_> {
     pub fn send_if_due(&mut self, waiting: &mut Option<Waiting>) -> Result<()> {
         let is_due = |waiting: &mut Waiting| self.state.position >= waiting.0 && self.open_transaction().is_none();
         for (after, message) in waiting.take_if(is_due).into_iter().flat_map(|waiting| waiting.1) {
-            self.begin(Transaction::new(&self.stage.name, format!("send-{after}"), self.state.position, Time::now()));
+            self.begin(self.stage.transaction_of_message(after, self.state.position));
             self.push(Change::Message(message))?;
             self.finish()?;
             self.state.progress.requests = after;

@@ -9,7 +9,7 @@ use freshet_config::StagingConfig;
 use freshet_queue::{Cursor, Delivery, Outlet, StreamReader, StreamWriter};
 use freshet_rules::Evaluator;
 use freshet_runtime::{Context, Counts, Progress, Stage};
-use freshet_schemas::{Change, Entry, Piece, Position, Result, Time, Transaction};
+use freshet_schemas::{Change, Entry, Piece, Position, Result};
 use futures_util::future::select_all;
 use serde::{Deserialize, Serialize};
 
@@ -151,7 +151,7 @@ impl<'a> Relay<'a> {
     async fn send_messages(&mut self) -> Result<()> {
         let position = self.state.progress.reached.map_or(Position::counter(0), |(position, _)| position);
         for (after, message) in self.stage.messages(self.state.progress.requests).await? {
-            let transaction = Transaction::new(&self.stage.name, format!("send-{after}"), position, Time::now());
+            let transaction = self.stage.transaction_of_message(after, position);
             self.pass(Entry::Piece(Piece {
                 transaction,
                 index: 0,

@@ -16,7 +16,7 @@ use freshet_databases::postgres::{Endpoint, OWN_SCHEMA, fault, is_about_data, va
 use freshet_databases::{join, origin, quote};
 use freshet_rules::Rows;
 use freshet_runtime::Finding;
-use freshet_schemas::{Fault, QualifiedName, Result, Row, RowChange, Shape, Table, Truncate, Value};
+use freshet_schemas::{Fault, Kind, QualifiedName, Result, Row, RowChange, Shape, Table, Truncate, Value};
 use tokio_postgres::error::SqlState;
 use tokio_postgres::types::{ToSql, Type};
 use tokio_postgres::{Client, Statement};
@@ -56,6 +56,11 @@ fn trouble(error: tokio_postgres::Error) -> Trouble {
     };
     let message = join([refusal.message()].into_iter().chain(refusal.detail()), ". ", str::to_owned);
     Refusal { kind, code: Some(code.to_owned()), message }.into()
+}
+
+/// A value as `statement::printed` gives it.
+fn read_printed(kind: Kind, text: Option<&str>) -> Value {
+    text.map_or(Value::Null, |text| values::from_text(kind, text.as_bytes()).unwrap_or_else(|| Value::text(text)))
 }
 
 impl PostgresTarget {
@@ -269,12 +274,8 @@ impl Target for PostgresTarget {
     async fn find(&mut self, change: &RowChange) -> Result<Option<Found>, Trouble> {
         let (table, set) = (self.table(&change.table).await?, RowSet::probe(change));
         let Some(found) = self.run_query(statement::find(&table, &set)?).await?.pop() else { return Ok(None) };
-        let value = |(text, attribute): (Option<&str>, &Option<Attribute>)| match (text, attribute) {
-            (_, None) => Value::Absent,
-            (None, _) => Value::Null,
-            (Some(text), Some(attribute)) => {
-                values::from_text(attribute.column_type.kind, text.as_bytes()).unwrap_or_else(|| Value::text(text))
-            }
+        let value = |(text, attribute): (Option<&str>, &Option<Attribute>)| {
+            attribute.as_ref().map_or(Value::Absent, |attribute| read_printed(attribute.column_type.kind, text))
         };
         let row = found.get::<_, Vec<Option<&str>>>(0).into_iter().zip(&table.columns).map(value).collect();
         let differing = found.get::<_, Vec<Option<i32>>>(1).into_iter().flatten().map(|column| column as usize);

@@ -6,14 +6,14 @@ use std::error::Error;
 use bytes::BytesMut;
 use freshet_databases::join;
 use freshet_databases::postgres::types::kind_of;
-use freshet_databases::postgres::values::{from_text, to_text};
+use freshet_databases::postgres::values::to_text;
 use freshet_rules::Rows;
 use freshet_schemas::Value;
 use tokio_postgres::Statement;
 use tokio_postgres::types::{Format, IsNull, ToSql, Type, to_sql_checked};
 
 use super::statement::printed;
-use super::{PostgresTarget, trouble};
+use super::{PostgresTarget, read_printed, trouble};
 use crate::trouble::{MOST_SELECTED, Trouble, check_selected, check_values};
 
 #[derive(Debug)]
@@ -63,9 +63,7 @@ impl PostgresTarget {
         let values: Vec<_> = values.iter().map(|value| value as &(dyn ToSql + Sync)).collect();
         let rows = self.run(&as_text, &values).await.map_err(trouble)?;
         let row = |row: &tokio_postgres::Row| {
-            let cell = |(text, (_, kind)): (Option<&str>, &(String, _))| {
-                text.map_or(Value::Null, |text| from_text(*kind, text.as_bytes()).unwrap_or_else(|| Value::text(text)))
-            };
+            let cell = |(text, (_, kind)): (Option<&str>, &(String, _))| read_printed(*kind, text);
             row.get::<_, Vec<Option<&str>>>(0).into_iter().zip(&columns).map(cell).collect()
         };
         check_selected(Rows { rows: rows.iter().map(row).collect(), columns })

@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 
 use freshet_queue::{Cursor, Mark, Outlet, Queue, Queues, StreamReader};
 use freshet_rules::{RuleFile, RuleSet};
-use freshet_schemas::{Result, UserMessage};
+use freshet_schemas::{Position, Result, Time, Transaction, UserMessage};
 use tokio::sync::{Notify, watch};
 use tokio::time::sleep;
 use tokio_util::sync::CancellationToken;
@@ -119,6 +119,11 @@ impl Stage {
 
     pub async fn wait_for_messages(&self, from: i64) {
         let _ = self.messages_end.subscribe().wait_for(|end| *end > from).await;
+    }
+
+    /// The transaction in which the message before this offset travels.
+    pub fn transaction_of_message(&self, after: i64, position: Position) -> Transaction {
+        Transaction::new(&self.name, format!("send-{after}"), position, Time::now())
     }
 
     /// The next of those messages, each with the offset after it.

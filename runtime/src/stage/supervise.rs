@@ -126,13 +126,14 @@ impl Stage {
             if self.context.once.is_some() && failing_since.get_or_insert_with(Instant::now).elapsed() > ONCE_PATIENCE {
                 return Err(Fault::fatal(fault.message));
             }
-            let pause = if fault.severity == Severity::Rule { RULE_BACKOFF } else { backoff };
+            let awaits_rules = fault.severity == Severity::Rule;
+            let pause = if awaits_rules { RULE_BACKOFF } else { backoff };
             tracing::warn!("{fault}. Trying again in {pause:?}");
             self.set_state(State::Waiting, Some(fault.message));
             tokio::select! {
                 () = sleep(pause) => backoff = LONGEST_BACKOFF.min(backoff * 2),
                 Ok(()) = rules.changed() => {}
-                () = self.wait_for_request(), if pause == RULE_BACKOFF => {}
+                () = self.wait_for_request(), if awaits_rules => {}
                 () = self.context.stop.cancelled() => return Ok(()),
             }
         }
