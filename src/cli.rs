@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use clap::{Args, Parser, Subcommand};
 
 const EXIT_STATUS: &str =
-    "Exit status: 0 done, 1 failed, 2 wrong call or configuration, 3 done but open exceptions remain.";
+    "Exit status: 0 done, 1 failed, 2 wrong call or configuration, 3 done but open exceptions or differences remain.";
 
 #[derive(Args)]
 pub struct ConfigFile {
@@ -90,8 +90,37 @@ pub enum Command {
         #[arg(long, default_value = "message")]
         subject: String,
     },
+    /// Copy tables again while the stream runs, and remove the rows that should not be at the targets
+    Reload(Reload),
+    /// Find the rows in which targets differ from their sources
+    Compare(Compare),
     /// Remove what setup created, the topics, and the checkpoints
     Teardown,
+}
+
+#[derive(Args)]
+pub struct Reload {
+    /// A table as the source names it, or a pattern
+    #[arg(value_name = "TABLE", required = true)]
+    pub tables: Vec<String>,
+    /// Only from this capture [default: every one that has the table]
+    #[arg(long, value_name = "NAME")]
+    pub capture: Option<String>,
+}
+
+#[derive(Args)]
+pub struct Compare {
+    /// A table as the source or the target names it, or a pattern [default: all]
+    #[arg(value_name = "TABLE")]
+    pub tables: Vec<String>,
+    /// Only this apply's target [default: all]
+    #[arg(long, value_name = "NAME")]
+    pub apply: Option<String>,
+    /// Mend the differences at the target, and advance its sequences
+    #[arg(long)]
+    pub repair: bool,
+    #[command(flatten)]
+    pub format: Format,
 }
 
 #[derive(Args)]

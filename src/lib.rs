@@ -3,6 +3,7 @@
 
 mod cli;
 mod commands;
+mod compare;
 mod output;
 mod pipeline;
 
@@ -22,7 +23,8 @@ enum Exit {
     Done = 0,
     Failed = 1,
     WrongCall = 2,
-    ExceptionsRemain = 3,
+    /// Open exceptions, or differences.
+    SomeRemain = 3,
 }
 
 pub fn main() -> ExitCode {

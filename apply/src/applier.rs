@@ -1,12 +1,13 @@
 //! Takes the stream a batch at a time, each batch in one transaction of the target.
 
+use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
 use freshet_config::ApplyConfig;
 use freshet_queue::Cursor;
 use freshet_rules::Evaluator;
 use freshet_runtime::{Progress, Stage, State};
-use freshet_schemas::{CopyMark, Edge, Entry, Fault, Piece, Position, Result, Time};
+use freshet_schemas::{Change, CopyMark, Edge, Entry, Piece, Position, Result, Time};
 
 use crate::exceptions::{Parking, Publisher};
 use crate::executor::{Admission, Executor};
@@ -27,6 +28,8 @@ pub(crate) struct Applier<'a> {
     state: ApplyState,
     /// Only apply opens exceptions, so between its transactions `open` can only have fallen.
     queueing: Queueing,
+    /// By the source, and the table there.
+    warnings: BTreeMap<(String, String), String>,
 }
 
 /// An entry of a batch that waits for its turn. It has an admission if it is a transaction.
@@ -52,6 +55,7 @@ impl<'a> Applier<'a> {
             feed,
             state,
             queueing,
+            warnings: BTreeMap::new(),
         })
     }
 
@@ -151,7 +155,10 @@ impl<'a> Applier<'a> {
                 Entry::Heartbeat(_) | Entry::Abandon => {}
             }
             steps.push(step);
-            if self.is_full() {
+            // What follows a schema change must find the tables as that leaves them.
+            let alters =
+                pieces.last().is_some_and(|piece: &Piece| piece.changes.iter().any(|c| matches!(c, Change::Schema(_))));
+            if self.is_full() || alters && !self.write(&mut steps, &mut pieces).await? {
                 break;
             }
         }
@@ -191,29 +198,15 @@ impl<'a> Applier<'a> {
         self.queueing = Queueing { next: self.queueing.next + 1, open: self.queueing.open + 1, ..self.queueing };
     }
 
-    /// Creates the table even if it has no rows, and keeps a copy from doubling rows that have no key.
+    /// A warning about a table stands until its next copy begins.
     async fn mark_copy(&mut self, mark: CopyMark) -> Result<()> {
-        let Some(mark) = self.executor.rules.mark(mark)? else { return Ok(()) };
-        let target = &mut self.executor.ledger.target;
-        let destination = target.prepare(&mark.table).await?;
-        if !destination.key.is_empty() {
-            return Ok(());
+        let table = (mark.source.to_string(), mark.origin.clone());
+        if mark.edge == Edge::Begin {
+            self.warnings.remove(&table);
         }
-        let copiers = self.state.copiers.entry(destination.name.to_string()).or_default();
-        let ended = copiers.entry(mark.source.to_string()).or_default();
-        *ended |= mark.edge == Edge::End;
-        let rows_are_anothers = !*ended && copiers.len() > 1;
-        if mark.edge == Edge::End || rows_are_anothers {
-            return Ok(());
-        }
-        match target.has_rows(&mark.table).await {
-            Ok(false) => Ok(()),
-            Ok(true) => Err(Fault::passing(format!(
-                "{} has no key and already holds rows, which its copy would double. Empty it at the target",
-                destination.name
-            ))),
-            Err(trouble) => Err(Fault::passing(trouble.refusal()?.message)),
-        }
+        self.warnings.extend(self.executor.mark_copy(mark).await?.map(|warning| (table, warning)));
+        self.stage.set_warnings(self.warnings.values().cloned().collect());
+        Ok(())
     }
 
     /// Applies a transaction piece by piece. If one fails, all is rolled back and read again, to be kept as an

@@ -49,9 +49,30 @@ pub(crate) struct Destination {
     /// Those of the source and of the target, each with its parent's name at the target.
     pub foreign_keys: Vec<ForeignKey>,
     pub policy: Policy,
+    /// The flag that a delete sets, where it leaves the row in place.
+    pub deleted_column: Option<String>,
+}
+
+impl Catalogued {
+    /// What it will say once the table has been created.
+    pub fn expected(table: &Table) -> Self {
+        Self {
+            unique_keys: Vec::from_iter(table.has_steady_key().then(|| (table.key.clone(), true))),
+            ..Self::default()
+        }
+    }
 }
 
 impl Destination {
+    /// What is wrong with a table that lacks the flag.
+    pub fn missing_flag(&self, has_column: impl Fn(&str) -> bool) -> Option<String> {
+        let flag = self.deleted_column.as_ref().filter(|flag| !has_column(flag))?;
+        Some(format!(
+            "{} has no column `{flag}` for its soft deletes. Add it, as boolean not null default false",
+            self.name
+        ))
+    }
+
     /// `name_of` gives the target's name for a table of this source.
     pub fn new(
         table: &Table,
@@ -86,6 +107,7 @@ impl Destination {
             kinds: table.columns.iter().enumerate().map(kind).collect(),
             policy: settings.policy(&key).map_err(mend)?,
             foreign_keys: table.foreign_keys().into_iter().map(at_target).chain(found.foreign_keys).collect(),
+            deleted_column: settings.deleted_column(),
             loose_keys: found.loose_keys,
             key_takes_null,
             other_keys,

@@ -1,15 +1,22 @@
 //! A transaction's way into the target, which the stream and a retry share: rules, origin, holds, rows, records.
 
-use freshet_config::ApplyConfig;
+use std::time::{Duration, Instant};
+
+use freshet_config::{ApplyConfig, Mode};
 use freshet_databases::origin;
 use freshet_rules::{Evaluator, Matches};
-use freshet_schemas::{Change, Piece, Result, Transaction};
+use freshet_schemas::{Change, Piece, QualifiedName, Result, SchemaAction, Severity, Shape, Table, Transaction};
 
+use crate::conflict::Settings;
 use crate::exceptions::Parking;
 use crate::ledger::Ledger;
+use crate::modes::Histories;
+use crate::rows::Leave;
 use crate::target::Control;
 use crate::trouble::Cause;
 use crate::writer::{Failure, Queueing, Verdict, Writer};
+
+const PATIENCE: Duration = Duration::from_secs(60);
 
 pub(crate) struct Executor<'a> {
     pub config: &'a ApplyConfig,
@@ -17,6 +24,7 @@ pub(crate) struct Executor<'a> {
     pub rules: Evaluator,
     /// Whether the open transaction has said where its rows come from.
     stamped: bool,
+    histories: Histories,
 }
 
 /// What the rules have made of a piece.
@@ -28,7 +36,7 @@ pub(crate) struct Admission {
 
 impl<'a> Executor<'a> {
     pub fn new(config: &'a ApplyConfig, ledger: Ledger, rules: Evaluator) -> Self {
-        Self { config, ledger, rules, stamped: false }
+        Self { config, ledger, rules, stamped: false, histories: Histories::default() }
     }
 
     /// All the pieces of one transaction of the target must have the same source and path.
@@ -37,11 +45,28 @@ impl<'a> Executor<'a> {
         self.ledger.target.control(Control::Begin).await
     }
 
+    /// For a command that meets a running apply. On SQLite, waiting for a lock has a time limit.
+    pub async fn begin_patiently(&mut self) -> Result<()> {
+        let deadline = Instant::now() + PATIENCE;
+        while let Err(fault) = self.begin().await {
+            if fault.severity != Severity::Passing || Instant::now() > deadline {
+                return Err(fault);
+            }
+            tokio::time::sleep(PATIENCE / 100).await;
+        }
+        self.ledger.read_replacing().await
+    }
+
+    pub fn settings<'s>(&'s self, table: &'s Table, target_name: &'s QualifiedName) -> Settings<'s> {
+        Settings { conflicts: &self.config.conflicts, table, target_name }
+    }
+
     pub async fn start_over(&mut self) -> Result<()> {
         self.ledger.target.control(Control::Rollback).await?;
         // Tables created in that transaction are gone with it.
         self.ledger.target.forget(None);
-        self.begin().await
+        self.begin().await?;
+        self.ledger.read_replacing().await
     }
 
     /// Runs the rules, and takes out the changes that have come home. If a rule fails, the piece stays as it was.
@@ -60,7 +85,16 @@ impl<'a> Executor<'a> {
                 continue;
             }
             match self.rules.run(&piece.transaction, change) {
-                Ok(passed) => piece.changes.extend(passed.filter(|change| !self.is_home(&piece.transaction, change))),
+                Ok(passed) => {
+                    let passed = passed.filter(|change| !self.is_home(&piece.transaction, change));
+                    let (conflicts, ledger) = (&self.config.conflicts, &self.ledger);
+                    let has_history = |table: &Shape| {
+                        Settings { conflicts, table, target_name: &ledger.name_of(table) }.mode() == Mode::History
+                    };
+                    piece.changes.extend(
+                        passed.and_then(|change| self.histories.entry(&piece.transaction, change, has_history)),
+                    );
+                }
                 Err(fault) => {
                     piece.changes = whole.unwrap_or_default();
                     self.rules.take_matches();
@@ -79,13 +113,21 @@ impl<'a> Executor<'a> {
         })
     }
 
+    pub async fn stamp(&mut self, transaction: &Transaction) -> Result<()> {
+        if !std::mem::replace(&mut self.stamped, true) {
+            self.ledger.target.stamp(&self.config.tag, &origin::path_after(transaction)).await?;
+        }
+        Ok(())
+    }
+
     /// Writes whole transactions, or the next piece of a large one, and records the conflicts that were resolved.
+    /// Only the last may have a schema change.
     pub async fn write(&mut self, pieces: &[Piece], queueing: Queueing) -> Result<Vec<Verdict>> {
-        if let Some(first) = pieces.iter().find(|piece| !piece.changes.is_empty()).filter(|_| !self.stamped) {
-            self.ledger.target.stamp(&self.config.tag, &origin::path_after(&first.transaction)).await?;
-            self.stamped = true;
+        if let Some(first) = pieces.iter().find(|piece| !piece.changes.is_empty()) {
+            self.stamp(&first.transaction).await?;
         }
         let mut writer = Writer::prepare(&mut *self.ledger.target, self.rules.rules(), pieces).await?;
+        writer.leave = Leave { config: Some(self.config), replacing: self.ledger.replacing.clone() };
         if queueing.open > 0 {
             let waits = writer.footprints().iter().flat_map(|footprint| &footprint.waits).map(|(mark, _)| *mark);
             writer.holders = self.ledger.holders(waits.collect(), queueing.next).await?;
@@ -96,6 +138,17 @@ impl<'a> Executor<'a> {
             && let Err(trouble) = self.ledger.target.check_deferred().await
         {
             *verdict = Err(Failure::new(trouble.refusal()?, None));
+        }
+        self.list_keys(&pieces[..verdicts.len()]).await?;
+        for change in pieces.last().iter().flat_map(|piece| &piece.changes) {
+            if let Change::Schema(change) = change
+                && matches!(change.action, SchemaAction::RenameTable | SchemaAction::DropTable)
+                && verdicts.get(pieces.len() - 1).is_some_and(Result::is_ok)
+            {
+                self.ledger
+                    .forget_copiers(&self.ledger.name_of(change.before.as_ref().unwrap_or(&change.table)))
+                    .await?;
+            }
         }
         let records = verdicts.iter_mut().flatten().flat_map(|handled| std::mem::take(&mut handled.records));
         self.ledger.record_conflicts(records.collect()).await?;
@@ -113,6 +166,10 @@ impl<'a> Executor<'a> {
         let marked = std::slice::from_ref(outlined.as_ref().unwrap_or(&piece));
         let mut writer = Writer::prepare(&mut *self.ledger.target, self.rules.rules(), marked).await?;
         let marks = writer.footprints().iter().flat_map(|footprint| footprint.leaves.clone()).collect();
+        // The first pieces of a large transaction have been rolled back, and the others are not written.
+        if !piece.is_whole() {
+            self.list_keys(marked).await?;
+        }
         self.ledger.store_marks(parking.number, marks).await?;
         parking.add(&mut self.ledger, piece).await
     }

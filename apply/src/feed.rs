@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use freshet_queue::{Cursor, Delivery, StreamReader};
 use freshet_runtime::Stage;
-use freshet_schemas::{Entry, Fault, Result, Transaction};
+use freshet_schemas::{Entry, Fault, Result};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc, watch};
 use tokio_util::task::AbortOnDropHandle;
 
@@ -59,7 +59,7 @@ impl Feed {
 
     /// The item with the whole transactions that are already waiting, as far as they have one origin.
     pub fn batch(&mut self, first: Item) -> Vec<Item> {
-        let (mut origin, mut bytes) = (transaction_of(&first.0).cloned(), 0);
+        let (mut origin, mut bytes) = (origin_of(&first.0).map(|(source, path)| (source.to_owned(), path.to_vec())), 0);
         let mut batch = vec![first];
         loop {
             if self.held.is_empty()
@@ -69,9 +69,9 @@ impl Feed {
                 bytes += self.hold(fed);
             }
             let Some(Ok((entry, _))) = self.held.front() else { return batch };
-            let is_foreign = transaction_of(entry).is_some_and(|own| {
-                let origin = origin.get_or_insert_with(|| own.clone());
-                (&origin.source, &origin.path) != (&own.source, &own.path)
+            let is_foreign = origin_of(entry).is_some_and(|(source, path)| {
+                let origin = origin.get_or_insert_with(|| (source.to_owned(), path.to_vec()));
+                (&*origin.0, &*origin.1) != (source, path)
             });
             if is_foreign || is_part_of_large_transaction(entry) || entry.begins_keyless_copy() {
                 return batch;
@@ -85,8 +85,13 @@ impl Feed {
     }
 }
 
-fn transaction_of(entry: &Entry) -> Option<&Transaction> {
-    if let Entry::Piece(piece) = entry { Some(&piece.transaction) } else { None }
+/// The source and the path of what the entry writes.
+fn origin_of(entry: &Entry) -> Option<(&str, &[String])> {
+    match entry {
+        Entry::Piece(piece) => Some((&piece.transaction.source, &piece.transaction.path)),
+        Entry::Copy(mark) if mark.replace => Some((&mark.source, &[])),
+        _ => None,
+    }
 }
 
 pub(crate) fn is_part_of_large_transaction(entry: &Entry) -> bool {

@@ -4,6 +4,7 @@
 //! still the one that this process read. So whatever happens to the process, the target holds exactly the
 //! transactions before its own checkpoint, each either applied whole or kept whole as an exception.
 
+mod alter;
 mod applier;
 mod conflict;
 mod destination;
@@ -11,8 +12,11 @@ mod exceptions;
 mod executor;
 mod feed;
 mod ledger;
+mod mend;
+mod modes;
 mod net;
 mod postgres;
+mod reload;
 mod rows;
 mod sqlite;
 mod target;
@@ -25,6 +29,7 @@ use freshet_queue::Outlet;
 use freshet_runtime::{Context, Stage};
 use freshet_schemas::Result;
 pub use ledger::{ApplyState, Ledger};
+pub use mend::{Counterpart, Mender};
 
 use crate::ledger::Claim;
 use crate::target::Target;

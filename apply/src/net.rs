@@ -65,7 +65,7 @@ struct Slot<'a> {
 
 impl<'a> Slot<'a> {
     /// False, with the slot unchanged, if the change does not net with what is there.
-    fn absorb(&mut self, change: &'a RowChange, uncompared: &[usize]) -> bool {
+    fn absorb(&mut self, change: &'a RowChange, uncompared: &[usize], is_soft: bool) -> bool {
         let action = Action::from(change.op);
         let Some((first, row)) = &mut self.write else {
             match (self.removal, change.op) {
@@ -86,6 +86,8 @@ impl<'a> Slot<'a> {
         match (*first, change.op) {
             (Action::Update, Op::Update) if uncompared.iter().any(reverts) => return false,
             (Action::Insert | Action::Update, Op::Update) if follows() => overlay(&mut row.new, &change.new),
+            // A row that is deleted softly stays as its last write has left it.
+            (_, Op::Delete) if is_soft => return false,
             (Action::Upsert, Op::Upsert) => overlay(&mut row.new, &change.new),
             (Action::Insert | Action::Update, Op::Delete) if follows() => {
                 let check = if *first == Action::Insert {
@@ -162,15 +164,16 @@ pub(crate) fn net<'a>(changes: impl Iterator<Item = (&'a RowChange, &'a Destinat
             lane.close(&mut sets);
             (lane.table, lane.uncompared) = (&change.table, uncompared());
         }
+        let is_soft = destination.deleted_column.is_some();
         let key = Key { columns: &destination.key, row: change.locator() };
         if key.columns.is_empty() && change.op == Op::Insert {
             lane.appended.push(SetRow { old: &[], new: Cow::Borrowed(&change.new) });
         } else if !is_nettable(change, destination, key) {
             lane.close(&mut sets);
             sets.push(RowSet::of(change));
-        } else if !lane.slots.entry(key).or_default().absorb(change, &lane.uncompared) {
+        } else if !lane.slots.entry(key).or_default().absorb(change, &lane.uncompared, is_soft) {
             lane.close(&mut sets);
-            lane.slots.entry(key).or_default().absorb(change, &lane.uncompared);
+            lane.slots.entry(key).or_default().absorb(change, &lane.uncompared, is_soft);
         }
     }
     lanes.values_mut().for_each(|lane| lane.close(&mut sets));

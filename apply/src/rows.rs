@@ -1,15 +1,18 @@
 //! Writes one change at a time, with its handlers: the DML handler in place of the write, then the script's conflict
 //! handler, then the configured one, then the error handler.
 
+use std::collections::HashSet;
 use std::pin::Pin;
 use std::sync::Arc;
 
+use freshet_config::ApplyConfig;
 use freshet_rules::{Answer, Handler, Hook, Matches, Problem, Reply, Request, RuleSet};
-use freshet_schemas::{Change, Fault, Op, Row, RowChange, Time, Transaction, json};
+use freshet_schemas::{Change, Fault, Op, QualifiedName, Row, RowChange, SchemaChange, Shape, Time, Transaction, json};
 use serde_json::{Value as Json, json};
 use tokio::sync::{mpsc, oneshot};
 
-use crate::conflict::{Settlement, Winner, force, settle};
+use crate::alter::alter;
+use crate::conflict::{Settings, Settlement, Winner, force, settle};
 use crate::destination::Destination;
 use crate::target::{Control, Found, RowSet, Target};
 use crate::trouble::{Cause, Refusal, Trouble};
@@ -23,9 +26,26 @@ pub(crate) struct Handled {
     pub matches: Matches,
 }
 
+/// What may be removed from the target beyond the rows that changes name.
+#[derive(Default)]
+pub(crate) struct Leave<'a> {
+    pub config: Option<&'a ApplyConfig>,
+    /// The tables that are being replaced. A row in another's way there is stale, or will be written again.
+    pub replacing: HashSet<QualifiedName>,
+}
+
+/// What a handler's `db.apply` applies.
+#[derive(Clone, Copy)]
+enum Subject<'a> {
+    Nothing,
+    Row(Landing<'a>),
+    Schema(&'a SchemaChange),
+}
+
 pub(crate) struct RowWriter<'a> {
     pub target: &'a mut dyn Target,
     pub rules: &'a Arc<RuleSet>,
+    pub leave: &'a Leave<'a>,
     pub transaction: &'a Transaction,
     pub handled: Handled,
     /// The target's row, where the last change has met a conflict.
@@ -42,7 +62,22 @@ impl RowWriter<'_> {
             Cause::UnhandledMessage.because(format!("no handler takes this message. {remedy}"))
         };
         let handler = self.rules.handler(Hook::Message, message).ok_or_else(unhandled)?;
-        self.script(handler, message.clone(), None, None).await.map(drop)
+        self.script(handler, message.clone(), None, Subject::Nothing).await.map(drop)
+    }
+
+    pub async fn schema_change(&mut self, whole: &Change, change: &SchemaChange) -> Written {
+        if let Some(handler) = self.rules.handler(Hook::Ddl, whole) {
+            return self.script(handler, whole.clone(), None, Subject::Schema(change)).await.map(drop);
+        }
+        let may_destroy = self.leave.config.is_some_and(|config| {
+            let setting = |table: &Shape| {
+                let target_name = &self.target.name_of(&table.name, &table.dialect);
+                Settings { conflicts: &config.conflicts, table, target_name }.destructive()
+            };
+            // A renamed table's section may have either name.
+            change.before.iter().chain([&change.table]).find_map(setting).unwrap_or(config.destructive)
+        });
+        alter(self.target, change, may_destroy).await
     }
 
     /// `whole` is the change that `row` is the inside of.
@@ -53,7 +88,7 @@ impl RowWriter<'_> {
             self.target.control(Control::Savepoint).await?;
         }
         let written = match self.rules.handler(Hook::Dml, whole) {
-            Some(handler) => self.script(handler, whole.clone(), None, Some(row)).await.map(drop),
+            Some(handler) => self.script(handler, whole.clone(), None, Subject::Row(row)).await.map(drop),
             None => self.write(row).await,
         };
         match (written, error_handler) {
@@ -63,7 +98,7 @@ impl RowWriter<'_> {
                 self.handled.records.truncate(records);
                 let found = self.found.clone();
                 let problem = Some(problem(&refusal, found.clone()));
-                if self.script(handler, whole.clone(), problem, Some(row)).await? != Answer::Done {
+                if self.script(handler, whole.clone(), problem, Subject::Row(row)).await? != Answer::Done {
                     return Err(refusal.into());
                 }
                 let handled = json!({"method": "error_handler", "winner": null, "error": refusal.message});
@@ -76,6 +111,9 @@ impl RowWriter<'_> {
     }
 
     async fn write(&mut self, (change, destination): Landing<'_>) -> Written {
+        if change.op == Op::Upsert && self.leave.replacing.contains(&destination.name) {
+            self.target.evict(change).await?;
+        }
         if self.target.write(&RowSet::of(change)).await?.is_empty() {
             return Ok(());
         }
@@ -124,18 +162,19 @@ impl RowWriter<'_> {
     ) -> Written<Option<Result<Settlement, Option<String>>>> {
         let (whole, found) = (Change::Row(change.clone()), found.map(|found| &found.row));
         let Some(handler) = self.rules.handler(Hook::Conflict, &whole) else { return Ok(None) };
-        let (write, winner) = match self.script(handler, whole, Some(problem(conflict, found.cloned())), None).await? {
-            Answer::Declined | Answer::Done => return Ok(None),
-            Answer::Incoming => (force(change, found), Winner::Incoming),
-            Answer::Target => (Ok(None), Winner::Target),
-            Answer::Row(row) if found.map_or(!row.iter().any(|cell| cell.is_present()), |found| *found == row) => {
-                (Ok(None), Winner::Target)
-            }
-            Answer::Row(row) => {
-                let winner = if row == change.latest_row() { Winner::Incoming } else { Winner::Merged };
-                (force(&RowChange::insert(&change.table, row), found), winner)
-            }
-        };
+        let (write, winner) =
+            match self.script(handler, whole, Some(problem(conflict, found.cloned())), Subject::Nothing).await? {
+                Answer::Declined | Answer::Done => return Ok(None),
+                Answer::Incoming => (force(change, found), Winner::Incoming),
+                Answer::Target => (Ok(None), Winner::Target),
+                Answer::Row(row) if found.map_or(!row.iter().any(|cell| cell.is_present()), |found| *found == row) => {
+                    (Ok(None), Winner::Target)
+                }
+                Answer::Row(row) => {
+                    let winner = if row == change.latest_row() { Winner::Incoming } else { Winner::Merged };
+                    (force(&RowChange::insert(&change.table, row), found), winner)
+                }
+            };
         Ok(Some(write.map(|write| Settlement { write, method: "conflict_handler".to_owned(), winner })))
     }
 
@@ -163,7 +202,7 @@ impl RowWriter<'_> {
         handler: Handler,
         change: Change,
         problem: Option<Problem>,
-        row: Option<Landing<'f>>,
+        subject: Subject<'f>,
     ) -> Pin<Box<dyn Future<Output = Written<Answer>> + Send + 'f>> {
         handler.count_in(&mut self.handled.matches);
         let (sender, mut requests) = mpsc::unbounded_channel();
@@ -176,7 +215,7 @@ impl RowWriter<'_> {
         Box::pin(async move {
             loop {
                 tokio::select! {
-                    Some((request, reply)) = requests.recv() => drop(reply.send(self.serve(request, row).await?)),
+                    Some((request, reply)) = requests.recv() => drop(reply.send(self.serve(request, subject).await?)),
                     answer = &mut running => {
                         let answer = answer.map_err(|error| Fault::fatal(format!("a handler crashed: {error}")))?;
                         return Ok(answer.map_err(|problem| Cause::RuleError.because(problem))?);
@@ -186,16 +225,27 @@ impl RowWriter<'_> {
         })
     }
 
-    async fn serve(&mut self, request: Request, row: Option<Landing<'_>>) -> Written<Reply> {
-        match (request, row) {
+    async fn serve(&mut self, request: Request, subject: Subject<'_>) -> Written<Reply> {
+        match (request, subject) {
+            (Request::Execute(sql, values), Subject::Schema(_)) => {
+                self.target.check_deferred().await?;
+                let count = self.target.execute(&sql, &values).await;
+                self.target.note_alteration();
+                count.map(Reply::Count)
+            }
+            (Request::Apply(None), Subject::Schema(change)) => {
+                alter(self.target, change, true).await.map(|()| Reply::Count(1))
+            }
             (Request::Execute(sql, values), _) => self.target.execute(&sql, &values).await.map(Reply::Count),
             (Request::Query(sql, values), _) => self.target.select(&sql, &values).await.map(Reply::Rows),
-            (Request::Apply(None), Some(row)) => self.write(row).await.map(|()| Reply::Count(1)),
-            (Request::Apply(Some(new)), Some((change, to))) if change.op.has_new() && new.len() == change.new.len() => {
+            (Request::Apply(None), Subject::Row(row)) => self.write(row).await.map(|()| Reply::Count(1)),
+            (Request::Apply(Some(new)), Subject::Row((change, to)))
+                if change.op.has_new() && new.len() == change.new.len() =>
+            {
                 self.write((&RowChange { new, ..change.clone() }, to)).await.map(|()| Reply::Count(1))
             }
             (Request::Apply(_), _) => Err(Cause::RuleError
-                .because("db.apply is for a DML handler or an error handler, and takes a row only for an insert or an update")
+                .because("db.apply is for a DML, DDL or error handler, and takes a row only for an insert or an update")
                 .into()),
         }
     }

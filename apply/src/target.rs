@@ -6,7 +6,7 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use freshet_rules::Rows;
 use freshet_runtime::Finding;
-use freshet_schemas::{Op, QualifiedName, Result, Row, RowChange, Shape, Table, Truncate, Value};
+use freshet_schemas::{Column, Op, QualifiedName, Result, Row, RowChange, SchemaChange, Shape, Table, Truncate, Value};
 
 use crate::destination::Destination;
 use crate::trouble::Trouble;
@@ -24,6 +24,8 @@ pub(crate) trait Target: Send {
 
     /// The quoted name of one of Freshet's own tables.
     fn own_table(&self, name: &str) -> String;
+
+    fn own_name(&self, name: &str) -> QualifiedName;
 
     async fn has_own_table(&mut self, name: &str) -> Result<bool>;
 
@@ -44,8 +46,34 @@ pub(crate) trait Target: Send {
     /// Says where the rows of the open transaction come from. It must come before any of them.
     async fn stamp(&mut self, tag: &str, path: &str) -> Result<()>;
 
-    /// Finds or creates the table that takes rows of this shape. It must come before any write of such rows.
+    /// How rows of this shape are written. It creates nothing: a missing table is created by the first write.
     async fn prepare(&mut self, table: &Shape) -> Result<Arc<Destination>>;
+
+    /// Creates the table for this shape, unless it exists.
+    async fn create(&mut self, table: &Shape) -> Result<()>;
+
+    /// The table for this shape as the target has it now.
+    async fn describe(&mut self, table: &Shape) -> Result<Option<Table>>;
+
+    /// The type that the column has in a created table.
+    fn type_for(&self, table: &Table, column: &Column) -> String;
+
+    /// Whether the table is partitioned as the source's is, and lacks the new partition.
+    async fn lacks_partition(&mut self, change: &SchemaChange) -> Result<bool>;
+
+    async fn alter(&mut self, change: &SchemaChange) -> Result<(), Trouble>;
+
+    /// Call when the open transaction alters a table. What is known of tables is forgotten now, and again at an undo.
+    fn note_alteration(&mut self);
+
+    /// Adds values of the table's key to a list, which is one of Freshet's own tables and is created if need be.
+    async fn list_keys(&mut self, table: &Shape, list: &str, keys: &[Row]) -> Result<(), Trouble>;
+
+    /// Removes the rows whose key is not on the list, and gives their number.
+    async fn sweep(&mut self, table: &Shape, list: &str) -> Result<u64, Trouble>;
+
+    /// Removes the other rows that hold a unique value of the change's new row.
+    async fn evict(&mut self, change: &RowChange) -> Result<(), Trouble>;
 
     /// Makes the next `prepare` look at the catalog again, for one table or for all.
     fn forget(&mut self, table: Option<&Table>);
@@ -165,6 +193,16 @@ impl<'a> RowSet<'a> {
     pub fn compared(&self, Destination { key, compared, .. }: &Destination) -> impl Iterator<Item = usize> {
         let compares = key.is_empty() || matches!(self.action, Action::Update | Action::Delete);
         self.present(Side::Old).filter(move |column| compares && !key.contains(column) && compared[*column])
+    }
+
+    /// Whether it may put a row under a key that none has had, or only a deleted one.
+    pub fn takes_keys(&self, key: &[usize]) -> bool {
+        !key.is_empty()
+            && match self.action {
+                Action::Insert | Action::Upsert => true,
+                Action::Update => self.changed(key).any(|column| key.contains(&column)),
+                Action::Delete | Action::Erase | Action::Vacant => false,
+            }
     }
 
     /// The columns that an update or an upsert has to set in a row that exists.

@@ -1,7 +1,7 @@
 //! Why a write did not happen.
 
 use freshet_rules::Rows;
-use freshet_schemas::{Fault, QualifiedName, Result, Truncate, Value};
+use freshet_schemas::{Fault, Partition, QualifiedName, Result, Value};
 
 /// The rows that a handler's query may give.
 pub(crate) const MOST_SELECTED: usize = 10_000;
@@ -44,6 +44,7 @@ pub(crate) enum Cause {
     Constraint,
     InvalidValue,
     SchemaMismatch,
+    SchemaChange,
     RuleError,
     UnhandledMessage,
     DatabaseError,
@@ -59,6 +60,7 @@ impl Cause {
             Self::Constraint => "constraint",
             Self::InvalidValue => "invalid_value",
             Self::SchemaMismatch => "schema_mismatch",
+            Self::SchemaChange => "schema_change",
             Self::RuleError => "rule_error",
             Self::UnhandledMessage => "unhandled_message",
             Self::DatabaseError => "database_error",
@@ -95,9 +97,14 @@ pub(crate) fn check_selected(selected: Rows) -> Result<Rows, Trouble> {
     if selected.rows.len() <= MOST_SELECTED { Ok(selected) } else { Err(Cause::RuleError.because(problem()).into()) }
 }
 
-pub(crate) fn partial_truncate(truncate: &Truncate) -> Refusal {
-    let partition = truncate.partition.as_ref().map(|partition| partition.name.to_string()).unwrap_or_default();
+pub(crate) fn partial_truncate(partition: Option<&Partition>) -> Refusal {
+    let partition = partition.map(|partition| partition.name.to_string()).unwrap_or_default();
     Cause::SchemaMismatch.because(format!(
-        "the partition {partition} was truncated, and its rows cannot be told apart here. Delete them by hand"
+        "the source no longer has the rows of the partition {partition}, and they cannot be told apart here. \
+         Discard this, then run `freshet reload` for the table"
     ))
+}
+
+pub(crate) fn unknown_change() -> Refusal {
+    Cause::SchemaMismatch.because("Freshet has no statement for that")
 }

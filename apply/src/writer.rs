@@ -10,7 +10,7 @@ use freshet_schemas::{Change, Piece, QualifiedName, Result, Row};
 
 use crate::exceptions::Footprint;
 use crate::net::{Destinations, Key, net};
-use crate::rows::{Handled, RowWriter};
+use crate::rows::{Handled, Leave, RowWriter};
 use crate::target::{Control, Side, Target};
 use crate::trouble::{Cause, Refusal, Trouble};
 
@@ -71,17 +71,20 @@ pub(crate) struct Writer<'p> {
     footprints: Vec<Footprint>,
     /// For each mark of a footprint, the last open exception that has left it.
     pub holders: HashMap<i64, i64>,
+    pub leave: Leave<'p>,
 }
 
 impl<'p> Writer<'p> {
-    /// It comes before any savepoint, so that no undo takes a created table along.
     pub async fn prepare(target: &mut dyn Target, rules: &Arc<RuleSet>, pieces: &'p [Piece]) -> Result<Self> {
         let (mut destinations, mut in_order, mut scripted) = (Destinations::default(), Vec::new(), HashMap::new());
         for (index, piece) in pieces.iter().enumerate() {
             let mut is_ordered = false;
             for change in &piece.changes {
-                if let Some(table) = change.table().filter(|table| destinations.get(table).is_none()) {
-                    destinations.insert(table, target.prepare(table).await?);
+                let before = if let Change::Schema(change) = change { change.before.as_ref() } else { None };
+                for table in change.table().into_iter().chain(before) {
+                    if destinations.get(table).is_none() {
+                        destinations.insert(table, target.prepare(table).await?);
+                    }
                 }
                 let Change::Row(row) = change else {
                     is_ordered = true;
@@ -94,8 +97,8 @@ impl<'p> Writer<'p> {
             }
             in_order.extend(is_ordered.then_some(index));
         }
-        let (refreshed, footprints, holders) = Default::default();
-        Ok(Self { pieces, rules: rules.clone(), destinations, in_order, refreshed, footprints, holders })
+        let (refreshed, footprints, holders, leave) = Default::default();
+        Ok(Self { pieces, rules: rules.clone(), destinations, in_order, refreshed, footprints, holders, leave })
     }
 
     pub fn footprints(&mut self) -> &[Footprint] {
@@ -221,13 +224,18 @@ impl<'p> Writer<'p> {
     }
 
     async fn each_change(&self, target: &mut dyn Target, piece: &Piece) -> Result<Verdict> {
-        let (rules, transaction) = (&self.rules, &piece.transaction);
-        let mut writer = RowWriter { target, rules, transaction, handled: Handled::default(), found: None };
-        let mut index = 0;
+        let (rules, leave, transaction) = (&self.rules, &self.leave, &piece.transaction);
+        let mut writer = RowWriter { target, rules, leave, transaction, handled: Handled::default(), found: None };
+        let (mut index, mut is_altered) = (0, false);
         // Tables that refer to each other can only be truncated together.
         for run in piece.changes.chunk_by(|a, b| matches!((a, b), (Change::Truncate(_), Change::Truncate(_)))) {
-            let written = match (&run[0], run[0].table().and_then(|table| self.destinations.get(table))) {
+            let prepared = run[0].table().and_then(|table| self.destinations.get(table)).filter(|_| !is_altered);
+            let written = match (&run[0], prepared) {
                 (whole @ Change::Row(change), Some(destination)) => writer.row(whole, (change, destination)).await,
+                (whole @ Change::Row(change), None) => {
+                    let destination = writer.target.prepare(&change.table).await?;
+                    writer.row(whole, (change, &destination)).await
+                }
                 (Change::Truncate(_), _) => {
                     let truncates = run
                         .iter()
@@ -235,8 +243,9 @@ impl<'p> Writer<'p> {
                     writer.target.truncate(&truncates.collect::<Vec<_>>()).await
                 }
                 (message @ Change::Message(_), _) => writer.message(message).await,
-                _ => {
-                    Err(Cause::SchemaMismatch.because("this version applies no schema changes. Upgrade Freshet").into())
+                (whole @ Change::Schema(change), _) => {
+                    is_altered = true;
+                    writer.schema_change(whole, change).await
                 }
             };
             if let Err(trouble) = written {

@@ -1,26 +1,59 @@
-//! One run of a capture: copy the tables that need it, follow the source, and again when a table joins.
+//! One run of a capture: follow the source, and take a look at it whenever a table has changed or needs copying.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::{BTreeSet, VecDeque};
+use std::time::{Duration, Instant};
 
 use freshet_config::CaptureConfig;
 use freshet_queue::StreamWriter;
 use freshet_rules::Evaluator;
 use freshet_runtime::{Counts, Progress, Stage};
-use freshet_schemas::{Change, Fault, Result, Transaction};
+use freshet_schemas::{Change, Edge, Fault, Position, QualifiedName, Result, Severity, Shape, Transaction};
 
-use crate::follow::Ending;
-use crate::source::{Source, SourceTable};
-use crate::state::{CaptureState, Standing};
+use crate::errands::Waiting;
+use crate::follow::{Follower, Goal};
+use crate::known::Known;
+use crate::source::{Log, Source};
+use crate::state::CaptureState;
+
+/// More than can commit while one transaction is in the log and not yet visible, unless a standby holds it up.
+const REMEMBERED_IDS: usize = 50_000;
+/// Ids are given out again.
+const ID_LIFETIME: Duration = Duration::from_secs(3600);
+const VISIBILITY_POLL: Duration = Duration::from_millis(50);
 
 pub(crate) struct Capture<'a> {
     pub stage: &'a Stage,
-    config: &'a CaptureConfig,
+    pub config: &'a CaptureConfig,
     pub source: Box<dyn Source>,
+    pub follower: Follower,
     pub output: StreamWriter,
     pub state: CaptureState,
+    pub known: Known,
     pub rules: Evaluator,
+    pub errands: Option<Waiting>,
+    pub is_survey_due: bool,
+    pub is_look_due: bool,
+    /// The tables that cannot be copied for now.
+    pub unsettled: BTreeSet<QualifiedName>,
+    /// The tables that go live without a copy, which is told once the open transaction has ended.
+    pub uncopied: Vec<Shape>,
+    /// Whether the open transaction is captured, going by its tag and its path.
+    pub is_taken: bool,
     /// The transaction being written, and its counts so far.
     open: Option<(Transaction, Counts)>,
+    passed_ids: VecDeque<(u32, Instant)>,
+}
+
+/// Why the log does not go on from the stream's end.
+pub(crate) fn misfit(state: &CaptureState, log: &Log) -> Option<String> {
+    let CaptureState { position, .. } = state;
+    if state.source != log.identity {
+        return Some("the source is not the database that this stream was captured from".to_owned());
+    }
+    if *position < log.oldest {
+        return Some(format!("the stream is at {position}, but the source keeps changes only from {}", log.oldest));
+    }
+    (*position > log.newest).then(|| format!("the source is older than the stream, which is at {position}"))
 }
 
 impl<'a> Capture<'a> {
@@ -29,117 +62,122 @@ impl<'a> Capture<'a> {
         let log = source.log().await;
         let (output, state) = StreamWriter::open::<CaptureState>(stage.queue(), &stage.outlet).await?;
         let log = log.map_err(|fault| match &state {
-            Some(_) if fault.severity == freshet_schemas::Severity::Usage => {
+            Some(_) if fault.severity == Severity::Usage => {
                 Fault::gap("what `freshet setup` installed at the source has been removed")
             }
             _ => fault,
         })?;
-        let state = state.unwrap_or_else(|| CaptureState {
+        let mut state = state.unwrap_or_else(|| CaptureState {
             source: log.identity.clone(),
             position: log.oldest,
-            live: BTreeMap::new(),
-            copy: None,
+            has_looked: false,
             progress: Progress::default(),
         });
-        if state.source != log.identity {
-            return Err(Fault::gap("the source is not the database that this stream was captured from"));
+        if let Some(misfit) = misfit(&state, &Log { newest: source.log().await?.newest, ..log }) {
+            if !source.start_afresh(state.position).await? {
+                return Err(Fault::gap(misfit));
+            }
+            state.source = source.log().await?.identity;
         }
-        if state.position < log.oldest {
-            let (needed, oldest) = (state.position, log.oldest);
-            return Err(Fault::gap(format!(
-                "the stream is at {needed}, but the source keeps changes only from {oldest}"
-            )));
-        }
-        if state.position > source.log().await?.newest {
-            return Err(Fault::gap(format!("the source is older than the stream, which is at {}", state.position)));
-        }
-        Ok(Self { stage, config, source, output, state, rules: Evaluator::default(), open: None })
+        Ok(Self {
+            follower: Follower::new(source.stream(state.position).await?, stage.rules()),
+            known: Known::read(stage.queue(), &stage.outlet).await?,
+            stage,
+            config,
+            source,
+            output,
+            state,
+            rules: Evaluator::default(),
+            errands: None,
+            is_survey_due: true,
+            is_look_due: false,
+            unsettled: BTreeSet::new(),
+            uncopied: Vec::new(),
+            is_taken: true,
+            open: None,
+            passed_ids: VecDeque::new(),
+        })
     }
 
     pub async fn run(mut self) -> Result<()> {
-        let context = &self.stage.context;
-        self.forget_unwanted_tables();
-        let mut horizon = None;
-        while !self.stage.stop().is_cancelled() {
-            let uncopied = self.uncopied_tables().await?;
-            if !uncopied.is_empty() {
-                if self.config.copy {
-                    self.copy(uncopied).await?
-                } else {
-                    self.follow_without_copy(uncopied)
-                }
-                continue;
-            }
-            if context.once.is_some() && horizon.is_none() {
-                horizon = Some(self.source.horizon().await?);
-            }
-            if self.follow(horizon).await? == Ending::Reached {
-                context.finish(&self.stage.name, self.output.end());
-                break;
-            }
-        }
-        self.output.commit(&self.state).await
-    }
-
-    fn follow_without_copy(&mut self, tables: Vec<SourceTable>) {
-        for table in tables {
-            let name = table.name.to_string();
-            self.state.copy.iter_mut().for_each(|copy| drop(copy.tables.remove(&name)));
-            self.state.live.insert(name, table.enrolment);
-        }
-    }
-
-    /// False for a transaction whose tag is not asked for, or that has been through this capture before.
-    pub fn takes(&self, transaction: &Transaction) -> bool {
-        self.config.takes(transaction.tag.as_deref()) && !transaction.path.contains(&self.stage.name)
-    }
-
-    /// Their changes pass unread from now on, so they need a new copy if they are ever wanted again.
-    fn forget_unwanted_tables(&mut self) {
-        let wanted = |name: &String| {
-            self.config.tables.iter().any(|pattern| name.parse().is_ok_and(|name| pattern.matches(&name)))
-        };
-        self.state.live.retain(|name, _| wanted(name));
-        self.state.copy.iter_mut().for_each(|copy| copy.tables.retain(|name, _| wanted(name)));
-    }
-
-    /// A partly copied table comes first, and parents come before their children.
-    pub async fn uncopied_tables(&mut self) -> Result<Vec<SourceTable>> {
-        let inventory = self.source.inventory().await?;
-        self.stage.set_warnings(inventory.warnings);
+        let worked = self.work().await;
+        // After a failed rule, what came before it still goes through.
         if self.open.is_none() {
-            self.rules.adopt(self.stage.rules(), &mut self.state.progress.rules);
+            self.save_notes()?;
         }
-        let mut waiting = inventory.tables;
-        waiting.retain(|table| match self.state.standing(&table.name) {
-            _ if self.rules.drops_table(&table.name) => false,
-            (Standing::Live | Standing::Copied, enrolment) => enrolment < table.enrolment,
-            (Standing::PartlyCopied | Standing::Uncopied, _) => true,
-        });
-        let mut ordered: Vec<_> =
-            waiting.extract_if(.., |table| self.state.standing(&table.name).0 == Standing::PartlyCopied).collect();
-        while !waiting.is_empty() {
-            let names: HashSet<_> = waiting.iter().map(|table| table.name.clone()).collect();
-            let is_free =
-                |table: &mut SourceTable| table.parents.iter().all(|p| *p == table.name || !names.contains(p));
-            let before = ordered.len();
-            ordered.extend(waiting.extract_if(.., is_free));
-            if ordered.len() == before {
-                // They refer to each other in a ring.
-                ordered.append(&mut waiting);
+        self.output.abandon()?;
+        let flushed = self.flush().await;
+        let has_ended = worked?;
+        flushed?;
+        self.follower.stream.close().await?;
+        if has_ended {
+            self.stage.context.finish(&self.stage.name, self.output.end());
+        }
+        Ok(())
+    }
+
+    /// True when `--once` has carried all over, and false when the stage is stopping.
+    async fn work(&mut self) -> Result<bool> {
+        let end = match self.stage.context.once {
+            Some(_) => Some(self.source.horizon().await?),
+            None => None,
+        };
+        self.stage.connected();
+        while !self.stage.stop().is_cancelled() {
+            if self.follow(Goal::Work(end)).await? && self.has_work() {
+                self.look().await?;
+            } else if !self.stage.stop().is_cancelled() {
+                return Ok(true);
             }
         }
-        Ok(ordered)
+        Ok(false)
+    }
+
+    pub fn has_work(&self) -> bool {
+        self.is_look_due || self.known.copying.difference(&self.unsettled).next().is_some()
+    }
+
+    async fn look(&mut self) -> Result<()> {
+        let mut look = self.source.look().await?;
+        // The log can have a commit before snapshots do. A copy must not be older than what has been passed.
+        self.passed_ids.retain(|(_, passed)| passed.elapsed() < ID_LIFETIME);
+        if self.passed_ids.iter().any(|(id, _)| look.view.misses(*id)) {
+            tokio::time::sleep(VISIBILITY_POLL).await;
+            return Ok(());
+        }
+        self.follower.stream.cut(look.view.horizon);
+        if self.follow(Goal::View(&look.view)).await? {
+            self.reconcile(&mut look).await?;
+            self.run_due_errands(true)?;
+            self.copy_for_a_while(look).await?;
+        }
+        Ok(())
     }
 
     pub fn open_transaction(&self) -> Option<&Transaction> {
         self.open.as_ref().map(|(transaction, _)| transaction)
     }
 
-    pub fn begin(&mut self, transaction: Transaction) {
+    /// Call between transactions: a commit may come in the middle of one, and must not have its changes to the tables.
+    pub fn save_notes(&mut self) -> Result<()> {
+        self.known.take_notes().map(|notes| self.output.note(notes))
+    }
+
+    pub fn begin(&mut self, mut transaction: Transaction) -> Result<()> {
+        self.save_notes()?;
         self.rules.adopt(self.stage.rules(), &mut self.state.progress.rules);
+        self.is_taken = self.config.takes(transaction.tag.as_deref()) && !transaction.path.contains(&self.stage.name);
+        if !self.is_taken {
+            // All that can still be sent in it is a schema change that somebody else has made.
+            (transaction.tag, transaction.path) = (None, Vec::new());
+        }
+        if let Ok(id) = transaction.id.parse() {
+            self.passed_ids.truncate(REMEMBERED_IDS);
+            self.passed_ids.push_front((id, Instant::now()));
+        }
         self.output.begin(transaction.clone());
         self.open = Some((transaction, Counts::default()));
+        Ok(())
     }
 
     /// Runs the rules on a change of the open transaction, and writes it if it passes.
@@ -163,12 +201,12 @@ impl<'a> Capture<'a> {
             self.state.progress.counts += counts;
             self.rules.take_matches().add_to(&mut self.state.progress.rules);
         }
-        self.output.finish()
+        self.output.finish()?;
+        // So that a target knows where the rows of such tables come from.
+        std::mem::take(&mut self.uncopied).iter().try_for_each(|table| self.mark(Edge::End, table, 0, false))
     }
 
-    pub fn abandon(&mut self) -> Result<()> {
-        self.open = None;
-        self.rules.take_matches();
-        self.output.abandon()
+    pub fn advance(&mut self, position: Position) {
+        self.state.position = self.state.position.max(position);
     }
 }

@@ -1,254 +1,221 @@
-//! Copies existing rows so that they meet the stream exactly.
+//! Copies a table's rows, the first time and again, so that they meet the stream exactly.
 //!
-//! All copied rows stand as one snapshot sees the source, and the checkpoint says which transactions that
-//! snapshot contains. The stream later skips those for the copied tables and delivers all others.
+//! The copy goes in turns with the stream. Each turn takes a snapshot, follows the stream up to the first transaction
+//! that the snapshot lacks, and then sends chunks from it for a few seconds. So every chunk stands where it belongs,
+//! no snapshot is held for long, and an interrupted copy goes on like any other turn.
 //!
-//! A snapshot dies with its connection, so a resumed copy takes a new one. Mixing rows of two moments could break
-//! a unique key at the target, so the rows copied so far are first brought forward: the log is read on the side,
-//! and what lies between the two snapshots is sent as one transaction, committed together with the new view.
-//!
-//! Without a key there is no telling which rows have been copied. Such a table goes as one transaction, and
-//! starts again if it is interrupted.
+//! Between its first chunk and its last, a table's changes travel as upserts and erases, which are right whether or
+//! not the row has been copied. Without a key that cannot be: such a table goes as one transaction, in one turn.
 
-use std::collections::HashSet;
+use std::time::{Duration, Instant};
 
 use freshet_queue::PIECE_WEIGHT;
 use freshet_runtime::State;
 use freshet_schemas::{
-    Change, Chunk, CopyMark, Edge, Entry, Op, QualifiedName, Result, Row, RowChange, Shape, Time, Transaction, Value,
+    Change, CopyMark, Edge, Entry, Op, Result, Row, RowChange, Shape, Time, Transaction, Truncate, Value,
 };
 use indicatif::{ProgressBar, ProgressStyle};
 
 use crate::capture::Capture;
-use crate::source::{Event, Scan, Snapshot, SourceTable};
-use crate::state::{Bookmark, CopiedTable, CopyState, Standing, View};
+use crate::known::{Copying, Standing};
+use crate::source::{Look, Part, Snapshot, parents_first};
+use crate::state::{Bookmark, View};
+use crate::tables::Tables;
+
+const TURN: Duration = Duration::from_secs(3);
+/// The rows of a turn's first scan. They double while the scans are quick.
+const FIRST_SCAN_ROWS: u64 = 4_000;
+
+struct Turn<'a> {
+    view: &'a View,
+    snapshot: &'a mut dyn Snapshot,
+    end: Instant,
+}
 
 impl Capture<'_> {
-    pub async fn copy(&mut self, tables: Vec<SourceTable>) -> Result<()> {
-        let (view, mut snapshot) = self.source.snapshot().await?;
-        if !self.bring_forward(&view, &mut *snapshot, &tables).await? {
-            return self.abandon();
+    pub async fn copy_for_a_while(&mut self, Look { view, inventory, mut snapshot }: Look) -> Result<()> {
+        let mut tables = inventory.tables;
+        tables.retain(|table| table.is_settled && self.known.copying.contains(&table.listed.name));
+        if tables.is_empty() {
+            return Ok(());
         }
-        for table in tables {
-            if !self.copy_table(&table, &view, &mut *snapshot).await? {
-                return self.abandon();
+        let mut turn = Turn { view: &view, snapshot: &mut *snapshot, end: Instant::now() + TURN };
+        for source in parents_first(tables, |table| &table.listed) {
+            let Some(table) = self.known.get(&source.listed.name) else { continue };
+            let (shape, Standing::Copying(copying)) = (table.described.shape.clone(), table.standing.clone()) else {
+                continue;
+            };
+            if !self.copy_table(&shape, copying, &mut turn).await? || Instant::now() > turn.end {
+                break;
             }
         }
-        self.output.commit(&self.state).await?;
-        self.stage.set_state(State::Starting, None);
+        if !self.has_work() {
+            self.stage.set_state(State::Running, None);
+        }
         Ok(())
     }
 
-    fn copy_transaction(&self, view: &View, chunk: Option<Chunk>) -> Transaction {
-        Transaction {
-            chunk: chunk.map(Box::new),
-            ..Transaction::new(&self.stage.name, "copy", view.horizon, Time::now())
+    /// False if it has not got to the table's end.
+    async fn copy_table(&mut self, table: &Shape, mut copying: Copying, turn: &mut Turn<'_>) -> Result<bool> {
+        let name = &table.name;
+        if copying.bookmark.as_ref().and_then(|bookmark| bookmark.key(table)).is_none() {
+            (copying.bookmark, copying.rows) = (None, 0);
+            copying.estimated_rows = turn.snapshot.estimate_rows(name).await?;
+            self.mark(Edge::Begin, table, copying.estimated_rows, copying.replace)?;
         }
+        let bar = progress_bar(table, &copying);
+        let has_ended = match table.has_steady_key() {
+            true => self.copy_in_chunks(table, &mut copying, turn, &bar).await?,
+            false => self.copy_at_once(table, &mut copying, turn, &bar).await?,
+        };
+        if has_ended {
+            self.mark(Edge::End, table, copying.rows, copying.replace)?;
+            self.known
+                .edit(name, |table| (table.standing, table.copied_at) = (Standing::Live, Some(turn.view.clone())));
+            tracing::info!("copied {name}: {} rows", copying.rows);
+            self.stage.progressed();
+        }
+        Ok(self.pace(table, &copying, &bar).await? && has_ended)
     }
 
-    /// Commits if that is due. False if the stage is stopping.
-    async fn pace(&mut self) -> Result<bool> {
+    fn begin_chunk(&mut self) -> Result<()> {
+        self.begin(Transaction {
+            copy: true,
+            ..Transaction::new(&self.stage.name, "copy", self.state.position, Time::now())
+        })
+    }
+
+    /// Shows how far the copy has got, and commits if that is due. False if the stage is stopping.
+    async fn pace(
+        &mut self,
+        table: &Shape,
+        Copying { rows, estimated_rows, .. }: &Copying,
+        bar: &ProgressBar,
+    ) -> Result<bool> {
+        let about = *estimated_rows.max(rows);
+        self.stage.set_state(State::Copying, Some(format!("{}, {rows} of about {about} rows", table.name)));
+        bar.set_length(about);
+        bar.set_position(*rows);
         if self.output.is_full() || !self.output.is_busy() {
-            self.output.start_commit(&self.state).await?;
+            self.start_commit().await?;
         }
         Ok(!self.stage.stop().is_cancelled())
     }
 
-    /// A live table that is `due` for another copy is brought forward too, or its deleted rows would stay.
-    async fn bring_forward(&mut self, view: &View, snapshot: &mut dyn Snapshot, due: &[SourceTable]) -> Result<bool> {
-        let earlier = self.state.copy.as_ref().filter(|copy| !copy.tables.is_empty()).map(|copy| copy.view.clone());
-        let is_live = |name: &&QualifiedName| self.state.standing(name).0 == Standing::Live;
-        let again: HashSet<_> = due.iter().map(|table| &table.name).filter(is_live).collect();
-        if earlier.is_some() || !again.is_empty() {
-            tracing::info!("resuming the copy: bringing its rows forward to {}", view.horizon);
-            let cuts: Vec<_> = earlier.iter().chain([view]).map(|view| view.horizon).collect();
-            let mut stream = self.source.stream(self.state.position, &cuts).await?;
-            self.begin(self.copy_transaction(view, None));
-            let (mut position, mut in_view, mut in_earlier) = (self.state.position, false, false);
-            while position < view.horizon {
-                stream.ready().await?;
-                for event in stream.read().await? {
-                    match event {
-                        Event::Begin(transaction) => {
-                            in_view = view.contains(&transaction) && self.takes(&transaction);
-                            in_earlier = earlier.as_ref().is_some_and(|earlier| earlier.contains(&transaction));
-                        }
-                        Event::Change(change) if in_view => {
-                            let Some(table) = change.table() else { continue };
-                            match self.state.standing(&table.name).0 {
-                                Standing::Copied if !in_earlier => self.push(change)?,
-                                Standing::PartlyCopied if !in_earlier => self.push_loosely(change, snapshot).await?,
-                                Standing::Live if again.contains(&table.name) => {
-                                    self.push_loosely(change, snapshot).await?
-                                }
-                                _ => {}
-                            }
-                        }
-                        Event::Change(_) => {}
-                        Event::Commit(reached) | Event::Idle(reached) => position = reached,
-                    }
-                }
-                if !self.pace().await? {
-                    return Ok(false);
-                }
-            }
-            stream.close().await?;
-            self.finish()?;
+    async fn copy_at_once(
+        &mut self,
+        table: &Shape,
+        copying: &mut Copying,
+        turn: &mut Turn<'_>,
+        bar: &ProgressBar,
+    ) -> Result<bool> {
+        turn.snapshot.scan(table, Part { after: None, condition: None, most_rows: None }).await?;
+        self.begin_chunk()?;
+        if copying.replace && table.key.is_empty() {
+            self.push(Change::Truncate(Truncate { table: table.clone(), partition: None }))?;
         }
-        let tables = self.state.copy.take().map(|copy| copy.tables).unwrap_or_default();
-        self.state.copy = Some(CopyState { view: view.clone(), tables });
-        Ok(true)
-    }
-
-    async fn push_loosely(&mut self, change: Change, snapshot: &mut dyn Snapshot) -> Result<()> {
-        let Change::Row(change) = change else { return self.push(change) };
-        loosen(change, snapshot).await?.into_iter().try_for_each(|change| self.push(Change::Row(change)))
-    }
-
-    async fn copy_table(&mut self, source: &SourceTable, view: &View, snapshot: &mut dyn Snapshot) -> Result<bool> {
-        let name = source.name.to_string();
-        if matches!(self.state.standing(&source.name).0, Standing::Live | Standing::Copied) {
-            tracing::warn!(
-                "{name} was set up anew, so it is copied again. Rows deleted while it was not logged stay at the target"
-            );
-        }
-        let earlier = self.state.copy.as_ref().and_then(|copy| copy.tables.get(&name));
-        let earlier = earlier.filter(|copied| copied.enrolment == source.enrolment);
-        let bookmark = earlier.and_then(|copied| copied.bookmark.as_ref());
-        let Scan { table, estimated_rows } = snapshot.scan(&source.name, bookmark).await?;
-        let after = bookmark.and_then(|bookmark| bookmark.key(&table));
-        let mut rows = earlier.filter(|_| after.is_some()).map_or(0, |copied| copied.rows);
-        if after.is_none() {
-            self.mark(Edge::Begin, &table, view, estimated_rows)?;
-        }
-        let bar = progress_bar(&name, rows, estimated_rows);
-
-        let resumable = has_steady_key(&table);
-        if !resumable {
-            self.begin(self.copy_transaction(view, Some(Chunk::default())));
-        }
-        let mut chunk = ChunkBuffer { after: after.unwrap_or_default(), ..ChunkBuffer::default() };
-        loop {
-            self.stage
-                .set_state(State::Copying, Some(format!("{name}, {rows} of about {} rows", estimated_rows.max(rows))));
-            let read = snapshot.rows().await?;
-            if read.is_empty() {
-                break;
-            }
-            for row in read {
-                rows += 1;
-                if !resumable {
-                    let change = if table.key.is_empty() { RowChange::insert } else { RowChange::upsert };
-                    self.push(Change::Row(change(&table, row)))?;
-                } else if let Some(bookmark) = chunk.add(&table, row) {
-                    self.send_chunk(&mut chunk, bookmark.key(&table).unwrap_or_default(), view)?;
-                    self.record(&name, CopiedTable { enrolment: source.enrolment, rows, bookmark: Some(bookmark) });
-                }
-            }
-            bar.set_length(estimated_rows.max(rows));
-            bar.set_position(rows);
-            if !self.pace().await? {
+        let change = if table.key.is_empty() { RowChange::insert } else { RowChange::upsert };
+        while let rows = turn.snapshot.rows().await?
+            && !rows.is_empty()
+        {
+            copying.rows += rows.len() as u64;
+            rows.into_iter().try_for_each(|row| self.push(Change::Row(change(table, row))))?;
+            if !self.pace(table, copying, bar).await? {
                 return Ok(false);
             }
         }
-        if resumable {
-            self.send_chunk(&mut chunk, Row::new(), view)?
-        } else {
-            self.finish()?
-        }
-        self.mark(Edge::End, &table, view, rows)?;
-        self.record(&name, CopiedTable { enrolment: source.enrolment, rows, bookmark: None });
-        bar.finish_and_clear();
-        tracing::info!("copied {name}: {rows} rows");
-        self.stage.progressed();
-        self.pace().await
+        self.finish().map(|()| true)
     }
 
-    fn send_chunk(&mut self, chunk: &mut ChunkBuffer, through: Row, view: &View) -> Result<()> {
-        let ChunkBuffer { after, changes, .. } =
-            std::mem::replace(chunk, ChunkBuffer { after: through.clone(), ..ChunkBuffer::default() });
-        self.begin(self.copy_transaction(view, Some(Chunk { after, through })));
-        changes.into_iter().try_for_each(|change| self.push(change))?;
+    async fn copy_in_chunks(
+        &mut self,
+        table: &Shape,
+        copying: &mut Copying,
+        turn: &mut Turn<'_>,
+        bar: &ProgressBar,
+    ) -> Result<bool> {
+        let mut most_rows = FIRST_SCAN_ROWS;
+        loop {
+            let (after, started) = (copying.bookmark.as_ref().and_then(|bookmark| bookmark.key(table)), Instant::now());
+            let part =
+                Part { after: after.as_deref(), condition: copying.condition.as_deref(), most_rows: Some(most_rows) };
+            let is_limited = turn.snapshot.scan(table, part).await?;
+            let (mut chunk, mut weight, mut scanned) = (Vec::new(), 0, 0);
+            while let rows = turn.snapshot.rows().await?
+                && !rows.is_empty()
+            {
+                for row in rows {
+                    (weight, scanned) = (weight + 16 + row.iter().map(Value::weight).sum::<usize>(), scanned + 1);
+                    let is_full = weight >= PIECE_WEIGHT && !has_null_key(table, &row);
+                    chunk.push(row);
+                    if is_full {
+                        self.send_chunk(table, std::mem::take(&mut chunk), copying, turn.view)?;
+                        weight = 0;
+                    }
+                }
+                if !self.pace(table, copying, bar).await? {
+                    return Ok(false);
+                }
+            }
+            let has_ended = !is_limited || scanned < most_rows;
+            // No scan can go on from such a key, so the next one reads these rows again.
+            while !has_ended && chunk.pop_if(|row| has_null_key(table, row)).is_some() {}
+            let is_stuck = chunk.is_empty() && weight > 0;
+            self.send_chunk(table, chunk, copying, turn.view)?;
+            if has_ended || Instant::now() > turn.end && !is_stuck {
+                return Ok(has_ended);
+            }
+            most_rows *= if is_stuck || started.elapsed() < TURN / 6 { 2 } else { 1 };
+        }
+    }
+
+    fn send_chunk(&mut self, table: &Shape, rows: Vec<Row>, copying: &mut Copying, view: &View) -> Result<()> {
+        let Some(last) = rows.last() else { return Ok(()) };
+        (copying.bookmark, copying.rows) = (Some(Bookmark::new(table, last)), copying.rows + rows.len() as u64);
+        self.begin_chunk()?;
+        rows.into_iter().try_for_each(|row| self.push(Change::Row(RowChange::upsert(table, row))))?;
+        let reached = (Standing::Copying(copying.clone()), Some(view.clone()));
+        self.known.edit(&table.name, |table| (table.standing, table.copied_at) = reached);
         self.finish()
     }
 
-    fn record(&mut self, name: &str, copied: CopiedTable) {
-        self.state.live.remove(name);
-        if let Some(copy) = &mut self.state.copy {
-            copy.tables.insert(name.to_owned(), copied);
+    pub fn mark(&mut self, edge: Edge, table: &Shape, rows: u64, replace: bool) -> Result<()> {
+        let (source, origin, position) = (self.stage.name.as_str().into(), table.name.to_string(), self.state.position);
+        let mark = CopyMark { edge, source, origin, table: table.clone(), position, rows: rows.cast_signed(), replace };
+        self.rules.mark(mark)?.map_or(Ok(()), |mark| self.output.add(Entry::Copy(mark)))
+    }
+
+    /// Sends what has the same effect whether or not the row is at the target.
+    pub async fn push_loosely(&mut self, change: Change) -> Result<()> {
+        let Change::Row(change) = change else { return self.push(change) };
+        let table = change.table.clone();
+        if !table.has_steady_key() || has_null_key(&table, &change.old) || has_null_key(&table, &change.new) {
+            return self.push(Change::Row(change));
         }
+        let mut new = change.op.has_new().then(|| change.latest_row());
+        if change.op == Op::Update && !change.is_whole() {
+            // An unchanged large value that was not logged. If the row is gone, a later change removes it anyway.
+            let lookup = match &mut self.follower.lookup {
+                Some(lookup) => lookup,
+                empty => empty.insert(Tables::connect(self.config).await?),
+            };
+            new = lookup.complete(&table, change.latest_row()).await?;
+        }
+        let gone = (new.is_none() || change.changes_key()).then(|| RowChange::erase(&table, change.old));
+        gone.into_iter()
+            .chain(new.map(|new| RowChange::upsert(&table, new)))
+            .try_for_each(|one| self.push(Change::Row(one)))
     }
-
-    fn mark(&mut self, edge: Edge, table: &Shape, view: &View, rows: u64) -> Result<()> {
-        let (source, table, rows) = (self.stage.name.as_str().into(), table.clone(), rows.cast_signed());
-        let mark = self.rules.mark(CopyMark { edge, source, table, position: view.horizon, rows, replace: false })?;
-        mark.map_or(Ok(()), |mark| self.output.add(Entry::Copy(mark)))
-    }
-}
-
-#[derive(Default)]
-struct ChunkBuffer {
-    after: Row,
-    changes: Vec<Change>,
-    weight: usize,
-}
-
-impl ChunkBuffer {
-    /// Gives the chunk's bookmark if this row fills it.
-    fn add(&mut self, table: &Shape, row: Row) -> Option<Bookmark> {
-        let change = Change::Row(RowChange::upsert(table, row));
-        self.weight += change.weight();
-        let bookmark = match &change {
-            Change::Row(last) if self.weight >= PIECE_WEIGHT && !has_null_key(last) => {
-                Some(Bookmark::new(table, &last.new))
-            }
-            _ => None,
-        };
-        self.changes.push(change);
-        bookmark
-    }
-}
-
-/// A deferrable key can be doubled for a moment, so a row cannot be brought forward by it.
-fn has_steady_key(table: &Shape) -> bool {
-    !table.key.is_empty() && !table.key_deferrable
 }
 
 /// SQLite allows that, and such a key neither identifies a row nor compares.
-fn has_null_key(change: &RowChange) -> bool {
-    let is_null = |row: &Row| change.table.key_indexes().any(|index| row.get(index) == Some(&Value::Null));
-    is_null(&change.old) || is_null(&change.new)
+fn has_null_key(table: &Shape, row: &[Value]) -> bool {
+    table.key_indexes().any(|index| row.get(index) == Some(&Value::Null))
 }
 
-/// The same effect, whether or not the row had been copied. Only the source could say which: it knows the collation.
-async fn loosen(change: RowChange, snapshot: &mut dyn Snapshot) -> Result<Vec<RowChange>> {
-    let table = change.table.clone();
-    Ok(match change.op {
-        _ if has_null_key(&change) || !has_steady_key(&table) => vec![change],
-        Op::Insert | Op::Upsert => vec![RowChange::upsert(&table, change.new)],
-        Op::Delete | Op::Erase => vec![RowChange::erase(&table, change.old)],
-        Op::Update => {
-            let mut new = change.latest_row();
-            if !change.is_whole() {
-                // An unchanged large value that was not logged. If the row is gone, a later change removes it anyway.
-                let Some(found) = snapshot.find(&table, &new).await? else {
-                    return Ok(vec![RowChange::erase(&table, change.old)]);
-                };
-                new = new
-                    .into_iter()
-                    .zip(found)
-                    .map(|(logged, found)| if logged.is_present() { logged } else { found })
-                    .collect();
-            }
-            let moved = change.changes_key().then(|| RowChange::erase(&table, change.old));
-            moved.into_iter().chain([RowChange::upsert(&table, new)]).collect()
-        }
-    })
-}
-
-/// It shows only on a terminal.
-fn progress_bar(name: &str, rows: u64, estimated_rows: u64) -> ProgressBar {
-    let style = ProgressStyle::with_template("copying {msg} {wide_bar} {human_pos}/{human_len} rows, {eta} left");
+/// It shows only on a terminal, and goes when it is dropped.
+fn progress_bar(table: &Shape, Copying { rows, estimated_rows, .. }: &Copying) -> ProgressBar {
+    let style = ProgressStyle::with_template("copying {msg} {wide_bar} {human_pos}/{human_len} rows");
     let style = style.unwrap_or_else(|_| ProgressStyle::default_bar());
-    ProgressBar::new(estimated_rows).with_style(style).with_message(name.to_owned()).with_position(rows)
+    ProgressBar::new(*estimated_rows).with_style(style).with_message(table.name.to_string()).with_position(*rows)
 }

@@ -3,214 +3,209 @@
 //! A commit starts as soon as the source has nothing more to read and the previous commit is done. So a lone
 //! change does not wait, and under load the commits grow instead of multiplying.
 
-use std::collections::HashMap;
+use std::collections::VecDeque;
 use std::sync::Arc;
 use std::time::Duration;
 
-use freshet_schemas::{Change, Entry, Heartbeat, Position, QualifiedName, Result, Time};
+use freshet_rules::RuleSet;
+use freshet_schemas::{Change, Entry, Heartbeat, Position, Result, Time};
 use tokio::time::{Instant, MissedTickBehavior, interval};
 
 use crate::capture::Capture;
-use crate::messages::Waiting;
+use crate::drift::Need;
+use crate::known::{Copying, Standing};
 use crate::source::{ChangeStream, Event};
-use crate::state::Standing;
+use crate::state::View;
+use crate::tables::Tables;
 
 /// While nothing is captured, a heartbeat carries the position on, so that the source can release its log.
 const HEARTBEAT_INTERVAL: Duration = Duration::from_secs(2);
-const INVENTORY_INTERVAL: Duration = Duration::from_secs(10);
+const SURVEY_INTERVAL: Duration = Duration::from_secs(5);
+/// A look holds a snapshot until the stream has come up to it, so none is taken unasked from far behind.
+const MOST_LAG_FOR_SURVEY: Duration = Duration::from_secs(60);
 
-#[derive(PartialEq, Eq)]
-pub(crate) enum Ending {
-    /// The position that was asked for.
-    Reached,
-    /// The stage is stopping, or a table needs copying first.
-    Interrupted,
+#[derive(Clone, Copy)]
+pub(crate) enum Goal<'a> {
+    /// Until there is something else to do, or up to this position.
+    Work(Option<Position>),
+    /// Up to the first transaction that the snapshot does not contain.
+    View(&'a View),
 }
 
-struct Follower<'c, 'a> {
-    capture: &'c mut Capture<'a>,
-    stream: Box<dyn ChangeStream>,
-    standings: HashMap<QualifiedName, Standing>,
-    /// Whether the copy's snapshot contains the open transaction.
-    in_copy: bool,
-    /// Whether the open transaction is captured, going by its tag and its path.
-    taken: bool,
-    messages: Option<Waiting>,
+pub(crate) struct Follower {
+    pub stream: Box<dyn ChangeStream>,
+    /// For values that the log lacks.
+    pub lookup: Option<Tables>,
+    unread: VecDeque<Event>,
     /// The source's time as of the position, or nothing where the source has said that there is no more.
     behind_since: Option<Time>,
     /// The position in the commit under way.
     committing: Option<Position>,
     last_commit: Instant,
+    last_survey: Instant,
+    surveyed_rules: Arc<RuleSet>,
 }
 
-impl Capture<'_> {
-    pub async fn follow(&mut self, until: Option<Position>) -> Result<Ending> {
-        let cuts: Vec<_> = self.state.copy.iter().map(|copy| copy.view.horizon).collect();
-        let stream = self.source.stream(self.state.position, &cuts).await?;
-        self.stage.connected();
-        let mut follower = Follower {
-            capture: self,
-            stream,
-            standings: HashMap::new(),
-            in_copy: false,
-            taken: true,
-            messages: None,
-            behind_since: None,
-            committing: None,
-            last_commit: Instant::now(),
-        };
-        let ending = follower.run(until).await;
-        // After a failed rule, what came before it still goes through.
-        follower.capture.abandon()?;
-        let flushed = follower.flush().await;
-        let ending = ending?;
-        flushed?;
-        follower.stream.close().await?;
-        Ok(ending)
+impl Follower {
+    pub fn new(stream: Box<dyn ChangeStream>, surveyed_rules: Arc<RuleSet>) -> Self {
+        let (lookup, unread, behind_since, committing) = Default::default();
+        let (last_commit, last_survey) = (Instant::now(), Instant::now());
+        Self { stream, lookup, unread, behind_since, committing, last_commit, last_survey, surveyed_rules }
     }
 }
 
-impl Follower<'_, '_> {
-    async fn run(&mut self, until: Option<Position>) -> Result<Ending> {
-        let (stage, stop) = (self.capture.stage, self.capture.stage.stop());
+impl Capture<'_> {
+    /// It ends between transactions, unless the stage is stopping, for which it gives false.
+    pub async fn follow(&mut self, goal: Goal<'_>) -> Result<bool> {
+        let (stage, stop) = (self.stage, self.stage.stop());
         let mut ticks = interval(HEARTBEAT_INTERVAL / 4);
         ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
-        let (mut last_inventory, mut inventoried_rules) = (Instant::now(), self.capture.stage.rules());
         loop {
-            while self.messages.is_none() && stage.has_messages(self.capture.state.progress.requests) {
-                self.messages = self.capture.waiting_messages(until).await?;
-                self.capture.send_if_due(&mut self.messages)?;
-                if self.capture.output.is_full() {
-                    self.start_commit().await?;
+            loop {
+                if self.open_transaction().is_none() && self.has_reached(goal).await? {
+                    return Ok(true);
                 }
+                let Some(event) = self.follower.unread.pop_front() else { break };
+                self.take(event).await?;
             }
-            if until.is_some_and(|until| self.capture.state.position >= until) && self.messages.is_none() {
-                return Ok(Ending::Reached);
+            if self.output.is_full() {
+                self.start_commit().await?;
             }
-            let output = &mut self.capture.output;
-            let (committing, due) = (output.is_committing(), output.is_due());
+            let takes_errands =
+                matches!(goal, Goal::Work(_)) && self.errands.is_none() && self.open_transaction().is_none();
+            let (committing, due) = (self.output.is_committing(), self.output.is_due());
             tokio::select! {
                 biased;
-                () = stop.cancelled() => return Ok(Ending::Interrupted),
-                committed = output.committed(), if committing => {
+                () = stop.cancelled() => return Ok(false),
+                committed = self.output.committed(), if committing => {
                     committed?;
                     self.acknowledge().await?;
                 }
-                _ = ticks.tick() => {
-                    if self.last_commit.elapsed() >= HEARTBEAT_INTERVAL {
-                        self.heartbeat()?;
-                        self.start_commit().await?;
-                    }
-                    // New rules may let in a table that has never been copied.
-                    let rules = self.capture.stage.rules();
-                    let due = last_inventory.elapsed() >= INVENTORY_INTERVAL || !Arc::ptr_eq(&rules, &inventoried_rules);
-                    if due && self.capture.open_transaction().is_none() {
-                        (last_inventory, inventoried_rules) = (Instant::now(), rules);
-                        if !self.capture.uncopied_tables().await?.is_empty() {
-                            return Ok(Ending::Interrupted);
-                        }
-                    }
-                }
-                () = stage.wait_for_messages(self.capture.state.progress.requests), if self.messages.is_none() => {}
-                ready = self.stream.ready() => {
+                _ = ticks.tick() => self.tick().await?,
+                () = stage.wait_for_errands(self.state.progress.requests), if takes_errands => {}
+                ready = self.follower.stream.ready() => {
                     ready?;
-                    for event in self.stream.read().await? {
-                        if !self.take(event).await? {
-                            return Ok(Ending::Interrupted);
-                        }
-                    }
-                    if self.capture.output.is_full() {
-                        self.start_commit().await?;
-                    }
+                    self.follower.unread = self.follower.stream.read(&self.known).await?.into();
                 }
                 () = async {}, if due => self.start_commit().await?,
             }
         }
     }
 
-    /// False if the event is a change of a table that must be copied first.
-    async fn take(&mut self, event: Event) -> Result<bool> {
-        match event {
-            Event::Begin(transaction) => {
-                self.in_copy = self.capture.state.copy.as_ref().is_some_and(|copy| copy.view.contains(&transaction));
-                self.behind_since = Some(transaction.commit_time);
-                self.taken = self.capture.takes(&transaction);
-                self.capture.begin(transaction);
+    /// Also does what waits for the gap between two transactions.
+    async fn has_reached(&mut self, goal: Goal<'_>) -> Result<bool> {
+        let end = match goal {
+            Goal::Work(end) => end,
+            Goal::View(view) => {
+                let is_next_beyond =
+                    matches!(self.follower.unread.front(), Some(Event::Begin(next)) if !view.contains(next));
+                return Ok(is_next_beyond || self.state.position >= view.horizon);
             }
-            Event::Change(_) if !self.taken => self.capture.count_filtered(),
-            Event::Change(change) => return self.take_change(change).await,
-            Event::Commit(position) => {
-                self.capture.finish()?;
-                self.capture.state.advance(position);
+        };
+        loop {
+            self.take_errands().await?;
+            if std::mem::take(&mut self.is_survey_due) {
+                (self.follower.last_survey, self.follower.surveyed_rules) = (Instant::now(), self.stage.rules());
+                self.survey().await?;
             }
-            Event::Idle(position) => {
-                self.behind_since = None;
-                self.capture.state.advance(position);
+            if self.is_look_due || !self.run_due_errands(false)? {
+                break;
             }
+            self.start_commit().await?;
         }
-        self.capture.send_if_due(&mut self.messages).map(|()| true)
+        Ok(self.has_work() || self.errands.is_none() && end.is_some_and(|end| self.state.position >= end))
     }
 
-    async fn take_change(&mut self, change: Change) -> Result<bool> {
-        let Some(table) = change.table().map(|table| &table.name) else {
-            return self.capture.push(change).map(|()| true);
-        };
-        let standing = match self.standings.get(table) {
-            Some(&standing) => standing,
-            None => {
-                let (standing, _) = self.capture.state.standing(table);
-                if standing == Standing::Uncopied && !self.capture.rules.drops_table(table) {
-                    if self.capture.uncopied_tables().await?.iter().any(|uncopied| uncopied.name == *table) {
-                        return Ok(false);
-                    }
-                    tracing::warn!(
-                        "passing over changes of {table}, which has since been dropped, detached, renamed or taken out \
-                         of `tables`. They count as filtered"
-                    );
-                }
-                *self.standings.entry(table.clone()).or_insert(standing)
-            }
-        };
-        match standing {
-            Standing::Copied if self.in_copy => {}
-            Standing::Live | Standing::Copied => self.capture.push(change)?,
-            // So that the rule which drops it counts it.
-            Standing::Uncopied if self.capture.rules.drops_table(table) => self.capture.push(change)?,
-            Standing::PartlyCopied | Standing::Uncopied => self.capture.count_filtered(),
+    async fn tick(&mut self) -> Result<()> {
+        let Follower { last_commit, last_survey, surveyed_rules, behind_since, .. } = &self.follower;
+        let is_close = behind_since.is_none_or(|time| time.age() < MOST_LAG_FOR_SURVEY);
+        // New rules may let in a table that has never been copied.
+        self.is_survey_due |=
+            is_close && last_survey.elapsed() >= SURVEY_INTERVAL || !Arc::ptr_eq(&self.stage.rules(), surveyed_rules);
+        if last_commit.elapsed() >= HEARTBEAT_INTERVAL {
+            self.heartbeat()?;
+            self.start_commit().await?;
         }
-        Ok(true)
+        Ok(())
+    }
+
+    async fn take(&mut self, event: Event) -> Result<()> {
+        match event {
+            Event::Begin(transaction) => {
+                self.follower.behind_since = Some(transaction.commit_time);
+                self.begin(transaction)?;
+            }
+            Event::Change(_) if !self.is_taken => self.count_filtered(),
+            Event::Change(change) => self.take_change(change).await?,
+            Event::Shape(sighting) => self.sight(*sighting)?,
+            Event::Dropped(ids) => self.drop_ids(ids)?,
+            Event::Gap(id) => {
+                let table = self.known.with_id(id).filter(|table| !table.is_lapsed());
+                table.map(|table| table.name().clone()).inspect(|name| self.recopy(name, Need::Everything, true));
+            }
+            Event::Commit(position) => self.finish().map(|()| self.advance(position))?,
+            Event::Idle(position) => {
+                self.follower.behind_since = None;
+                self.advance(position);
+            }
+            Event::Notice => self.is_survey_due = true,
+        }
+        Ok(())
+    }
+
+    /// A change is passed over where a copy will bring, or has brought, what it did.
+    async fn take_change(&mut self, change: Change) -> Result<()> {
+        let Some(name) = change.table().map(|table| &table.name) else { return self.push(change) };
+        let table = self.known.get(name).filter(|table| !table.is_lapsed());
+        if self.rules.drops_table(name) {
+            if table.is_some() {
+                self.known.set_standing(name, Standing::Lapsed);
+            }
+            // So that the rule which drops it counts it.
+            return self.push(change);
+        }
+        let Some(table) = table else { return Ok(()) };
+        let is_in_copy = table.copied_at.iter().zip(self.open_transaction()).any(|(view, open)| view.contains(open));
+        match table.standing {
+            Standing::Live if !is_in_copy => self.push(change),
+            Standing::Copying(Copying { replace: false, condition: None, bookmark: None, .. }) => Ok(()),
+            _ if table.described.shape.has_steady_key() => self.push_loosely(change).await,
+            _ => Ok(()),
+        }
     }
 
     fn heartbeat(&mut self) -> Result<()> {
-        let capture = &mut *self.capture;
-        if capture.open_transaction().is_some() {
+        if self.open_transaction().is_some() {
             return Ok(());
         }
         let heartbeat = Entry::Heartbeat(Heartbeat {
-            source: capture.stage.name.as_str().into(),
-            position: capture.state.position,
-            time: self.behind_since.unwrap_or_else(Time::now),
+            source: self.stage.name.as_str().into(),
+            position: self.state.position,
+            time: self.follower.behind_since.unwrap_or_else(Time::now),
         });
-        capture.state.progress.pass(&heartbeat);
-        capture.output.add(heartbeat)
+        self.state.progress.pass(&heartbeat);
+        self.output.add(heartbeat)
     }
 
-    async fn start_commit(&mut self) -> Result<()> {
-        self.capture.output.start_commit(&self.capture.state).await?;
+    pub async fn start_commit(&mut self) -> Result<()> {
+        if self.open_transaction().is_none() {
+            self.save_notes()?;
+        }
+        self.output.start_commit(&self.state).await?;
         self.acknowledge().await?;
-        (self.committing, self.last_commit) = (Some(self.capture.state.position), Instant::now());
+        (self.follower.committing, self.follower.last_commit) = (Some(self.state.position), Instant::now());
         Ok(())
     }
 
     /// Call only when the commit that `committing` speaks of has succeeded.
     async fn acknowledge(&mut self) -> Result<()> {
-        let Some(position) = self.committing.take() else { return Ok(()) };
-        self.capture.stage.progressed();
-        self.stream.acknowledge(position).await
+        let Some(position) = self.follower.committing.take() else { return Ok(()) };
+        self.stage.progressed();
+        self.follower.stream.acknowledge(position).await
     }
 
-    async fn flush(&mut self) -> Result<()> {
-        self.capture.output.commit(&self.capture.state).await?;
-        self.stream.acknowledge(self.capture.state.position).await
+    pub async fn flush(&mut self) -> Result<()> {
+        self.output.commit(&self.state).await?;
+        self.follower.stream.acknowledge(self.state.position).await
     }
 }

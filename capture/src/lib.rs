@@ -4,20 +4,28 @@
 //! afterwards. A crash between the two makes the source keep some log that is no longer needed, and nothing else:
 //! a restart asks for changes from the queue's position, not from the source's.
 
+mod backlog;
 mod capture;
 mod copy;
+mod drift;
+mod errands;
 mod follow;
-mod messages;
+mod known;
+mod polled;
 mod postgres;
+mod schema;
 mod source;
 mod sqlite;
 mod state;
+mod tables;
 
+pub use backlog::Backlog;
 use freshet_config::{CaptureConfig, Database, Method};
 use freshet_queue::Outlet;
 use freshet_runtime::{Context, Stage};
 use freshet_schemas::{Fault, Result};
 pub use source::{Installer, Plan, Step};
+pub use tables::Tables;
 
 use crate::source::Source;
 
@@ -38,14 +46,19 @@ pub async fn installer(prefix: &str, config: &CaptureConfig) -> Result<Box<dyn I
 }
 
 async fn connect(prefix: &str, config: &CaptureConfig) -> Result<Box<dyn Source>> {
-    match (config.source.clone()?, config.method) {
-        (Database::Postgres { url, folder }, None | Some(Method::Redo)) => {
-            Ok(Box::new(postgres::Redo::connect(&url, &folder, prefix, config).await?))
+    Ok(match (config.source.clone()?, config.method) {
+        (_, Some(Method::Timestamp | Method::Diff)) => Box::new(polled::Polled::new(config)),
+        (Database::Postgres { url, folder }, method) => {
+            let site = postgres::Site::connect(&url, &folder, prefix, config).await?;
+            if method == Some(Method::Trigger) {
+                Box::new(postgres::Triggers(site))
+            } else {
+                Box::new(postgres::Redo(site))
+            }
         }
-        (Database::Sqlite(path), None | Some(Method::Trigger)) => Ok(Box::new(sqlite::Triggers::open(&path, config)?)),
-        (Database::Postgres { .. }, _) => {
-            Err(Fault::usage("PostgreSQL is captured from its log. Set method = \"redo\""))
+        (Database::Sqlite(path), None | Some(Method::Trigger)) => Box::new(sqlite::Triggers::open(&path, config)?),
+        (Database::Sqlite(_), Some(Method::Redo)) => {
+            return Err(Fault::usage("SQLite has no log to read. Set method = \"trigger\", or timestamp or diff"));
         }
-        (Database::Sqlite(_), _) => Err(Fault::usage("SQLite has no log to read. Set method = \"trigger\"")),
-    }
+    })
 }

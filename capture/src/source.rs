@@ -1,10 +1,15 @@
-//! What a capture method provides. Copying, rules, checkpoints and heartbeats are the same for all.
+//! What a capture method provides. Copying, schema changes, rules and checkpoints are the same for all.
+
+use std::collections::HashSet;
 
 use async_trait::async_trait;
+use freshet_databases::Described;
+use freshet_databases::reader::Listed;
 use freshet_runtime::Finding;
 use freshet_schemas::{Change, Pattern, Position, QualifiedName, Result, Row, Shape, Table, Transaction, Value};
 
-use crate::state::{Bookmark, View};
+use crate::known::Known;
+use crate::state::View;
 
 /// Prepares a source for capture, and undoes that.
 #[async_trait]
@@ -31,6 +36,14 @@ pub struct Step {
     pub purpose: String,
     /// Complete as it stands, so that a DBA can run it instead.
     pub sql: String,
+    /// Set for a step that capture can do without and that this user may not run: what is lost by that.
+    pub if_left: Option<String>,
+}
+
+impl Step {
+    pub(crate) fn new(purpose: impl Into<String>, sql: String) -> Self {
+        Self { purpose: purpose.into(), sql, if_left: None }
+    }
 }
 
 #[async_trait]
@@ -38,15 +51,22 @@ pub(crate) trait Source: Installer {
     /// Fails, naming `freshet setup`, if the source is not prepared.
     async fn log(&mut self) -> Result<Log>;
 
+    /// Replaces a log that does not fit the stream by an empty one at `position`, under which every table has a new
+    /// enrolment. False for a log that is not Freshet's to replace.
+    async fn start_afresh(&mut self, position: Position) -> Result<bool>;
+
+    /// Has the tables that are new or altered logged, as far as this user may.
+    async fn keep_up(&mut self) -> Result<()>;
+
     async fn inventory(&mut self) -> Result<Inventory>;
 
     /// A position after every transaction committed so far, which a stream will reach without further writes.
     async fn horizon(&mut self) -> Result<Position>;
 
-    async fn snapshot(&mut self) -> Result<(View, Box<dyn Snapshot>)>;
+    async fn look(&mut self) -> Result<Look>;
 
-    /// The transactions after `from`. A method that merges transactions must not merge across any of `cuts`.
-    async fn stream(&mut self, from: Position, cuts: &[Position]) -> Result<Box<dyn ChangeStream>>;
+    /// The transactions after `from`.
+    async fn stream(&mut self, from: Position) -> Result<Box<dyn ChangeStream>>;
 }
 
 /// What the source still holds.
@@ -57,28 +77,71 @@ pub(crate) struct Log {
     pub newest: Position,
 }
 
-#[derive(Default)]
+/// The source at one moment.
+pub(crate) struct Look {
+    pub view: View,
+    pub inventory: Inventory,
+    pub snapshot: Box<dyn Snapshot>,
+}
+
+#[derive(Clone, Default)]
 pub(crate) struct Inventory {
     /// The tables that match the configuration and whose changes are being logged.
     pub tables: Vec<SourceTable>,
+    /// All the others that exist.
+    pub others: Vec<Listed>,
     pub warnings: Vec<String>,
 }
 
+#[derive(Clone)]
 pub(crate) struct SourceTable {
-    pub name: QualifiedName,
+    pub listed: Listed,
     /// Rises whenever the logging of the table may have had a break.
     pub enrolment: i64,
-    /// The tables that its foreign keys refer to.
-    pub parents: Vec<QualifiedName>,
+    /// Where the method keeps its own description, which then holds in place of the snapshot's.
+    pub described: Option<Described>,
+    /// False while it is logged in another shape than it has. It is then left as it is.
+    pub is_settled: bool,
 }
 
 pub(crate) enum Event {
     Begin(Transaction),
     Change(Change),
+    /// The shape of the rows that follow.
+    Shape(Box<Sighting>),
+    /// The ids of tables or partitions.
+    Dropped(Vec<i64>),
+    /// Rows of the table with this id have changed in a way that the log does not tell.
+    Gap(i64),
     /// With the position to resume from.
     Commit(Position),
     /// The source has nothing more for now.
     Idle(Position),
+    /// The inventory may have changed.
+    Notice,
+}
+
+impl Event {
+    /// Whether it may change the known tables, on which the reading of later events depends.
+    pub fn ends_reading(&self) -> bool {
+        matches!(self, Self::Shape(_) | Self::Dropped(_))
+    }
+}
+
+pub(crate) struct Sighting {
+    pub described: Described,
+    pub enrolment: Option<i64>,
+    pub certainty: Certainty,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Certainty {
+    /// It was seen some time after it changed, perhaps more than once.
+    Inferred,
+    /// The source has told it at the moment of the change.
+    Exact,
+    /// The same, and the change made the table or partition with this id, which is empty.
+    Created(i64),
 }
 
 #[async_trait]
@@ -87,34 +150,51 @@ pub(crate) trait ChangeStream: Send {
     async fn ready(&mut self) -> Result<()>;
 
     /// A bounded number of the next events, without waiting for the source to write.
-    async fn read(&mut self) -> Result<Vec<Event>>;
+    async fn read(&mut self, known: &Known) -> Result<Vec<Event>>;
+
+    /// A method that merges transactions must not merge across this position.
+    fn cut(&mut self, _position: Position) {}
 
     /// All before `position` is safe in the queue, and the source may let go of it.
     async fn acknowledge(&mut self, position: Position) -> Result<()>;
 
-    async fn close(self: Box<Self>) -> Result<()>;
+    async fn close(&mut self) -> Result<()>;
 }
 
-/// The source's tables at one moment.
 #[async_trait]
 pub(crate) trait Snapshot: Send {
-    /// Starts reading a table in key order, after the bookmark if that is of the table's key.
-    async fn scan(&mut self, table: &QualifiedName, after: Option<&Bookmark>) -> Result<Scan>;
+    async fn describe(&mut self, table: &QualifiedName) -> Result<Described>;
+
+    async fn estimate_rows(&mut self, table: &QualifiedName) -> Result<u64>;
+
+    /// Starts reading a table in an order that `after` can go on from. False if it will pass `most_rows`.
+    async fn scan(&mut self, table: &Shape, part: Part<'_>) -> Result<bool>;
 
     /// The scan's next rows, a bounded number. None means that it has ended.
     async fn rows(&mut self) -> Result<Vec<Row>>;
-
-    /// The row with the same key as `row`. Not during a scan.
-    async fn find(&mut self, table: &Shape, row: &[Value]) -> Result<Option<Row>>;
 }
 
-pub(crate) struct Scan {
-    pub table: Shape,
-    pub estimated_rows: u64,
+#[derive(Clone, Copy)]
+pub(crate) struct Part<'a> {
+    pub after: Option<&'a [Value]>,
+    pub condition: Option<&'a str>,
+    pub most_rows: Option<u64>,
 }
 
-pub(crate) fn is_wanted(patterns: &[Pattern], table: &QualifiedName) -> bool {
-    patterns.iter().any(|pattern| pattern.matches(table))
+/// Puts parents before their children.
+pub(crate) fn parents_first<T>(mut waiting: Vec<T>, listed: impl Fn(&T) -> &Listed) -> Vec<T> {
+    let mut ordered = Vec::new();
+    while !waiting.is_empty() {
+        let names: HashSet<_> = waiting.iter().map(|table| listed(table).name.clone()).collect();
+        let is_free = |Listed { name, parents, .. }: &Listed| parents.iter().all(|p| p == name || !names.contains(p));
+        let before = ordered.len();
+        ordered.extend(waiting.extract_if(.., |table| is_free(listed(table))));
+        if ordered.len() == before {
+            // They refer to each other in a ring.
+            ordered.append(&mut waiting);
+        }
+    }
+    ordered
 }
 
 pub(crate) fn not_set_up(table: &QualifiedName) -> String {

@@ -1,9 +1,7 @@
-//! Capture's checkpoint.
-
-use std::collections::BTreeMap;
+//! Capture's checkpoint, and how it tells where a snapshot and a copy stand.
 
 use freshet_runtime::Progress;
-use freshet_schemas::{Position, QualifiedName, Row, Table, Transaction, Value};
+use freshet_schemas::{Position, Row, Table, Transaction, Value};
 use serde::{Deserialize, Serialize};
 
 #[derive(Serialize, Deserialize)]
@@ -11,25 +9,9 @@ pub(crate) struct CaptureState {
     pub source: String,
     /// Every transaction before this is in the stream.
     pub position: Position,
-    /// The enrolment of each table whose copy lies wholly behind `position`, by the table's name.
-    pub live: BTreeMap<String, i64>,
-    pub copy: Option<CopyState>,
+    /// Whether the source has been looked at. A table that is found from then on is a new one.
+    pub has_looked: bool,
     pub progress: Progress,
-}
-
-/// Copied rows that the stream has not caught up with yet. All of them stand as `view` sees the source.
-#[derive(Serialize, Deserialize)]
-pub(crate) struct CopyState {
-    pub view: View,
-    pub tables: BTreeMap<String, CopiedTable>,
-}
-
-#[derive(Serialize, Deserialize)]
-pub(crate) struct CopiedTable {
-    pub enrolment: i64,
-    pub rows: u64,
-    /// Set while only a part of the table has been copied.
-    pub bookmark: Option<Bookmark>,
 }
 
 /// Which transactions a snapshot contains.
@@ -49,13 +31,19 @@ pub(crate) struct Unseen {
 }
 
 impl View {
+    /// For a method whose transactions become visible in the order of their positions.
+    pub fn up_to(horizon: Position) -> Self {
+        Self { horizon, unseen: None }
+    }
+
     pub fn contains(&self, transaction: &Transaction) -> bool {
-        let unseen = |unseen: &Unseen| {
-            // Ids wrap around.
-            let is_unseen = |id: u32| id.wrapping_sub(unseen.from_id).cast_signed() >= 0 || unseen.ids.contains(&id);
-            transaction.id.parse().is_ok_and(is_unseen)
-        };
-        transaction.position <= self.horizon && !self.unseen.as_ref().is_some_and(unseen)
+        transaction.position <= self.horizon && !transaction.id.parse().is_ok_and(|id| self.misses(id))
+    }
+
+    pub fn misses(&self, id: u32) -> bool {
+        // Ids wrap around.
+        let misses = |unseen: &Unseen| id.wrapping_sub(unseen.from_id).cast_signed() >= 0 || unseen.ids.contains(&id);
+        self.unseen.as_ref().is_some_and(misses)
     }
 }
 
@@ -91,39 +79,9 @@ impl Bookmark {
     }
 }
 
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Standing {
-    Live,
-    Copied,
-    PartlyCopied,
-    Uncopied,
-}
-
-impl CaptureState {
-    /// A table's standing, and the enrolment under which it was reached.
-    pub(crate) fn standing(&self, table: &QualifiedName) -> (Standing, i64) {
-        let name = table.to_string();
-        match (self.copy.as_ref().and_then(|copy| copy.tables.get(&name)), self.live.get(&name)) {
-            (Some(copied), _) if copied.bookmark.is_some() => (Standing::PartlyCopied, copied.enrolment),
-            (Some(copied), _) => (Standing::Copied, copied.enrolment),
-            (None, Some(&enrolment)) => (Standing::Live, enrolment),
-            (None, None) => (Standing::Uncopied, 0),
-        }
-    }
-
-    /// Once the stream has passed the copy's snapshot, the copied tables need no more care.
-    pub(crate) fn advance(&mut self, position: Position) {
-        self.position = self.position.max(position);
-        if let Some(copy) = self.copy.take_if(|copy| self.position >= copy.view.horizon) {
-            let finished = copy.tables.into_iter().filter(|(_, table)| table.bookmark.is_none());
-            self.live.extend(finished.map(|(name, table)| (name, table.enrolment)));
-        }
-    }
-}
-
 #[cfg(test)]
 mod tests {
-    use freshet_schemas::{Column, Kind, Time};
+    use freshet_schemas::{Column, Kind, QualifiedName, Time};
 
     use super::*;
 

@@ -39,6 +39,44 @@ pub struct TableConfig {
     pub compare_old_values: Option<bool>,
     pub uncompared_columns: Vec<String>,
     pub fates: Fates<Option<Option<bool>>>,
+    pub mode: Option<Mode>,
+    pub deleted_column: Option<String>,
+    /// Whether it holds rows from elsewhere too.
+    pub shared: Option<bool>,
+    /// Whether schema changes other than additions are applied.
+    pub destructive: Option<bool>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Mode {
+    #[default]
+    Mirror,
+    SoftDelete,
+    History,
+}
+
+impl TableConfig {
+    /// One that sets nothing.
+    pub fn new(place: String, table: Pattern) -> Self {
+        let (key, compare_old_values, uncompared_columns, fates, mode, deleted_column, shared, destructive) =
+            Default::default();
+        Self {
+            place,
+            table,
+            key,
+            compare_old_values,
+            uncompared_columns,
+            fates,
+            mode,
+            deleted_column,
+            shared,
+            destructive,
+        }
+    }
+}
+
+pub(crate) fn read_schema_changes(section: &mut Section) -> Option<bool> {
+    section.choice("schema_changes", &[("additions", false), ("all", true)])
 }
 
 /// The conflicts that are about a whole row. `Some(true)` carries the change out, `Some(false)` leaves the target as it
@@ -74,10 +112,6 @@ pub(crate) fn read_conflicts(apply: &mut Section) -> Conflicts {
     Conflicts { handlers, tables: apply.sections("table").into_iter().flat_map(read_tables).collect() }
 }
 
-fn names(section: &mut Section, key: &'static str) -> Vec<String> {
-    section.texts(key).into_iter().map(|name| name.text).collect()
-}
-
 fn tables(section: &mut Section) -> Vec<Pattern> {
     section.require("table", "\"public.customer\"");
     section.patterns("table")
@@ -91,7 +125,7 @@ fn read_handlers(mut section: Section) -> Vec<ConflictConfig> {
         section.require("resolution_column", "\"updated_at\", the column whose values decide");
     }
     let resolution_column = section.text("resolution_column").map(|column| column.text);
-    let (columns, place) = (names(&mut section, "columns"), section.document.place(section.offset));
+    let (columns, place) = (section.names("columns"), section.document.place(section.offset));
     let handler = |table| {
         let (place, resolution_column, columns) = (place.clone(), resolution_column.clone(), columns.clone());
         Some(ConflictConfig { place, table, method: method?, resolution_column, columns })
@@ -107,11 +141,21 @@ fn read_tables(mut section: Section) -> Vec<TableConfig> {
             .choice("on_update_missing", &[("insert", Some(true)), ("skip", Some(false)), ("exception", None)]),
         delete_missing: section.choice("on_delete_missing", &[("skip", Some(false)), ("exception", None)]),
     };
-    let (key, uncompared_columns) = (names(&mut section, "key"), names(&mut section, "uncompared_columns"));
+    let (key, uncompared_columns) = (section.names("key"), section.names("uncompared_columns"));
     let (compare_old_values, place) = (section.flag("compare_old_values"), section.document.place(section.offset));
-    let settings = |table| {
-        let (place, key, uncompared_columns) = (place.clone(), key.clone(), uncompared_columns.clone());
-        TableConfig { place, table, key, compare_old_values, uncompared_columns, fates }
+    let modes = [("mirror", Mode::Mirror), ("soft_delete", Mode::SoftDelete), ("history", Mode::History)];
+    let (mode, deleted_column) = (section.choice("mode", &modes), section.text("deleted_column").map(|name| name.text));
+    let (shared, destructive) = (section.flag("shared"), read_schema_changes(&mut section));
+    let settings = |table| TableConfig {
+        key: key.clone(),
+        compare_old_values,
+        uncompared_columns: uncompared_columns.clone(),
+        fates,
+        mode,
+        deleted_column: deleted_column.clone(),
+        shared,
+        destructive,
+        ..TableConfig::new(place.clone(), table)
     };
     tables(&mut section).into_iter().map(settings).collect()
 }

@@ -3,17 +3,19 @@
 mod conflicts;
 mod database;
 mod load;
+mod polling;
 mod queues;
 mod section;
 mod variables;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 use std::path::PathBuf;
 use std::time::Duration;
 
-pub use conflicts::{ConflictConfig, Conflicts, Fates, Resolution, TableConfig};
+pub use conflicts::{ConflictConfig, Conflicts, Fates, Mode, Resolution, TableConfig};
 pub use database::{Database, DatabaseSetting, Secret};
-use freshet_schemas::Pattern;
+use freshet_schemas::{Pattern, QualifiedName};
+pub use polling::{PolledTable, Polling};
 use wildmatch::WildMatch;
 
 #[derive(Clone, Debug)]
@@ -56,12 +58,23 @@ pub struct CaptureConfig {
     pub include_tags: Vec<WildMatch>,
     /// Whether an apply of this configuration writes its source.
     pub is_written: bool,
+    /// Whether `setup` installs an event trigger on PostgreSQL, where it may.
+    pub event_trigger: bool,
+    pub polling: Polling,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Method {
     Redo,
     Trigger,
+    Timestamp,
+    Diff,
+}
+
+impl Method {
+    pub fn polls(self) -> bool {
+        matches!(self, Self::Timestamp | Self::Diff)
+    }
 }
 
 #[derive(Clone, Debug)]
@@ -86,9 +99,17 @@ pub struct ApplyConfig {
     pub tag: String,
     /// The captures that read the target, and their tables. A change that has been through one is not applied to those.
     pub homes: Vec<(String, Vec<Pattern>)>,
+    /// Whether what the target's own users write comes round to one of this apply's sources.
+    pub is_two_way: bool,
+    /// Whether schema changes other than additions are applied.
+    pub destructive: bool,
 }
 
 impl CaptureConfig {
+    pub fn wants(&self, table: &QualifiedName) -> bool {
+        self.tables.iter().any(|pattern| pattern.matches(table)) || self.polling.query(table).is_some()
+    }
+
     pub fn takes(&self, tag: Option<&[u8]>) -> bool {
         tag.is_none_or(|tag| self.include_tags.iter().any(|wanted| wanted.matches(&String::from_utf8_lossy(tag))))
     }
@@ -114,6 +135,17 @@ impl Config {
             Some(staging) => staging.from.iter().flat_map(|from| self.captures_behind(from)).collect(),
             None => vec![stream],
         }
+    }
+
+    /// Whether the changes of these captures are applied, by any number of steps, where one of `ends` reads.
+    pub(crate) fn leads<'a>(&'a self, mut captures: Vec<&'a str>, ends: &[&str]) -> bool {
+        let mut seen = HashSet::new();
+        while let Some(capture) = captures.pop() {
+            let applies = self.applies.iter().filter(|apply| self.captures_behind(&apply.from).contains(&capture));
+            captures
+                .extend(applies.flat_map(|apply| &apply.homes).map(|(home, _)| &**home).filter(|h| seen.insert(*h)));
+        }
+        ends.iter().any(|end| seen.contains(end))
     }
 
     /// Every entry's name and rule file, in the order that data flows.

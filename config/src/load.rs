@@ -8,7 +8,8 @@ use freshet_schemas::{Fault, Pattern, read_text_file};
 use toml::de::DeTable;
 use wildmatch::WildMatch;
 
-use crate::conflicts::read_conflicts;
+use crate::conflicts::{read_conflicts, read_schema_changes};
+use crate::polling::read_polling;
 use crate::queues::{place_entry, read_queues};
 use crate::section::{Document, Section, Setting};
 use crate::variables::{Environment, expand, expand_url};
@@ -16,6 +17,8 @@ use crate::{ApplyConfig, CaptureConfig, Config, Database, DatabaseSetting, Metho
 
 const MOST_NAME_CHARACTERS: usize = 60;
 const MOST_OPEN_EXCEPTIONS: u64 = 10_000;
+const METHODS: [(&str, Method); 4] =
+    [("redo", Method::Redo), ("trigger", Method::Trigger), ("timestamp", Method::Timestamp), ("diff", Method::Diff)];
 const APPLIED_TAG: &str = "applied";
 
 impl Config {
@@ -74,7 +77,7 @@ fn read(mut root: Section) -> Config {
     for capture in &mut captures {
         capture.is_written = applies.iter().flat_map(|apply| &apply.homes).any(|(home, _)| *home == capture.name);
     }
-    let config = Config {
+    let mut config = Config {
         queue,
         captures,
         stagings: stagings.into_iter().map(|(name, section)| read_staging(name, section, &streams)).collect(),
@@ -84,6 +87,14 @@ fn read(mut root: Section) -> Config {
         if let Some(twice) = reached_twice(&config.stagings, &staging.name) {
             let problem = format!("the changes of `{twice}` would reach `{}` more than once", staging.name);
             document.report(offset, format!("{problem}. Remove the loop or the second route from `from`"));
+        }
+    }
+    // A loop of stagings would never end.
+    if document.problems.borrow().is_empty() {
+        for index in 0..config.applies.len() {
+            let ApplyConfig { homes, from, .. } = &config.applies[index];
+            let homes = homes.iter().map(|(home, _)| home.as_str()).collect();
+            config.applies[index].is_two_way = config.leads(homes, &config.captures_behind(from));
         }
     }
     config
@@ -119,10 +130,14 @@ fn read_rules(section: &mut Section) -> Option<PathBuf> {
 
 fn read_capture(name: String, mut section: Section) -> CaptureConfig {
     let source = read_database(&mut section, "source");
-    let method = section.choice("method", &[("redo", Method::Redo), ("trigger", Method::Trigger)]);
-    section.require("tables", "[\"public.*\"]");
+    let method = section.choice("method", &METHODS);
+    let polling = read_polling(&name, method, &mut section);
+    if polling.queries.is_empty() {
+        section.require("tables", "[\"public.*\"]");
+    }
     CaptureConfig {
         name,
+        polling,
         source,
         method,
         tables: section.patterns("tables"),
@@ -134,6 +149,7 @@ fn read_capture(name: String, mut section: Section) -> CaptureConfig {
             .iter()
             .map(|tag| WildMatch::new_case_insensitive(&tag.text))
             .collect(),
+        event_trigger: section.flag("event_trigger").unwrap_or(true),
     }
 }
 
@@ -200,6 +216,8 @@ fn read_apply(
         most_open_exceptions: if stops { 1 } else { most_open },
         tag: section.text("tag").map_or_else(|| APPLIED_TAG.to_owned(), |tag| tag.text),
         homes,
+        is_two_way: false,
+        destructive: read_schema_changes(&mut section).unwrap_or(false),
     }
 }
 

@@ -83,6 +83,16 @@ impl<'a> Section<'a> {
         }
     }
 
+    /// Reports those of the keys that are there, which have a meaning only with `setting`.
+    pub fn refuse(&mut self, keys: &[&'static str], setting: &str) {
+        for key in keys {
+            if let Some(name) = self.table.keys().find(|name| name.get_ref().eq_ignore_ascii_case(key)) {
+                self.document.report(name.span().start, format!("`{key}` is for {setting}. Set that, or remove it"));
+                self.known.iter_mut().for_each(|known| known.push(key));
+            }
+        }
+    }
+
     /// The text as written, with no word on what is wrong with it.
     pub fn peek(&self, key: &str) -> Option<&'a str> {
         self.table.iter().find(|(name, _)| name.get_ref().eq_ignore_ascii_case(key))?.1.get_ref().as_str()
@@ -119,6 +129,10 @@ impl<'a> Section<'a> {
             self.document.report(value.span().start, format!("`{key}` is empty. List at least one"));
         }
         items.iter().filter_map(|item| self.expanded(key, self.template_of(key, item)?)).collect()
+    }
+
+    pub fn names(&mut self, key: &'static str) -> Vec<String> {
+        self.texts(key).into_iter().map(|name| name.text).collect()
     }
 
     pub fn flag(&mut self, key: &'static str) -> Option<bool> {

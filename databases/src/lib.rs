@@ -1,9 +1,12 @@
-//! What Freshet knows of each kind of database: connecting, the catalog, quoting, values and type mapping.
+//! What Freshet knows of each kind of database: connecting, the catalog, reading, quoting, values and type mapping.
 
+mod described;
 pub mod origin;
 pub mod postgres;
+pub mod reader;
 pub mod sqlite;
 
+pub use described::{Described, Identity};
 use freshet_schemas::Table;
 
 /// An identifier as standard SQL quotes it.

@@ -6,6 +6,10 @@ use freshet_schemas::Transaction;
 pub const TABLE: &str = "origin";
 pub const COLUMNS: &str = "apply text primary key, tag text not null, path text not null";
 
+/// On PostgreSQL, the settings from which triggers take the same.
+pub const TAG_SETTING: &str = "freshet.tag";
+pub const PATH_SETTING: &str = "freshet.path";
+
 /// The comment on a capture's publication, by which an apply knows that the table must be in it.
 pub const PUBLICATION_COMMENT: &str = "Read by a Freshet capture";
 

@@ -9,6 +9,8 @@ mod kafka;
 mod queues;
 mod stream;
 
+use std::collections::BTreeMap;
+
 use async_trait::async_trait;
 use freshet_config::Config;
 use freshet_schemas::{Fault, Result, Time};
@@ -42,6 +44,10 @@ impl Outlet {
         if is_apply { Self::exceptions(&config.queue.prefix, name) } else { Self::stream(&config.queue.prefix, name) }
     }
 
+    pub fn is_stream(&self) -> bool {
+        self.topic == self.owner
+    }
+
     /// Where operators leave requests for the owner. Its offsets have no gaps.
     pub fn control(&self) -> Self {
         Self { owner: self.owner.clone(), topic: format!("{}.control", self.owner) }
@@ -53,6 +59,9 @@ pub struct Record {
     pub key: Option<String>,
     pub payload: Vec<u8>,
 }
+
+/// The part of a writer's state that is large and seldom changes, and so is not written with every checkpoint.
+pub type Notes = BTreeMap<String, Vec<u8>>;
 
 /// Where a reader starts.
 #[derive(Clone, Copy, Debug)]
@@ -66,7 +75,7 @@ pub trait Queue: Send + Sync {
     /// Creates what the outlet lacks.
     async fn create(&self, outlet: &Outlet) -> Result<()>;
 
-    /// Removes the outlet's records, checkpoint, report and requests.
+    /// Removes the outlet's records, checkpoint, notes, report and requests.
     async fn remove(&self, outlet: &Outlet) -> Result<()>;
 
     /// Settings of an existing outlet under which records could be lost, each with its remedy.
@@ -84,6 +93,9 @@ pub trait Queue: Send + Sync {
     /// The last committed checkpoint, without disturbing the writer.
     async fn checkpoint(&self, outlet: &Outlet) -> Result<Option<Vec<u8>>>;
 
+    /// The notes that the writers of a stream have committed, by key.
+    async fn notes(&self, outlet: &Outlet) -> Result<Notes>;
+
     /// Adds a record to the outlet's control topic, outside any transaction.
     async fn request(&self, outlet: &Outlet, payload: Vec<u8>) -> Result<()>;
 
@@ -100,6 +112,9 @@ pub trait Queue: Send + Sync {
 pub trait Writer: Send + Sync {
     /// The largest payload that the queue takes.
     fn record_limit(&self) -> usize;
+
+    /// Has the next commit store these too. An empty one removes its key.
+    fn note(&mut self, notes: Notes);
 
     /// Stores all or nothing. After an error it is not known which: drop the writer and open a new one.
     async fn commit(&mut self, records: Vec<Record>, checkpoint: Vec<u8>) -> Result<()>;

@@ -49,6 +49,7 @@ macro_rules! contract {
 contract!(
     records_come_in_order_from_any_offset,
     the_checkpoint_outlives_its_writer,
+    notes_are_committed_with_the_checkpoint,
     a_new_writer_fences_the_old,
     a_commit_that_is_cut_off_shows_all_or_nothing,
     an_offset_that_is_gone_is_an_error,
@@ -96,6 +97,22 @@ async fn the_checkpoint_outlives_its_writer(Fixture { queue, outlet, .. }: &Fixt
     drop(writer);
     assert_eq!(queue.writer(outlet).await.unwrap().1, Some(vec![19]));
     assert_eq!(queue.checkpoint(outlet).await.unwrap(), Some(vec![19]));
+}
+
+async fn notes_are_committed_with_the_checkpoint(Fixture { queue, outlet, .. }: &Fixture) {
+    let notes =
+        |pairs: &[(&str, &str)]| pairs.iter().map(|(key, note)| (key.to_string(), note.as_bytes().to_vec())).collect();
+    let (mut old, _) = queue.writer(outlet).await.unwrap();
+    for changed in [&[("a", "1"), ("b", "2"), ("c", "3")][..], &[], &[("a", "4"), ("b", "")]] {
+        old.note(notes(changed));
+        old.commit(Vec::new(), b"1".to_vec()).await.unwrap();
+    }
+    let _new = queue.writer(outlet).await.unwrap();
+    old.note(notes(&[("c", "zombie")]));
+    old.commit(Vec::new(), b"2".to_vec()).await.unwrap_err();
+    assert_eq!(queue.notes(outlet).await.unwrap(), notes(&[("a", "4"), ("c", "3")]));
+    queue.remove(outlet).await.unwrap();
+    assert_eq!(queue.notes(outlet).await.unwrap(), notes(&[]));
 }
 
 async fn a_new_writer_fences_the_old(fixture @ Fixture { queue, outlet, .. }: &Fixture) {

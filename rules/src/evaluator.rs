@@ -15,11 +15,17 @@ pub struct Evaluator {
     rules: Arc<RuleSet>,
     plans: HashMap<QualifiedName, Plan>,
     matches: Matches,
+    steady: bool,
 }
 
 impl Evaluator {
     pub fn new(rules: Arc<RuleSet>) -> Self {
         Self { rules, ..Self::default() }
+    }
+
+    /// One that gives the same result at any time: what a transform takes from the clock or the transaction is absent.
+    pub fn steady(rules: Arc<RuleSet>) -> Self {
+        Self { steady: true, ..Self::new(rules) }
     }
 
     /// Changes to `rules` unless they are in use, and lines `totals` up with them. Call it between transactions.
@@ -73,7 +79,7 @@ impl Evaluator {
             return Ok(Some(change));
         }
         let (rules, table) = (&*self.rules, change.table().cloned());
-        let mut run = Run { rules, transaction, matches: &mut self.matches };
+        let mut run = Run { rules, transaction, matches: &mut self.matches, steady: self.steady };
         let outcome = match (&table, &change) {
             (Some(table), _) => {
                 if !self.plans.contains_key(&table.name) {
@@ -97,6 +103,10 @@ impl Evaluator {
         let plan = self.plans.entry(table.name.clone()).or_insert_with(|| Plan::of_table(&self.rules, &table.name));
         if plan.drops_all(&self.rules) {
             return Ok(None);
+        }
+        if let Change::Schema(_) = change {
+            let table = self.rules.reshape_loosely(table).map_err(Fault::rule)?.output;
+            return Ok(Some(Change::Truncate(Truncate { table, partition: None })));
         }
         let reshape = plan.reshape(&self.rules, &table.clone()).map_err(Fault::rule)?;
         if reshape.rekeys {

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
-use freshet_schemas::{Change, Kind, Row, Transaction, Value};
+use freshet_schemas::{Change, Kind, QualifiedName, Row, Transaction, Value};
 use rhai::{Array, Dynamic, Engine, INT, Map};
 
 use crate::rule::Action;
@@ -15,10 +15,12 @@ use crate::{Matches, RuleSet};
 const MOST_REQUESTS: usize = 10_000;
 /// A statement that ends the transaction would part the rows from their checkpoint.
 const VERBS: [&str; 9] = ["select", "insert", "update", "delete", "merge", "replace", "with", "values", "call"];
+const DDL_VERBS: [&str; 6] = ["alter", "create", "drop", "comment", "grant", "revoke"];
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Hook {
     Conflict,
+    Ddl,
     Dml,
     Error,
     Message,
@@ -72,17 +74,23 @@ type Serve = dyn Fn(Request) -> Result<Reply, String> + Send + Sync;
 struct Database {
     serve: Arc<Serve>,
     requests: Arc<AtomicUsize>,
+    may_define: bool,
 }
 
 impl RuleSet {
+    pub fn handles_rows(&self, table: &QualifiedName) -> bool {
+        self.rules.iter().any(|rule| matches!(rule.action, Action::Handle(Hook::Dml, _)) && rule.is_about(table))
+    }
+
     /// The first handler of this kind for the change's table or subject.
     pub fn handler(self: &Arc<Self>, hook: Hook, change: &Change) -> Option<Handler> {
         let index = self.rules.iter().position(|rule| {
             matches!(rule.action, Action::Handle(own, _) if own == hook)
                 && match change {
                     Change::Row(change) => rule.is_about(&change.table.name),
+                    Change::Schema(change) => rule.is_about(&change.table.name),
                     Change::Message(message) => rule.is_about_subject(&message.subject),
-                    Change::Truncate(_) | Change::Schema(_) => false,
+                    Change::Truncate(_) => false,
                 }
         });
         index.map(|index| Handler { rules: self.clone(), index, hook })
@@ -104,13 +112,14 @@ impl Handler {
     ) -> Result<Answer, String> {
         let (rules, rule) = (&self.rules, &self.rules.rules[self.index]);
         let view = ChangeView::new(change, transaction, problem);
+        let db = Database { serve: Arc::new(serve), requests: Arc::default(), may_define: self.hook == Hook::Ddl };
         let answer = match rules.takes(rule, 2) {
-            true => rules.call(rule, (view, Database { serve: Arc::new(serve), requests: Arc::default() }))?,
+            true => rules.call(rule, (view, db))?,
             false => rules.call(rule, (view,))?,
         };
         let word = answer.as_immutable_string_ref().ok().map(|word| word.trim().to_lowercase());
         match (self.hook, word.as_deref()) {
-            (Hook::Dml | Hook::Message, _) => Ok(Answer::Done),
+            (Hook::Ddl | Hook::Dml | Hook::Message, _) => Ok(Answer::Done),
             _ if answer.is_unit() => Ok(Answer::Declined),
             (Hook::Error, _) => match answer.as_bool() {
                 Ok(handled) => Ok(if handled { Answer::Done } else { Answer::Declined }),
@@ -148,8 +157,9 @@ impl Database {
     fn run(&self, request: fn(String, Vec<Value>) -> Request, sql: &str, values: &[Dynamic]) -> Outcome<Dynamic> {
         let sql = sql.trim().trim_end_matches(';');
         let verb = sql.split(|c: char| !c.is_ascii_alphabetic()).next().unwrap_or_default();
-        if !VERBS.iter().any(|allowed| allowed.eq_ignore_ascii_case(verb)) {
-            return Err(format!("a handler's SQL must begin with one of: {}", VERBS.join(", ")).into());
+        let verbs = [VERBS.as_slice(), if self.may_define { &DDL_VERBS } else { &[] }].concat();
+        if !verbs.iter().any(|allowed| allowed.eq_ignore_ascii_case(verb)) {
+            return Err(format!("a handler's SQL must begin with one of: {}", verbs.join(", ")).into());
         }
         let value = |value: &Dynamic| to_value(if value.is_float() { Kind::Float } else { kind_of(value) }, value);
         self.ask(request(sql.to_owned(), values.iter().map(value).collect::<Outcome<_>>()?))
@@ -164,6 +174,7 @@ pub(crate) fn register(engine: &mut Engine) {
             .register_fn(name, move |db: Database, sql: &str, values: Array| db.run(request, sql, &values));
     }
     engine
+        .register_fn("quote", |name: &str| format!("\"{}\"", name.replace('"', "\"\"")))
         .register_fn("apply", |db: Database| db.ask(Request::Apply(None)).map(drop))
         .register_fn("apply", |db: Database, row: RowView| db.ask(Request::Apply(Some(row.values()?))).map(drop));
 }

@@ -11,6 +11,7 @@ mod reshape;
 mod rule;
 mod run;
 mod samples;
+mod schema;
 mod script;
 mod set;
 

@@ -3,13 +3,13 @@
 use std::sync::Arc;
 
 use freshet_schemas::{
-    Change, Column, ForeignKey, Kind, QualifiedName, Row, RowChange, Shape, Table, Transaction, Value,
+    Change, Column, ForeignKey, Kind, Partition, QualifiedName, Row, RowChange, Shape, Table, Transaction, Value,
 };
 
 use crate::RuleSet;
 use crate::cast::cast;
 use crate::rule::{Action, Fill, Rule};
-use crate::script::view::operation;
+use crate::script::view::row_operation;
 
 pub(crate) struct Reshape {
     pub input: Shape,
@@ -77,9 +77,17 @@ impl RuleSet {
 
     /// A rule for one table that names no column of it is an error: a misspelt name must not let a column through.
     pub(crate) fn reshape(&self, input: &Shape) -> Result<Reshape, String> {
+        self.reshape_with(input, true)
+    }
+
+    pub(crate) fn reshape_loosely(&self, input: &Shape) -> Result<Reshape, String> {
+        self.reshape_with(input, false)
+    }
+
+    fn reshape_with(&self, input: &Shape, strict: bool) -> Result<Reshape, String> {
         let mut acting = Vec::new();
         self.about(&input.name).try_for_each(|(_, rule)| self.check_switches(rule, input))?;
-        let mut recipes = self.recipes(input, &mut acting)?;
+        let mut recipes = self.recipes(input, strict, &mut acting)?;
         let is_intact = |index: usize, name: &str| {
             recipes.iter().any(|recipe| recipe.is_from(index) && recipe.cast.is_none() && recipe.column.name == name)
         };
@@ -97,7 +105,7 @@ impl RuleSet {
         if let Some((_, twice)) = names.iter().enumerate().find(|(index, name)| names[..*index].contains(name)) {
             return Err(blame(format!("the rules give {} two columns called `{twice}`", input.name)));
         }
-        if output.key.is_empty() && !input.key.is_empty() {
+        if strict && output.key.is_empty() && !input.key.is_empty() {
             return Err(blame(format!("the rules remove a key column of {}, by which its rows are found", input.name)));
         }
         let is_plain = recipes.len() == input.columns.len()
@@ -131,7 +139,7 @@ impl RuleSet {
         }
     }
 
-    fn recipes(&self, input: &Table, acting: &mut Vec<usize>) -> Result<Vec<Recipe>, String> {
+    fn recipes(&self, input: &Table, strict: bool, acting: &mut Vec<usize>) -> Result<Vec<Recipe>, String> {
         let copied = input.columns.iter().cloned().enumerate();
         let mut recipes: Vec<_> =
             copied.map(|(index, column)| Recipe { column, from: Origin::Input(index), cast: None }).collect();
@@ -141,7 +149,7 @@ impl RuleSet {
         let mut kept: Option<Vec<usize>> = None;
         for (index, rule) in rules {
             let find = |name: &str| match input.find_column(name) {
-                None if !rule.has_wildcard() => Err(self.at(rule, input.lacks(name))),
+                None if strict && !rule.has_wildcard() => Err(self.at(rule, input.lacks(name))),
                 found => Ok(found),
             };
             let place = |name: &str| {
@@ -238,6 +246,23 @@ impl RuleSet {
 }
 
 impl Reshape {
+    /// Where in the output a column of the input is, if it is there.
+    pub fn outcome(&self, column: &str) -> Option<usize> {
+        let input = self.input.column_index(column)?;
+        self.recipes.as_ref().map_or(Some(input), |recipes| recipes.iter().position(|recipe| recipe.is_from(input)))
+    }
+
+    pub fn casts(&self, output: usize) -> bool {
+        self.recipes.as_ref().is_some_and(|recipes| recipes[output].cast.is_some())
+    }
+
+    /// Takes out what speaks of columns that the rules have changed.
+    pub fn forget_bounds(&self, partition: &mut Partition) {
+        for sql in [&mut partition.condition, &mut partition.scheme] {
+            sql.take_if(|sql| mentions(sql, &self.altered));
+        }
+    }
+
     /// With `strict` off, a value that cannot be cast stays as it is.
     pub fn apply(
         &self,
@@ -246,35 +271,43 @@ impl Reshape {
         change: &mut Change,
         strict: bool,
     ) -> Result<(), String> {
-        let operation = operation(change);
         match change {
-            Change::Row(RowChange { table, old, new, .. }) => {
-                *table = self.output.clone();
-                let Some(recipes) = &self.recipes else { return Ok(()) };
-                for (row, is_new) in [(old, false), (new, true)].into_iter().filter(|(row, _)| !row.is_empty()) {
-                    let cell = |recipe: &Recipe| {
-                        let value = match &recipe.from {
-                            Origin::Input(index) => std::mem::replace(&mut row[*index], Value::Absent),
-                            Origin::Filled(_) if !is_new => Value::Absent,
-                            Origin::Filled(fill) => fill.value(operation, &transaction.source, transaction.commit_time),
-                        };
-                        let Some((from, rule)) = recipe.cast else { return Ok(value) };
-                        cast(from, recipe.column.kind, &value).or((!strict).then_some(value)).ok_or_else(|| {
-                            let problem = format!("a value of `{}` does not fit that type", recipe.column.name);
-                            rules.at(&rules.rules[rule], problem)
-                        })
-                    };
-                    *row = recipes.iter().map(cell).collect::<Result<Row, _>>()?;
-                }
-            }
+            Change::Row(change) => return self.apply_to_row(rules, transaction, change, strict),
             Change::Truncate(truncate) => {
                 truncate.table = self.output.clone();
-                if let Some(partition) = &mut truncate.partition {
-                    partition.condition.take_if(|condition| mentions(condition, &self.altered));
-                }
+                truncate.partition.iter_mut().for_each(|partition| self.forget_bounds(partition));
             }
             Change::Schema(change) => change.table = self.output.clone(),
             Change::Message(_) => {}
+        }
+        Ok(())
+    }
+
+    pub fn apply_to_row(
+        &self,
+        rules: &RuleSet,
+        transaction: &Transaction,
+        RowChange { table, op, old, new }: &mut RowChange,
+        strict: bool,
+    ) -> Result<(), String> {
+        *table = self.output.clone();
+        let Some(recipes) = &self.recipes else { return Ok(()) };
+        for (row, is_new) in [(old, false), (new, true)].into_iter().filter(|(row, _)| !row.is_empty()) {
+            let cell = |recipe: &Recipe| {
+                let value = match &recipe.from {
+                    Origin::Input(index) => std::mem::replace(&mut row[*index], Value::Absent),
+                    Origin::Filled(_) if !is_new => Value::Absent,
+                    Origin::Filled(fill) => {
+                        fill.value(row_operation(*op), &transaction.source, transaction.commit_time)
+                    }
+                };
+                let Some((from, rule)) = recipe.cast else { return Ok(value) };
+                cast(from, recipe.column.kind, &value).or((!strict).then_some(value)).ok_or_else(|| {
+                    let problem = format!("a value of `{}` does not fit that type", recipe.column.name);
+                    rules.at(&rules.rules[rule], problem)
+                })
+            };
+            *row = recipes.iter().map(cell).collect::<Result<Row, _>>()?;
         }
         Ok(())
     }

@@ -18,7 +18,7 @@ const MOST_RULES: usize = 5_000;
 const MOST_LABEL_CHARACTERS: usize = 100;
 
 /// Each function's name and how it is called.
-const FUNCTIONS: [(&str, &str); 17] = [
+const FUNCTIONS: [(&str, &str); 18] = [
     ("include", r#""public.*" or "public.orders", |change| change.row.total > 0"#),
     ("exclude", r#""public.audit_*" or "public.orders", |change| change.op == "delete""#),
     ("include_message", r#""orders.*" or "orders.*", |message| message.source == "shop""#),
@@ -35,6 +35,7 @@ const FUNCTIONS: [(&str, &str); 17] = [
     ("conflict_handler", r#""public.customer", |conflict| "incoming""#),
     ("dml_handler", r#""public.customer", |change, db| db.apply()"#),
     ("error_handler", r#""public.customer", |error, db| error.kind == "row_missing""#),
+    ("ddl_handler", r#""public.*", |change, db| db.apply()"#),
     ("message_handler", r#""*", |message, db| print(message.body)"#),
 ];
 
@@ -45,6 +46,8 @@ pub(crate) struct Rule {
     pub scope: Scope,
     pub action: Action,
     pub uses: Uses,
+    /// A hash of its lines, by which an edit of it is noticed.
+    pub wording: u64,
 }
 
 pub(crate) enum Scope {
@@ -128,6 +131,7 @@ pub(crate) fn register(engine: &mut Engine) -> Registry {
                 scope,
                 action,
                 uses: Uses::default(),
+                wording: 0,
             };
             let mut registry = registry.lock().unwrap_or_else(PoisonError::into_inner);
             let rules = registry.as_mut().ok_or("a rule cannot be added from inside a closure")?;
@@ -194,6 +198,7 @@ fn read(name: &str, arguments: &[Dynamic]) -> Outcome<Option<(Scope, Action)>> {
         ("conflict_handler", 2) => handle(Hook::Conflict),
         ("dml_handler", 2) => handle(Hook::Dml),
         ("error_handler", 2) => handle(Hook::Error),
+        ("ddl_handler", 2) => handle(Hook::Ddl),
         ("message_handler", 2) => handle(Hook::Message),
         _ => None,
     };

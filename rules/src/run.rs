@@ -3,6 +3,7 @@
 use freshet_schemas::{Change, Op, RowChange, Shape, Transaction, Value};
 
 use crate::plan::Plan;
+use crate::rule::Action;
 use crate::script::view::{ChangeView, RowView, Side};
 use crate::{Matches, RuleSet};
 
@@ -12,16 +13,25 @@ pub(crate) struct Run<'a> {
     pub rules: &'a RuleSet,
     pub transaction: &'a Transaction,
     pub matches: &'a mut Matches,
+    /// Whether what a transform takes from the clock or the transaction is left absent.
+    pub steady: bool,
 }
 
 type Passed = Result<Option<Change>, String>;
 
 impl Run<'_> {
     pub fn of_table(&mut self, plan: &mut Plan, table: &Shape, change: Change) -> Passed {
-        if plan.switches && !plan.drops_all(self.rules) {
+        let drops_all = plan.drops_all(self.rules);
+        if plan.switches && !drops_all && matches!(change, Change::Row(_)) {
             plan.reshape(self.rules, table)?;
         }
-        let Some(mut change) = self.filter(plan, change)? else { return Ok(None) };
+        // Without the truncate that starts it, the copy of a table without a key would double the rows.
+        let is_exempt = self.transaction.copy && matches!(change, Change::Truncate(_)) && !drops_all;
+        let passed = if is_exempt { Some(change) } else { self.filter(plan, change)? };
+        let Some(mut change) = passed else { return Ok(None) };
+        if let Change::Schema(change) = change {
+            return Ok(self.schema(plan, *change)?.map(|change| Change::Schema(change.into())));
+        }
         if let Change::Row(row) = change {
             let Some(row) = self.subset(&plan.subsets, row)? else { return Ok(None) };
             let row = plan.transforms.iter().try_fold(row, |row, &index| self.transform(index, row))?;
@@ -43,10 +53,17 @@ impl Run<'_> {
 
     pub fn filter(&mut self, plan: &Plan, change: Change) -> Passed {
         let (rules, matches) = (self.rules, &mut *self.matches);
+        let is_schema = matches!(change, Change::Schema(_));
         let mut passes = |view: Option<&ChangeView>| {
             let mut any = |indexes: &[usize]| {
                 for &index in indexes {
-                    if view.map_or(Ok(true), |view| rules.holds(&rules.rules[index], view.clone()))? {
+                    let rule = &rules.rules[index];
+                    // A closure that reads a column is about rows.
+                    if is_schema && !rule.uses.named.is_empty() {
+                        if matches!(rule.action, Action::Include(_)) {
+                            return Ok(true);
+                        }
+                    } else if view.map_or(Ok(true), |view| rules.holds(rule, view.clone()))? {
                         matches.count(index);
                         return Ok(true);
                     }
@@ -88,7 +105,7 @@ impl Run<'_> {
             (&change.table, || rules.at(&rules.rules[first], format_args!("this subset {NOT_LOGGED}")));
         let passed = match (was, is) {
             // Outside a copy, an upsert may stand for an update.
-            (_, Some(false)) if op == Op::Upsert && self.transaction.chunk.is_none() && !table.key.is_empty() => {
+            (_, Some(false)) if op == Op::Upsert && !self.transaction.copy && !table.key.is_empty() => {
                 RowChange::erase(table, change.new)
             }
             (Some(false), Some(false)) => return Ok(None),
@@ -108,13 +125,14 @@ impl Run<'_> {
         Ok(Some(passed))
     }
 
-    fn transform(&mut self, index: usize, change: RowChange) -> Result<RowChange, String> {
+    pub fn transform(&mut self, index: usize, change: RowChange) -> Result<RowChange, String> {
         let (rules, rule, op) = (self.rules, &self.rules.rules[index], change.op);
         let view = ChangeView::new(Change::Row(change), self.transaction, None);
         let edit = |side| {
             let answer = rules.call(rule, (view.row(side),))?;
             let row = answer.read_lock::<RowView>().filter(|row| row.side() == side);
-            let edits = row.ok_or_else(|| rules.wrong(rule, "the row, by ending with `row`", &answer))?.edits();
+            let edits =
+                row.ok_or_else(|| rules.wrong(rule, "the row, by ending with `row`", &answer))?.edits(self.steady);
             let mut edits = edits.map_err(|error| rules.explain(rule, *error))?;
             if view.take_read_absent() {
                 // What follows from a value that was not logged is not known either.

@@ -1,13 +1,15 @@
 //! The rules of one file, and the engine that runs their closures.
 
+use std::collections::BTreeSet;
 use std::fmt::Display;
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::sync::PoisonError;
 
 use freshet_schemas::{Fault, Result};
 use rhai::{AST, Dynamic, Engine, EvalAltResult, FuncArgs, Position};
 
 use crate::handler;
-use crate::rule::{self, Action, Rule};
+use crate::rule::{self, Action, Rule, Scope};
 use crate::script::{lint, reset_clock, sandbox};
 
 /// The default passes everything.
@@ -36,7 +38,13 @@ impl RuleSet {
         reset_clock();
         engine.run_ast(&ast).map_err(|error| Fault::usage(describe(file, *error, Position::NONE)))?;
         let mut rules = registry.lock().unwrap_or_else(PoisonError::into_inner).take().unwrap_or_default();
+        let lines: Vec<_> = text.lines().map(str::trim).collect();
+        let starts: BTreeSet<_> = rules.iter().filter_map(|rule| rule.position.line()).collect();
         for rule in &mut rules {
+            let start = rule.position.line().unwrap_or(1);
+            let own = lines.get(start - 1..starts.range(start + 1..).next().map_or(lines.len(), |next| next - 1));
+            let own = own.into_iter().flatten().filter(|line| !line.is_empty() && !line.starts_with("//"));
+            rule.wording = BuildHasherDefault::<DefaultHasher>::new().hash_one(Vec::from_iter(own));
             let takes_row = matches!(rule.action, Action::Subset(_) | Action::Transform(_));
             let uses =
                 rule.closure().map(|closure| lint::Uses::of(&ast, closure.fn_name(), closure.curry().len(), takes_row));
@@ -54,6 +62,22 @@ impl RuleSet {
             }
         }
         Ok(set)
+    }
+
+    pub fn has_transforms(&self) -> bool {
+        self.rules.iter().any(|rule| matches!(rule.action, Action::Transform(_)))
+    }
+
+    /// The patterns of the rules for rows that one of the two sets has and the other lacks.
+    pub fn tables_changed_by(&self, newer: &Self) -> BTreeSet<String> {
+        let [old, new] = [self, newer].map(|set| {
+            let marks = set.rules.iter().filter_map(|rule| match (&rule.scope, &rule.action) {
+                (Scope::Subjects(_), _) | (_, Action::Handle(..)) => None,
+                (Scope::Tables(pattern), _) => Some((pattern.to_string(), rule.wording)),
+            });
+            marks.collect::<BTreeSet<_>>()
+        });
+        old.symmetric_difference(&new).map(|(pattern, _)| pattern.clone()).collect()
     }
 
     /// Whether the rule's closure can be called with this many arguments.

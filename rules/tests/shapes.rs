@@ -241,8 +241,7 @@ fn what_a_transform_may_edit_is_not_relied_on() {
     ] {
         let mut rules =
             evaluator(&format!("fn helper(r) {{ r }} let names = []; transform(\"customer\", |row| {{ {body} }});"));
-        let partition =
-            Partition { name: QualifiedName::new("public", "eu"), condition: Some("(region = 'EU')".into()) };
+        let partition = Partition::new(QualifiedName::new("public", "eu"), Some("(region = 'EU')".into()));
         let truncate = Change::Truncate(Truncate { table: customer(), partition: Some(partition.into()) });
         let Ok(Some(Change::Truncate(passed))) = rules.run(&transaction, truncate) else { panic!() };
         assert_eq!(passed.partition.unwrap().condition.is_none(), edits_region, "{body}");

@@ -1,23 +1,39 @@
-//! An entry's control topic, on which `pause`, `resume` and `send` leave their requests.
+//! An entry's control topic, on which `pause`, `resume`, `send`, `reload` and `compare` leave their requests.
 //!
-//! An entry is paused if the last of the first two says so. A message is put into the stream once, because the offset
-//! after it is committed with it.
+//! An entry is paused if the last of the first two says so. The others are errands. Each is run once, because
+//! the offset after it is committed with what it does.
 
 use freshet_queue::{Outlet, Queue, Reader, Record, Start};
-use freshet_schemas::{Fault, Result, UserMessage};
+use freshet_schemas::{Fault, Result};
 use serde::{Deserialize, Serialize};
 
 const FORMAT: u32 = 1;
 /// JSON's escapes can make it six times as long, and it must fit one record.
 pub const MOST_MESSAGE_BYTES: u64 = 128 << 10;
-const MOST_MESSAGES_AT_ONCE: usize = 100;
+const MOST_ERRANDS_AT_ONCE: usize = 100;
 
 #[derive(Serialize, Deserialize)]
 #[serde(tag = "request", rename_all = "lowercase")]
 pub enum Request {
     Pause,
     Resume,
-    Send { subject: String, body: String },
+    #[serde(untagged)]
+    Errand(Errand),
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(tag = "request", rename_all = "lowercase")]
+pub enum Errand {
+    Send {
+        subject: String,
+        body: String,
+    },
+    /// For a capture, with patterns.
+    Reload {
+        tables: Vec<String>,
+    },
+    /// Does nothing. A capture that has passed it has sent all that the source had committed before.
+    Flush,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -45,8 +61,8 @@ pub(crate) struct Control {
     reader: Box<dyn Reader>,
     topic: String,
     pub paused: bool,
-    /// The offset after the last message.
-    pub messages_end: i64,
+    /// The offset after the last errand.
+    pub errands_end: i64,
 }
 
 impl Control {
@@ -55,7 +71,7 @@ impl Control {
         let outlet = outlet.control();
         let (end, reader) =
             (queue.end(&outlet).await?, queue.reader(&outlet, Start::Oldest, Some(&outlet.topic)).await?);
-        let (mut control, mut next) = (Self { reader, topic: outlet.topic, paused: false, messages_end: 0 }, 0);
+        let (mut control, mut next) = (Self { reader, topic: outlet.topic, paused: false, errands_end: 0 }, 0);
         while next < end
             && let Some(record) = control.reader.next_before(end).await?
         {
@@ -75,7 +91,7 @@ impl Control {
         match Request::read(&self.topic, record)? {
             Request::Pause => self.paused = true,
             Request::Resume => self.paused = false,
-            Request::Send { .. } => self.messages_end = record.0 + 1,
+            Request::Errand(_) => self.errands_end = record.0 + 1,
         }
         Ok(())
     }
@@ -85,24 +101,19 @@ pub async fn is_paused(queue: &dyn Queue, outlet: &Outlet) -> Result<bool> {
     Ok(queue.end(&outlet.control()).await? > 0 && Control::open(queue, outlet).await?.paused)
 }
 
-/// The first of the messages between two offsets, each with the offset after it.
-pub(crate) async fn messages(
-    queue: &dyn Queue,
-    outlet: &Outlet,
-    from: i64,
-    end: i64,
-) -> Result<Vec<(i64, UserMessage)>> {
+/// The first of the errands between two offsets, each with the offset after it.
+pub(crate) async fn errands(queue: &dyn Queue, outlet: &Outlet, from: i64, end: i64) -> Result<Vec<(i64, Errand)>> {
     let outlet = outlet.control();
-    let (mut reader, mut messages) = (queue.reader(&outlet, Start::Offset(from), None).await?, Vec::new());
-    while messages.len() < MOST_MESSAGES_AT_ONCE
+    let (mut reader, mut errands) = (queue.reader(&outlet, Start::Offset(from), None).await?, Vec::new());
+    while errands.len() < MOST_ERRANDS_AT_ONCE
         && let Some(record) = reader.next_before(end).await?
     {
-        if let Request::Send { subject, body } = Request::read(&outlet.topic, &record)? {
-            messages.push((record.0 + 1, UserMessage { subject, body: body.into_bytes() }));
+        if let Request::Errand(errand) = Request::read(&outlet.topic, &record)? {
+            errands.push((record.0 + 1, errand));
         }
     }
-    if messages.is_empty() {
-        return Err(Fault::passing(format!("{} does not show the message that it has announced", outlet.topic)));
+    if errands.is_empty() {
+        return Err(Fault::passing(format!("{} does not show the request that it has announced", outlet.topic)));
     }
-    Ok(messages)
+    Ok(errands)
 }

@@ -9,10 +9,10 @@ mod report;
 mod stage;
 mod trim;
 
-pub use control::{MOST_MESSAGE_BYTES, Request, is_paused};
+pub use control::{Errand, MOST_MESSAGE_BYTES, Request, is_paused};
 pub use finding::{Finding, Level};
 pub use once::Once;
-pub use progress::{Counts, Progress};
+pub use progress::{Counts, Progress, StreamState};
 pub use report::{REPORT_INTERVAL, Report, State};
 pub use stage::{Context, Stage};
-pub use trim::{StreamState, Trimmer};
+pub use trim::Trimmer;

@@ -1,7 +1,9 @@
 //! How far a stage has got. It is part of the checkpoint, so the counts are as exact as the rows.
 
+use std::collections::BTreeMap;
 use std::ops::AddAssign;
 
+use freshet_queue::Cursor;
 use freshet_rules::RuleCount;
 use freshet_schemas::{Entry, Position, Time, Transaction};
 use serde::{Deserialize, Serialize};
@@ -41,8 +43,17 @@ pub struct Progress {
     pub reached: Option<(Position, Time)>,
     pub counts: Counts,
     pub rules: Vec<RuleCount>,
-    /// The offset in the control topic before which every message has been put into the stream.
+    /// The offset in the control topic before which every errand has been run.
     pub requests: i64,
+}
+
+/// What others read of a capture's or a staging's checkpoint.
+#[derive(Deserialize)]
+pub struct StreamState {
+    pub progress: Progress,
+    /// A staging's cursors, by the input's name.
+    #[serde(default)]
+    pub inputs: BTreeMap<String, Cursor>,
 }
 
 impl Progress {

@@ -9,9 +9,8 @@ use std::time::Duration;
 use freshet_config::Config;
 use freshet_queue::{Checkpoint, Outlet, Queues};
 use freshet_schemas::{Result, Time};
-use serde::Deserialize;
 
-use crate::{Progress, Report};
+use crate::{Report, StreamState};
 
 const SHORTEST_INTERVAL: Duration = Duration::from_secs(1);
 const LONGEST_INTERVAL: Duration = Duration::from_secs(300);
@@ -20,12 +19,6 @@ pub struct Trimmer {
     stream: String,
     readers: Vec<(String, Outlet)>,
     keep: Duration,
-}
-
-/// The part that capture's and staging's checkpoints share.
-#[derive(Deserialize)]
-pub struct StreamState {
-    pub progress: Progress,
 }
 
 impl Trimmer {
@@ -57,8 +50,7 @@ impl Trimmer {
 
     async fn try_trim(&self, queues: &Queues) -> Result<()> {
         let (queue, outlet) = (queues.of(&self.stream)?, Outlet::stream(&queues.config.prefix, &self.stream));
-        let Some(bytes) = queue.checkpoint(&outlet).await? else { return Ok(()) };
-        let checkpoint = Checkpoint::<StreamState>::parse(&outlet.topic, &bytes)?;
+        let Some(checkpoint) = Checkpoint::<StreamState>::read(&*queue, &outlet).await? else { return Ok(()) };
         let mut read = i64::MAX;
         for (name, reader) in &self.readers {
             let cursor = Report::read(&*queues.of(name)?, reader)
@@ -69,7 +61,7 @@ impl Trimmer {
         }
         let time = Time(Time::now().0.saturating_sub(self.keep.as_nanos().try_into().unwrap_or(i64::MAX)));
         queue.trim(&outlet, read, time).await?;
-        // The stage took its last message while it was not paused, so no pause before that still holds.
+        // The stage took its last errand while it was not paused, so no pause before that still holds.
         queue.trim(&outlet.control(), checkpoint.state.progress.requests, time).await
     }
 }

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::{QualifiedName, Row, Shape, Value};
+use crate::{QualifiedName, Row, SchemaChange, Shape, Value};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Change<T = Shape> {
@@ -43,32 +43,14 @@ pub struct Truncate<T = Shape> {
 pub struct Partition {
     pub name: QualifiedName,
     pub condition: Option<String>,
+    pub scheme: Option<String>,
+    pub bound: Option<String>,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct SchemaChange<T = Shape> {
-    pub table: T,
-    pub before: Option<T>,
-    pub action: SchemaAction,
-    pub subject: Option<String>,
-    pub previous_name: Option<String>,
-    pub fill: Value,
-    pub statement: Option<String>,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub enum SchemaAction {
-    CreateTable,
-    RenameTable,
-    DropTable,
-    AddColumn,
-    RenameColumn,
-    RetypeColumn,
-    DropColumn,
-    AddPartition,
-    DropPartition,
-    ChangeKey,
-    Other,
+impl Partition {
+    pub fn new(name: QualifiedName, condition: Option<String>) -> Self {
+        Self { name, condition, scheme: None, bound: None }
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -85,6 +67,10 @@ impl Op {
 
     pub fn has_new(self) -> bool {
         matches!(self, Self::Insert | Self::Update | Self::Upsert)
+    }
+
+    pub fn named(name: &str) -> Option<Self> {
+        [Self::Insert, Self::Update, Self::Delete, Self::Upsert, Self::Erase].into_iter().find(|op| op.name() == name)
     }
 
     pub fn name(self) -> &'static str {
@@ -170,19 +156,7 @@ impl<T> Change<T> {
             Self::Truncate(Truncate { table, partition }) => {
                 Change::Truncate(Truncate { table: map(table)?, partition })
             }
-            Self::Schema(change) => {
-                let SchemaChange { table, before, action, subject, previous_name, fill, statement } = *change;
-                let (table, before) = (map(table)?, before.map(map).transpose()?);
-                Change::Schema(Box::new(SchemaChange {
-                    table,
-                    before,
-                    action,
-                    subject,
-                    previous_name,
-                    fill,
-                    statement,
-                }))
-            }
+            Self::Schema(change) => Change::Schema(Box::new(change.map_tables(map)?)),
             Self::Message(message) => Change::Message(message),
         })
     }

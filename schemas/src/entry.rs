@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use compact_str::CompactString;
 use serde::{Deserialize, Serialize};
 
-use crate::{Change, Position, Row, Shape, Time};
+use crate::{Change, Position, Shape, Time};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Entry<T = Shape> {
@@ -33,15 +33,8 @@ pub struct Transaction {
     #[serde(with = "serde_bytes")]
     pub tag: Option<Vec<u8>>,
     pub path: Vec<String>,
-    pub chunk: Option<Box<Chunk>>,
+    pub copy: bool,
     pub attributes: BTreeMap<String, String>,
-}
-
-/// The key range of a copied chunk. An empty bound is that end of the table.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct Chunk {
-    pub after: Row,
-    pub through: Row,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -55,6 +48,7 @@ pub struct Heartbeat {
 pub struct CopyMark<T = Shape> {
     pub edge: Edge,
     pub source: CompactString,
+    pub origin: String,
     pub table: T,
     pub position: Position,
     pub rows: i64,
@@ -76,7 +70,7 @@ impl Transaction {
             commit_time,
             tag: None,
             path: Vec::new(),
-            chunk: None,
+            copy: false,
             attributes: BTreeMap::new(),
         }
     }
@@ -113,8 +107,8 @@ impl<T> Entry<T> {
             }
             Self::Abandon => Entry::Abandon,
             Self::Heartbeat(heartbeat) => Entry::Heartbeat(heartbeat),
-            Self::Copy(CopyMark { edge, source, table, position, rows, replace }) => {
-                Entry::Copy(CopyMark { edge, source, table: map(table)?, position, rows, replace })
+            Self::Copy(CopyMark { edge, source, origin, table, position, rows, replace }) => {
+                Entry::Copy(CopyMark { edge, source, origin, table: map(table)?, position, rows, replace })
             }
         })
     }

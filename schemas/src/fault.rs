@@ -44,7 +44,7 @@ impl Fault {
     pub fn gap(cause: impl fmt::Display) -> Self {
         Self::fatal(format!(
             "{cause}. Going on would skip changes. To copy the tables afresh, stop every stage, \
-             empty the target's tables, then run `freshet teardown` and `freshet setup`"
+             then run `freshet teardown`, `freshet setup` and `freshet reload '*'`"
         ))
     }
 

@@ -15,6 +15,8 @@ const DAYS_IN_400_YEARS: i128 = 146_097;
 pub struct Moment(i128);
 
 impl Moment {
+    pub const EPOCH: Self = Self(0);
+
     /// Reads the record's forms of a date or a timestamp, and ISO 8601's.
     pub fn of_day(text: &str) -> Option<Self> {
         let text = text.trim();

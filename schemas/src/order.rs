@@ -5,7 +5,7 @@ use std::cmp::Ordering;
 
 use bigdecimal::BigDecimal;
 
-use crate::{Kind, Moment, Value};
+use crate::{Column, Kind, Moment, Value, json};
 
 /// Above PostgreSQL's own limit. An exponent could otherwise ask for any amount of memory.
 pub const MOST_DIGITS: u64 = 200_000;
@@ -48,6 +48,27 @@ impl Value {
             _ => None,
         };
         text.map(|text| Cow::Owned(text.into_bytes())).or_else(|| self.as_bytes().map(Cow::Borrowed))
+    }
+}
+
+impl Column {
+    /// Bytes that are the same for two values if this column holds them as one, however each is written.
+    pub fn meaning<'a>(&self, value: &'a Value) -> Option<Cow<'a, [u8]>> {
+        let owned = |text: String| Some(Cow::Owned(text.into_bytes()));
+        match (value, self.kind) {
+            (Value::Bool(value), Kind::Text) => owned(value.to_string()),
+            (Value::Text(text), Kind::Text) if self.is_padded() => Some(text.trim_end_matches(' ').as_bytes().into()),
+            (Value::Text(_), Kind::Boolean) => owned(u8::from(value.is_set()).to_string()),
+            (Value::Text(text), Kind::Uuid) => owned(text.replace(['-', '{', '}'], "").to_lowercase()),
+            (Value::Text(text), Kind::Json) if self.native_type == "jsonb" => {
+                json::normalised(text).map_or_else(|| value.canonical(self.kind), owned)
+            }
+            // A month is not 30 days here, and an offset is part of a time of day.
+            (Value::Text(text), Kind::Date | Kind::Time | Kind::Timestamp | Kind::TimestampTz) => {
+                self.kind.moment(text).map_or_else(|| value.canonical(self.kind), |moment| owned(format!("{moment:?}")))
+            }
+            _ => value.canonical(self.kind),
+        }
     }
 }
 

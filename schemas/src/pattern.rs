@@ -27,6 +27,17 @@ impl Pattern {
         self.schema.as_ref().is_none_or(|part| part.matches(&table.schema)) && self.table.matches(&table.name)
     }
 
+    /// Regular expressions for the schema and for the table, with which a database can match names itself.
+    pub fn regexes(&self) -> [String; 2] {
+        [self.schema.as_ref().map(Part::regex).unwrap_or_default(), self.table.regex()]
+    }
+
+    /// The pattern for this table and no other.
+    pub fn exactly(table: &QualifiedName) -> Self {
+        let text = [&table.schema, &table.name].map(|part| format!("\"{}\"", part.replace('"', "\"\""))).join(".");
+        Self { text, schema: Some(Part::Exact(table.schema.clone())), table: Part::Exact(table.name.clone()) }
+    }
+
     /// Whether it is written for many tables, so that not each of them needs to have a given column.
     pub fn has_wildcard(&self) -> bool {
         matches!(&self.table, Part::Loose(wildcard) if wildcard.pattern().contains(['*', '?']))
@@ -34,6 +45,19 @@ impl Pattern {
 }
 
 impl Part {
+    fn regex(&self) -> String {
+        let plain = |c: char| if c.is_ascii_punctuation() && c != '_' { format!("\\{c}") } else { c.to_string() };
+        let wild = |c: char| match c {
+            '*' => ".*".to_owned(),
+            '?' => ".".to_owned(),
+            _ => plain(c),
+        };
+        match self {
+            Self::Exact(exact) => format!("^{}$", exact.chars().map(plain).collect::<String>()),
+            Self::Loose(wildcard) => format!("(?i)^{}$", wildcard.pattern().chars().map(wild).collect::<String>()),
+        }
+    }
+
     fn matches(&self, name: &str) -> bool {
         match self {
             Self::Exact(exact) => exact == name,

@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::{Row, Value};
 
+const COUNTER: &str = "counter";
 const FOREIGN_KEYS: &str = "foreign keys";
 const OLD_VALUES: &str = "old values";
 
@@ -64,6 +65,39 @@ impl Table {
 
     pub fn key_indexes(&self) -> impl Iterator<Item = usize> + Clone + '_ {
         self.key.iter().map(|&index| usize::from(index))
+    }
+
+    pub fn key_names(&self) -> Vec<&str> {
+        self.key_indexes().map(|index| self.columns[index].name.as_str()).collect()
+    }
+
+    /// A deferrable key can be doubled for a moment, so it does not find a row at every step.
+    pub fn has_steady_key(&self) -> bool {
+        !self.key.is_empty() && !self.key_deferrable
+    }
+
+    /// The table with only some of its columns, and the keys that lie within them.
+    #[must_use]
+    pub fn narrowed(&self, keeps: impl Fn(usize) -> bool) -> Self {
+        let kept: Vec<_> = (0..self.columns.len()).filter(|&index| keeps(index)).collect();
+        let moved = |key: &Vec<u16>| -> Option<Vec<u16>> {
+            key.iter().map(|&index| kept.binary_search(&index.into()).ok()?.try_into().ok()).collect()
+        };
+        Self {
+            columns: kept.iter().map(|&index| self.columns[index].clone()).collect(),
+            key: moved(&self.key).unwrap_or_default(),
+            unique_keys: self.unique_keys.iter().filter_map(moved).collect(),
+            ..self.clone()
+        }
+    }
+
+    /// The column that the target is to fill with rising numbers, which no row carries.
+    pub fn counter(&self) -> Option<&str> {
+        self.attributes.get(COUNTER).map(String::as_str)
+    }
+
+    pub fn set_counter(&mut self, column: &str) {
+        self.attributes.insert(COUNTER.to_owned(), column.to_owned());
     }
 
     pub fn key_of(&self, row: &[Value]) -> Row {
@@ -160,6 +194,16 @@ impl Column {
             carried: true,
             compared: true,
         }
+    }
+
+    /// For people: the source's own type, or the kind of a column that a rule has made or cast.
+    pub fn type_name(&self) -> String {
+        if self.native_type.is_empty() { format!("{:?}", self.kind).to_lowercase() } else { self.native_type.clone() }
+    }
+
+    /// As in SQL, the padding of a `char(n)` is no part of its text.
+    pub fn is_padded(&self) -> bool {
+        self.native_type.starts_with("character(")
     }
 }
 

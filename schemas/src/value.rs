@@ -6,7 +6,9 @@ use serde::{Deserialize, Serialize};
 /// One value a column, in the order of the table's shape.
 pub type Row = Vec<Value>;
 
-/// A cell. Decimals, dates and times are text in a fixed form, which keeps them exact; the column's kind says which.
+/// A cell. The order of the variants is part of the stored formats.
+///
+/// Decimals, dates and times are text in a fixed form, which keeps them exact; the column's kind says which.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum Value {
     Null,
@@ -33,6 +35,17 @@ impl Value {
         !matches!(self, Self::Absent)
     }
 
+    /// Whether a flag with this value is up: it is none of NULL, false, zero and their usual spellings.
+    pub fn is_set(&self) -> bool {
+        match self {
+            Self::Null | Self::Absent | Self::Bool(false) | Self::Int(0) => false,
+            Self::Text(text) => {
+                !["", "0", "f", "n", "no", "off", "false"].iter().any(|no| no.eq_ignore_ascii_case(text.trim()))
+            }
+            _ => true,
+        }
+    }
+
     /// The bytes behind text and binary values.
     pub fn as_bytes(&self) -> Option<&[u8]> {
         match self {
@@ -46,6 +59,23 @@ impl Value {
     pub fn weight(&self) -> usize {
         11 + self.as_bytes().map_or(0, <[u8]>::len)
     }
+}
+
+/// Values as Freshet's own files hold them. Equal rows give equal bytes.
+pub fn pack<'a>(values: impl IntoIterator<Item = &'a Value>) -> Vec<u8> {
+    // Writing to memory cannot fail.
+    values.into_iter().try_fold(Vec::new(), |bytes, value| postcard::to_extend(value, bytes)).unwrap_or_default()
+}
+
+/// Nothing if the bytes are not from `pack`.
+pub fn unpack(mut bytes: &[u8]) -> Option<Row> {
+    let mut row = Row::new();
+    while !bytes.is_empty() {
+        let (value, rest) = postcard::take_from_bytes(bytes).ok()?;
+        row.push(value);
+        bytes = rest;
+    }
+    Some(row)
 }
 
 /// Identity, not SQL's equality: NULL equals NULL and NaN equals NaN.

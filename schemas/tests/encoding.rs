@@ -40,19 +40,21 @@ fn sample() -> Message {
     let name = QualifiedName::new("public", "mood");
     shape.types = vec![UserType { name: name.clone(), form: TypeForm::Enum, labels: vec!["ok".into()], parts: vec![] }];
     let shape = Arc::new(shape);
-    let partition = Some(Box::new(Partition { name, condition: Some("c0 < 5".into()) }));
+    let partition =
+        Some(Box::new(Partition { bound: Some("DEFAULT".into()), ..Partition::new(name, Some("c0 < 5".into())) }));
     let Entry::Piece(mut piece) = whole(vec![
         Change::Row(RowChange::insert(&shape, row.clone())),
         Change::Row(RowChange::update(&shape, row.clone(), row.clone())),
         Change::Row(RowChange::delete(&shape, row.clone())),
         Change::Row(RowChange::erase(&shape, shape.only_key(&row))),
         Change::Row(RowChange::upsert(&shape, row)),
-        Change::Truncate(Truncate { table: shape.clone(), partition }),
+        Change::Truncate(Truncate { table: shape.clone(), partition: partition.clone() }),
         Change::Schema(Box::new(SchemaChange {
             table: shape.clone(),
             before: Some(table(2)),
             action: SchemaAction::AddColumn,
-            subject: Some("n".into()),
+            column: Some("n".into()),
+            partition,
             previous_name: None,
             fill: Value::Int(0),
             statement: Some("alter table t add n numeric".into()),
@@ -63,9 +65,17 @@ fn sample() -> Message {
     };
     piece.transaction.tag = Some(vec![1]);
     piece.transaction.path = vec!["east".into()];
-    piece.transaction.chunk = Some(Box::new(Chunk { after: vec![], through: vec![Value::Int(9)] }));
+    piece.transaction.copy = true;
     let position = Position { unit: Unit::Scn, major: 12, minor: 1 };
-    let mark = CopyMark { edge: Edge::End, source: "shop".into(), table: shape, position, rows: 9, replace: false };
+    let mark = CopyMark {
+        edge: Edge::End,
+        source: "shop".into(),
+        origin: "a.b".into(),
+        table: shape,
+        position,
+        rows: 9,
+        replace: false,
+    };
     let heartbeat = Heartbeat { source: "shop".into(), position: Position::counter(4), time: Time(5) };
     Message {
         fragment: Some(Fragment { index: 1, last: true, bytes: vec![9] }),
@@ -123,7 +133,8 @@ proptest! {
 
     #[test]
     fn any_row_comes_back_as_it_went(row in prop::collection::vec(any_value(), 1..8)) {
-        let sent = message(vec![whole(vec![Change::Row(RowChange::update(&table(row.len()), row.clone(), row))])]);
+        let sent = message(vec![whole(vec![Change::Row(RowChange::update(&table(row.len()), row.clone(), row.clone()))])]);
+        prop_assert_eq!(unpack(&pack(&row)), Some(row));
         prop_assert_eq!(Decoder::default().decode(&encode(sent.clone()).unwrap()).unwrap(), sent);
     }
 }

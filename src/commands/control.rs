@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use freshet_config::Config;
 use freshet_queue::Queues;
-use freshet_runtime::{MOST_MESSAGE_BYTES, Report, Request};
+use freshet_runtime::{Errand, MOST_MESSAGE_BYTES, Report, Request};
 use freshet_schemas::{Fault, Result, read_text};
 
 use super::entry;
@@ -50,7 +50,7 @@ pub async fn send(config: &Config, name: &str, subject: String, body: Option<Str
         None => read_text(Ok(std::io::stdin()), MOST_MESSAGE_BYTES),
     };
     let body = body.map_err(|fault| fault.at("the message"))?;
-    Request::Send { subject, body }.leave(&*Queues::new(&config.queue).of(name)?, &outlet).await?;
+    Request::Errand(Errand::Send { subject, body }).leave(&*Queues::new(&config.queue).of(name)?, &outlet).await?;
     tell(&format!("{name}: the message is queued"));
     Ok(Exit::Done)
 }

@@ -1,10 +1,12 @@
 //! The operator's commands.
 
 mod check;
+mod compare;
 mod conflicts;
 mod control;
 mod demo;
 mod exceptions;
+mod reload;
 mod retry;
 mod rules;
 mod setup;
@@ -39,6 +41,8 @@ pub async fn dispatch(path: &Path, command: Command) -> Result<Exit> {
         Command::Exceptions(Exceptions::Discard(chosen)) => retry::discard(&load(path)?, &chosen).await,
         Command::Conflicts(Conflicts::List(format)) => conflicts::list(&load(path)?, format.json).await,
         Command::Rules(Rules::Test { files, format }) => rules::test(path, files, format.json),
+        Command::Reload(options) => reload::reload(&load(path)?, &options).await,
+        Command::Compare(options) => compare::compare(&load(path)?, &options).await,
         Command::Pause { name } => control::set_paused(&load(path)?, &name, true).await,
         Command::Resume { name } => control::set_paused(&load(path)?, &name, false).await,
         Command::Send { name, body, subject } => control::send(&load(path)?, &name, subject, body).await,
@@ -68,7 +72,7 @@ async fn exit_by_exceptions(config: &Config) -> Result<Exit> {
 }
 
 fn exit_with_open(exceptions_remain: bool) -> Exit {
-    if exceptions_remain { Exit::ExceptionsRemain } else { Exit::Done }
+    if exceptions_remain { Exit::SomeRemain } else { Exit::Done }
 }
 
 async fn ledger(config: &Config, apply: &ApplyConfig) -> Result<Ledger> {

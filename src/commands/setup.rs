@@ -55,6 +55,10 @@ pub async fn setup(config: &Config, tell: fn(&str)) -> Result<Exit> {
     }
     for (capture, (mut installer, plan)) in plans {
         for step in plan.steps {
+            if let Some(loss) = &step.if_left {
+                tracing::warn!("capture {}: {loss}", capture.name);
+                continue;
+            }
             tell(&format!("{}: {}", capture.name, one_line(&step.purpose)));
             installer.execute(&step).await.map_err(|fault| place(capture)(fault.at(&step.purpose)))?;
         }

@@ -99,9 +99,8 @@ async fn progress_of(
         let mut ledger = ledger(config, apply).await?;
         return Ok((ledger.state().await?.unwrap_or_default().progress, Some(ledger.count_open_exceptions().await?)));
     }
-    let checkpoint =
-        queue.checkpoint(outlet).await?.map(|bytes| Checkpoint::<StreamState>::parse(&outlet.topic, &bytes));
-    Ok((checkpoint.transpose()?.map(|checkpoint| checkpoint.state.progress).unwrap_or_default(), None))
+    let checkpoint = Checkpoint::<StreamState>::read(queue, outlet).await?;
+    Ok((checkpoint.map(|checkpoint| checkpoint.state.progress).unwrap_or_default(), None))
 }
 
 fn say_for_people(statuses: &[Status]) -> Result<()> {

@@ -8,8 +8,8 @@ use std::collections::BTreeMap;
 use freshet_config::StagingConfig;
 use freshet_queue::{Cursor, Delivery, Outlet, StreamReader, StreamWriter};
 use freshet_rules::Evaluator;
-use freshet_runtime::{Context, Counts, Progress, Stage};
-use freshet_schemas::{Change, Entry, Piece, Position, Result};
+use freshet_runtime::{Context, Counts, Errand, Progress, Stage};
+use freshet_schemas::{Change, Entry, Piece, Position, Result, UserMessage};
 use futures_util::future::select_all;
 use serde::{Deserialize, Serialize};
 
@@ -92,7 +92,7 @@ impl<'a> Relay<'a> {
                         self.stage.progressed();
                     }
                 }
-                () = self.stage.wait_for_messages(self.state.progress.requests), if self.unfinished.is_none() => {
+                () = self.stage.wait_for_errands(self.state.progress.requests), if self.unfinished.is_none() => {
                     self.send_messages().await?;
                     moved |= self.start_commit().await?;
                 }
@@ -150,14 +150,12 @@ impl<'a> Relay<'a> {
 
     async fn send_messages(&mut self) -> Result<()> {
         let position = self.state.progress.reached.map_or(Position::counter(0), |(position, _)| position);
-        for (after, message) in self.stage.messages(self.state.progress.requests).await? {
-            let transaction = self.stage.transaction_of_message(after, position);
-            self.pass(Entry::Piece(Piece {
-                transaction,
-                index: 0,
-                last: true,
-                changes: vec![Change::Message(message)],
-            }))?;
+        for (after, errand) in self.stage.errands(self.state.progress.requests).await? {
+            if let Errand::Send { subject, body } = errand {
+                let transaction = self.stage.transaction_of_message(after, position);
+                let changes = vec![Change::Message(UserMessage { subject, body: body.into() })];
+                self.pass(Entry::Piece(Piece { transaction, index: 0, last: true, changes }))?;
+            }
             (self.state.progress.requests, self.unsaved) = (after, true);
         }
         Ok(())

@@ -61,13 +61,9 @@ fn sqlite_is_set_up_from_printed_sql_purged_and_left_as_it_was() {
     rig.freshet("check").expect(0);
     rig.freshet("run --once").expect(0);
     rig.source.run("alter table customer add note; update customer set name = 'Pier'");
-    rig.freshet("run --once").expect(0).says("main.customer has changed");
+    rig.freshet("run --once").expect(0).says("install triggers on main.customer");
     assert_eq!(rig.source.rows("select count(*) from \"freshet_shop:changes\""), ["0"]);
-    rig.target.run("alter table customer add note");
-    rig.source.run("insert into customer (id) values (2)");
-    rig.freshet("run --once").expect(0);
-    rig.source.run("update customer set note = 'missed'; delete from customer where id = 2");
-    rig.freshet("setup").expect(0);
+    rig.source.run("update customer set note = 'seen'");
     rig.freshet("run --once").expect(0);
     rig.assert_same("select * from customer");
     // As in `freshet teardown | head -0`.

@@ -42,7 +42,7 @@ fn resumes_without_redoing_chunks(rig: &Rig) {
     interrupt(rig, copied + 5_000);
     rig.source.run("update item set code = -code where n in (4, 59003); update early set v = v + 1; insert into early_log values (2)");
     rig.write("capture.rhai", "include(\"*\");");
-    rig.freshet("run --once").expect(0).says("resuming the copy");
+    rig.freshet("run --once").expect(0);
     rig.assert_same("select name, part, n, code, length(big) from item order by n");
     rig.assert_same("select * from early");
     rig.assert_same("select * from early_log order by 1");
@@ -119,12 +119,19 @@ fn a_transaction_open_across_the_copy_is_not_waited_for_and_arrives_once() {
 
 #[test]
 #[ignore = "needs servers"]
-fn a_table_set_up_later_is_copied_by_the_running_capture() {
-    let rig = Rig::postgres().with_source("create table a (id int primary key); insert into a values (1)");
+fn a_table_that_capture_may_not_alter_is_copied_once_it_has_been_set_up() {
+    let mut rig = Rig::postgres().capturing("event_trigger = false");
+    let (owner, name) = (rig.source.url(), rig.name.clone());
+    rig.source.run(&format!(
+        "create role {name} login replication password 'p'; alter default privileges grant select on tables to {name}"
+    ));
+    rig = rig.with_source("create table a (id int primary key); insert into a values (1)");
+    rig.variables = vec![("SOURCE", owner.replace("postgres:freshet@", &format!("{name}:p@")))];
     let run = rig.start("freshet run");
     rig.wait_for_same("select * from a");
     rig.source.run("create table b (id int); insert into b values (1)");
     run.wait_for_log("public.b matches `tables` but is not being captured", 1);
+    rig.variables.clear();
     rig.freshet("setup").expect(0);
     rig.source.run("insert into a values (2); insert into b values (2)");
     rig.wait_for_same("select * from a union all select * from b order by 1");
@@ -144,20 +151,12 @@ fn no_batch_scans_the_targets_table() {
 }
 
 #[test]
-fn a_second_copy_without_a_key_waits_behind_the_changes_before_it() {
+fn a_second_copy_without_a_key_replaces_the_changes_before_it() {
     let rig = Rig::sqlite().with_source("create table log (n)");
     rig.freshet("run --once").expect(0);
-    rig.target.run("alter table log add note");
     rig.source.run("insert into log values (1), (2); alter table log add note");
-    rig.freshet("setup").expect(0);
-    let upstream = ["freshet-capture", "freshet-staging"].map(|stage| rig.start(stage));
-    upstream[0].wait_for_log("copied main.log", 1);
-    wait_for("staging", || rig.status("outbound")["delivered"] == 4);
-    let apply = rig.start("freshet-apply");
-    apply.wait_for_log("already holds rows", 1);
-    rig.target.run("delete from log");
-    wait_for("the copy", || rig.status("warehouse")["delivered"] == 4);
-    rig.assert_same("select n from log order by n");
+    rig.freshet("run --once").expect(0).says("copied main.log");
+    rig.assert_same("select * from log order by n");
 }
 
 #[test]

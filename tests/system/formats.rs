@@ -16,7 +16,7 @@ fn a_pipeline_stopped_under_format_1_goes_on() {
 
     assert_eq!(rig.status("warehouse")["parked"], 1);
     rig.write("capture.rhai", r#"exclude_message("note", |message| message.body == "kept");"#);
-    rig.freshet("run --once").expect(3).says("resuming the copy");
+    rig.freshet("run --once").expect(3);
     assert_eq!(rig.status("shop")["rules"][0]["matches"], 1);
     assert_eq!(rig.freshet("conflicts list --json").json()[0]["found"]["n"], 5);
     rig.assert_same("select * from item where id > 1 order by id");

@@ -2,7 +2,7 @@
 
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use crate::rig::{Database, Rig, STAGES, in_project, wait_for};
+use crate::rig::{Database, Done, Rig, STAGES, in_project, wait_for};
 
 const TABLES: [&str; 9] = [
     "acc_transaction",
@@ -23,15 +23,6 @@ const TORN: &str = "
 
 fn digest(table: &str) -> String {
     format!("select count(*), sum(hashtextextended(t::text, 0)::numeric) from {table} t")
-}
-
-/// Ends a test's background threads, also when the test fails.
-struct Done<'a>(&'a AtomicBool);
-
-impl Drop for Done<'_> {
-    fn drop(&mut self) {
-        self.0.store(true, Ordering::Relaxed);
-    }
 }
 
 #[test]

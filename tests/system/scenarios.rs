@@ -5,9 +5,9 @@ use std::fs;
 use crate::rig::{Kind, Kind::Postgres, Kind::Sqlite, PIPELINE, Rig, in_project, on_embedded_queue};
 
 macro_rules! scenarios {
-    ($($(#[$attribute:meta])* $name:ident $(in $folder:ident)?: $source:ident => $target:ident,)*) => {
+    ($($(#[$attribute:meta])* $name:ident $(in $folder:ident)?: $source:ident $(by $method:literal)? => $target:ident,)*) => {
         const LISTED: &[&str] = &[$(stringify!($name)),*];
-        $(#[test] $(#[$attribute])* fn $name() { run([$(stringify!($folder),)? stringify!($name)][0], $source, $target) })*
+        $(#[test] $(#[$attribute])* fn $name() { run([$(stringify!($folder),)? stringify!($name)][0], $source, $target, concat!($("method = '", $method, "'")?)) })*
     };
 }
 
@@ -20,9 +20,15 @@ scenarios! {
     #[ignore = "needs servers"] holding: Postgres => Postgres,
     #[ignore = "needs servers"] holding_on_sqlite in holding: Postgres => Sqlite,
     #[ignore = "needs servers"] keys: Postgres => Postgres,
+    #[ignore = "needs servers"] keys_by_trigger in keys: Postgres by "trigger" => Postgres,
     #[ignore = "needs servers"] large_values: Postgres => Postgres,
+    #[ignore = "needs servers"] modes: Postgres => Postgres,
+    #[ignore = "needs servers"] modes_on_sqlite in modes: Postgres => Sqlite,
     #[ignore = "needs servers"] names: Postgres => Postgres,
+    #[ignore = "needs servers"] names_by_diff in names: Postgres by "diff" => Postgres,
+    #[ignore = "needs servers"] names_by_trigger in names: Postgres by "trigger" => Postgres,
     #[ignore = "needs servers"] partitions: Postgres => Postgres,
+    #[ignore = "needs servers"] partitions_by_trigger in partitions: Postgres by "trigger" => Postgres,
     #[ignore = "needs servers"] postgres_to_sqlite: Postgres => Sqlite,
     #[ignore = "needs servers"] reshaping: Postgres => Postgres,
     #[ignore = "needs servers"] sqlite_to_postgres: Sqlite => Postgres,
@@ -38,10 +44,10 @@ fn every_folder_is_listed() {
     }
 }
 
-fn run(name: &str, source: Kind, target: Kind) {
+fn run(name: &str, source: Kind, target: Kind, method: &str) {
     let folder = in_project("tests/scenarios").join(name);
     let config = if (source, target) == (Sqlite, Sqlite) { on_embedded_queue(PIPELINE) } else { PIPELINE.to_owned() };
-    let rig = Rig::new(source, target, &config);
+    let rig = Rig::new(source, target, &config).capturing(method);
     for entry in fs::read_dir(&folder).unwrap().map(Result::unwrap) {
         fs::copy(entry.path(), rig.folder.path().join(entry.file_name())).unwrap();
     }

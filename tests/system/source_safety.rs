@@ -9,7 +9,11 @@ fn slot(rig: &Rig, columns: &str) -> Vec<String> {
 #[test]
 #[ignore = "needs servers"]
 fn no_update_or_delete_of_the_users_fails() {
-    let rig = Rig::postgres().with_source(
+    ["", "event_trigger = false", "method = 'trigger'"].into_iter().for_each(writes_work_under);
+}
+
+fn writes_work_under(settings: &str) {
+    let rig = Rig::postgres_without_kafka().capturing(settings).with_source(
         "create table keyless (n int); create table deferred (n int primary key deferrable);
          create table no_identity (n int primary key); alter table no_identity replica identity nothing;
          create table computed (n int, twice int generated always as (n * 2) stored);
@@ -19,7 +23,8 @@ fn no_update_or_delete_of_the_users_fails() {
     let mut tables = vec!["keyless", "deferred", "no_identity", "computed", "scratch", "parted", "later"];
     let version = rig.source.number("show server_version_num");
     // Somebody else's publications, under which a full replica identity would be refused.
-    if version >= 150_000 {
+    let is_redo = !settings.contains("method");
+    if is_redo && version >= 150_000 {
         rig.source.run(
             "create table listed (n int primary key, secret int); create publication listing for table listed (n);
              create table derived (n int primary key, twice int generated always as (n * 2) stored);
@@ -28,7 +33,7 @@ fn no_update_or_delete_of_the_users_fails() {
         rig.freshet("setup").expect(0).says("public.listed is in a publication with a column list");
         tables.extend(["listed", "derived"]);
     }
-    if version >= 180_000 {
+    if is_redo && version >= 180_000 {
         rig.source.run("create table virtual (n int, v int generated always as (n)); create table virtual_keyed (n int primary key, v int generated always as (n))");
         rig.freshet("setup").expect(0).says("public.virtual is not captured");
         rig.source.run("alter table no_identity add v int generated always as (n)");
@@ -36,17 +41,16 @@ fn no_update_or_delete_of_the_users_fails() {
         tables.extend(["virtual", "virtual_keyed"]);
     }
     rig.source.run("create table later (n int); create table parted_1 partition of parted for values in (1)");
-    rig.freshet("run --once").expect(0).says("public.scratch is not captured").says("new partition of public.parted");
-    for table in tables {
-        assert_eq!(
-            rig.source.rows(&format!(
-                "insert into {table} values (1); update {table} set n = 1; delete from {table} returning n"
-            )),
-            ["1"]
-        );
+    // Before capture has seen the new tables, and after.
+    for _ in 0..2 {
+        for table in &tables {
+            let writes =
+                format!("insert into {table} values (1); update {table} set n = 1; delete from {table} returning n");
+            assert_eq!(rig.source.rows(&writes), ["1"]);
+        }
+        let run = rig.freshet("run --once").expect(0);
+        assert_eq!(run.stderr.contains("public.scratch is not captured"), is_redo);
     }
-    rig.freshet("run --once").expect(0);
-    assert_eq!(rig.source.rows("select relreplident from pg_class where relname = 'later'"), ["d"]);
 }
 
 #[test]

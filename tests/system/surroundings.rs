@@ -80,10 +80,9 @@ fn a_lost_queue_stops_apply_and_the_remedy_works() {
     for file in ["freshet.queue", "freshet.queue-wal", "freshet.queue-shm"] {
         let _ = std::fs::remove_file(rig.path(file));
     }
-    rig.source.run("update t set n = 1");
-    rig.freshet("run --once").expect(1).says("run `freshet teardown` and `freshet setup`");
-    rig.freshet("teardown").expect(0);
-    rig.freshet("setup").expect(0);
+    rig.source.run("update t set id = id + 10");
+    rig.freshet("run --once").expect(1).says("run `freshet teardown`, `freshet setup` and `freshet reload '*'`");
+    rig.shell("freshet teardown; freshet setup; freshet reload '*'").expect(0);
     rig.freshet("run --once").expect(0);
     rig.assert_same("select * from t order by id");
 }

@@ -134,8 +134,17 @@ const TYPES: &[(&[&str], &[&str], Option<Generator>)] = &[
 
 #[test]
 #[ignore = "needs servers"]
-fn every_value_arrives_identical_by_copy_and_by_stream() {
-    let rig = Rig::postgres();
+fn every_value_arrives_identical_by_copy_and_from_the_log() {
+    every_value_arrives_identical(Rig::postgres());
+}
+
+#[test]
+#[ignore = "needs servers"]
+fn every_value_arrives_identical_through_triggers() {
+    every_value_arrives_identical(Rig::postgres_without_kafka().capturing("method = 'trigger'"));
+}
+
+fn every_value_arrives_identical(rig: Rig) {
     let hostile = |zone, dates, intervals| {
         let settings =
             [("timezone", zone), ("datestyle", dates), ("intervalstyle", intervals), ("extra_float_digits", "-5")];

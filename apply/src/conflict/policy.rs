@@ -1,10 +1,12 @@
 //! What the configuration's `conflict` and `table` sections mean for one table.
 
-use freshet_config::{ConflictConfig, Conflicts, Fates, Resolution, TableConfig};
+use freshet_config::{ConflictConfig, Conflicts, Fates, Mode, Resolution, TableConfig};
 use freshet_runtime::Finding;
 use freshet_schemas::{Kind, Pattern, QualifiedName, Table};
 
 use crate::destination::Destination;
+
+const DELETED_COLUMN: &str = "freshet_deleted";
 
 #[derive(Debug)]
 pub(crate) struct Policy {
@@ -55,8 +57,37 @@ impl Settings<'_> {
         names.iter().filter_map(|name| self.column(place, pattern, name).transpose()).collect()
     }
 
+    fn first<T>(&self, get: impl Fn(&TableConfig) -> Option<T>) -> Option<T> {
+        self.sections().into_iter().find_map(get)
+    }
+
+    pub fn mode(&self) -> Mode {
+        self.first(|section| section.mode).unwrap_or_default()
+    }
+
+    /// Nothing unless deletes are soft.
+    pub fn deleted_column(&self) -> Option<String> {
+        let name = || self.first(|section| section.deleted_column.clone()).unwrap_or_else(|| DELETED_COLUMN.to_owned());
+        (self.mode() == Mode::SoftDelete).then(name)
+    }
+
+    pub fn shared(&self) -> Option<bool> {
+        self.first(|section| section.shared)
+    }
+
+    pub fn destructive(&self) -> Option<bool> {
+        self.first(|section| section.destructive)
+    }
+
+    pub fn uncompared(&self) -> Read<Vec<usize>> {
+        let columns = |section: &TableConfig| self.columns(&section.place, &section.table, &section.uncompared_columns);
+        Ok(self.sections().into_iter().map(columns).collect::<Read<Vec<_>>>()?.concat())
+    }
+
     pub fn key(&self) -> Read<Option<Vec<usize>>> {
-        for section in self.sections().into_iter().filter(|section| !section.key.is_empty()) {
+        for section in
+            self.sections().into_iter().filter(|section| !section.key.is_empty() && self.mode() != Mode::History)
+        {
             let key = self.columns(&section.place, &section.table, &section.key)?;
             if key.len() == section.key.len() {
                 return Ok(Some(key));
@@ -70,10 +101,7 @@ impl Settings<'_> {
         // Without a key, the old values are all that a row can be found by.
         let compares = key.is_empty() || sections.iter().find_map(|section| section.compare_old_values).unwrap_or(true);
         let mut compared: Vec<_> = self.table.columns.iter().map(|column| compares && column.compared).collect();
-        for section in sections {
-            let columns = self.columns(&section.place, &section.table, &section.uncompared_columns)?;
-            columns.into_iter().for_each(|column| compared[column] = false);
-        }
+        self.uncompared()?.into_iter().for_each(|column| compared[column] = false);
         Ok(compared)
     }
 
@@ -143,6 +171,10 @@ impl Settings<'_> {
 pub(crate) fn check(table: &Table, destination: &Destination) -> Vec<Finding> {
     let (name, mut findings) = (&destination.name, Vec::new());
     let is_substitute = destination.key.iter().any(|column| !table.key_indexes().any(|own| own == *column));
+    if let Some(flag) = destination.deleted_column.as_ref().filter(|flag| table.find_column(flag).is_some()) {
+        findings
+            .push(Finding::problem(format!("the source has its own `{flag}` in {name}. Set another `deleted_column`")));
+    }
     if table.logs_only_key() && (!destination.policy.lists.is_empty() || is_substitute) {
         findings.push(Finding::problem(format!(
             "the source logs only the key of {name}, and its conflict settings need whole old rows. \

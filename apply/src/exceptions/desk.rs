@@ -3,12 +3,10 @@
 //! Each is one transaction of the target, which excludes apply's and other desks'. It sees that the exception is still
 //! open, writes its rows and closes it. So it is applied once, and apply holds later transactions until it has been.
 
-use std::time::{Duration, Instant};
-
 use freshet_config::ApplyConfig;
 use freshet_queue::{Outlet, Queues};
 use freshet_rules::{Evaluator, RuleFile};
-use freshet_schemas::{Change, Fault, Piece, Result, Severity, Time};
+use freshet_schemas::{Change, Fault, Piece, Result, Time};
 use serde::Serialize;
 use serde_json::{Map, Value as Json, json};
 
@@ -18,9 +16,6 @@ use crate::executor::Executor;
 use crate::target::Control;
 use crate::writer::Queueing;
 use crate::{Access, Ledger};
-
-/// For apply to end a transaction on SQLite, where waiting for a lock has a time limit.
-const PATIENCE: Duration = Duration::from_secs(60);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "snake_case")]
@@ -81,13 +76,7 @@ impl<'a> Desk<'a> {
 
     /// Begins a transaction and gives the report, unless the exception is closed.
     async fn take(&mut self, number: i64) -> Result<Result<Json, Outcome>> {
-        let deadline = Instant::now() + PATIENCE;
-        while let Err(fault) = self.executor.begin().await {
-            if fault.severity != Severity::Passing || Instant::now() > deadline {
-                return Err(fault);
-            }
-            tokio::time::sleep(PATIENCE / 100).await;
-        }
+        self.executor.begin_patiently().await?;
         let ledger = &mut self.executor.ledger;
         let report = ledger.exception(number).await?;
         let outcome = match report["state"].as_str() {

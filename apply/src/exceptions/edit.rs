@@ -23,7 +23,7 @@ pub struct Edited {
 #[derive(Default)]
 struct Original {
     shapes: Vec<Shape>,
-    /// Its truncates and messages, as far as the edited ones may be those.
+    /// Its truncates, schema changes and messages, as far as the edited ones may be those.
     others: Vec<Change>,
     /// Values that JSON shows as text though they are none, by their column's name and that text.
     disguised: HashMap<(String, String), Value>,
@@ -86,10 +86,17 @@ impl Original {
     }
 
     fn read(&self, written: &WrittenChange) -> Result<Change, String> {
-        let WrittenChange { table, partition, subject, body, .. } = written;
+        let WrittenChange { table, action, column, partition, subject, body, .. } = written;
         let is_same = |change: &&Change| {
             let shown = serde_json::Value::from(json::change(change));
-            let fields = [("table", table), ("partition", partition), ("subject", subject), ("body", body)];
+            let fields = [
+                ("table", table),
+                ("action", action),
+                ("column", column),
+                ("partition", partition),
+                ("subject", subject),
+                ("body", body),
+            ];
             shown["op"] == written.op() && fields.iter().all(|(name, given)| shown[name].as_str() == given.as_deref())
         };
         match (self.others.iter().find(is_same), written.op().as_str(), subject.clone().zip(body.clone())) {
@@ -97,7 +104,9 @@ impl Original {
             (None, "message", Some((subject, body))) => {
                 return Ok(Change::Message(UserMessage { subject, body: body.into() }));
             }
-            (None, "truncate", _) => return Err("a truncate can be kept or removed, but not edited".to_owned()),
+            (None, "truncate" | "schema", _) => {
+                return Err("a truncate or a schema change can be kept or removed, but not edited".to_owned());
+            }
             _ => {}
         }
         let name = table.as_deref().unwrap_or_default().trim();

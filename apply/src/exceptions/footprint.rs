@@ -6,7 +6,7 @@
 
 use std::hash::Hasher;
 
-use freshet_schemas::{Change, Column, Op, QualifiedName, RowChange, Value};
+use freshet_schemas::{Change, Column, Op, QualifiedName, RowChange, SchemaAction, SchemaChange, Value};
 use siphasher::sip::SipHasher13;
 
 use crate::destination::{Destination, LooseKey};
@@ -55,6 +55,11 @@ fn thing<'a>(table: &QualifiedName, cells: impl Iterator<Item = (&'a str, Option
 }
 
 impl Footprint {
+    /// The mark that a transaction leaves which has the whole table to itself.
+    pub fn of_table(table: &QualifiedName) -> i64 {
+        thing(table, std::iter::empty()).wrapping_add(Use::Takes as i64)
+    }
+
     pub fn of(changes: &[Change], destinations: &Destinations) -> Self {
         let mut footprint = Self::default();
         for (index, change) in changes.iter().enumerate() {
@@ -63,6 +68,9 @@ impl Footprint {
                 (Change::Row(row), Some(destination)) => footprint.add_row(row, destination),
                 (Change::Message(message), _) => {
                     footprint.add(Use::Takes, thing(&QualifiedName::new("", &message.subject), std::iter::empty()));
+                }
+                (Change::Schema(change), Some(destination)) => {
+                    footprint.add_schema_change(change, destination, destinations)
                 }
                 (_, destination) => {
                     destination.inspect(|to| footprint.add(Use::Takes, thing(&to.name, std::iter::empty())));
@@ -75,6 +83,18 @@ impl Footprint {
     fn add(&mut self, how: Use, thing: i64) {
         self.leaves.push(thing.wrapping_add(how as i64));
         self.waits.extend(how.waits_for().iter().map(|&other| (thing.wrapping_add(other as i64), self.change)));
+    }
+
+    /// Older rows fit a table that has gained something, so an addition waits only for what has the table to itself.
+    fn add_schema_change(&mut self, change: &SchemaChange, destination: &Destination, destinations: &Destinations) {
+        let before = change.before.as_ref().and_then(|before| destinations.get(before));
+        for table in [Some(destination), before].into_iter().flatten().map(|to| thing(&to.name, std::iter::empty())) {
+            let waits = self.waits.len();
+            self.add(Use::Takes, table);
+            if change.is_addition() && change.action != SchemaAction::ChangeKey {
+                self.waits.truncate(waits + 1);
+            }
+        }
     }
 
     fn add_row(&mut self, change: &RowChange, destination: &Destination) {

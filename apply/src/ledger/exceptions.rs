@@ -2,10 +2,11 @@
 
 use std::collections::{BTreeSet, HashMap};
 
-use freshet_schemas::{Decoder, Entry, Fault, Message, Piece, Result, Row, Time, Value, encode};
+use freshet_schemas::{Decoder, Entry, Fault, Message, Piece, QualifiedName, Result, Row, Time, Value, encode};
 use serde_json::Value as Json;
 
 use super::{Ledger, integer, parse, to_text, unreadable};
+use crate::exceptions::Footprint;
 use crate::target::Control;
 
 const FEW_MARKS: usize = 5_000;
@@ -100,6 +101,11 @@ impl Ledger {
         );
         let rows = self.run("exception_marks", &select, [Value::Int(before), to_text(&marks)?]).await?;
         rows.iter().map(pair).collect()
+    }
+
+    /// Whether an open exception holds every change of the table.
+    pub(crate) async fn holds_table(&mut self, table: &QualifiedName) -> Result<bool> {
+        Ok(!self.holders([Footprint::of_table(table)].into(), i64::MAX).await?.is_empty())
     }
 
     /// The oldest exceptions whose state is not in the topic yet: number, time of that state, and report.

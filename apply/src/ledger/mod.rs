@@ -1,11 +1,13 @@
-//! Freshet's own tables in the target: the checkpoint, the exceptions and the resolved conflicts of each apply.
+//! Freshet's own tables in the target: the checkpoint, the exceptions, the resolved conflicts and the copies of each apply.
 
+mod copies;
 mod exceptions;
 
-use std::collections::BTreeMap;
+use std::collections::HashSet;
 use std::sync::atomic::{AtomicI64, Ordering};
 
-use freshet_config::{ApplyConfig, Conflicts};
+pub(crate) use copies::Copier;
+use freshet_config::{ApplyConfig, Conflicts, Mode};
 use freshet_databases::origin;
 use freshet_queue::{Cursor, Outlet};
 use freshet_runtime::{Finding, Progress};
@@ -14,12 +16,13 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value as Json;
 
 use crate::Access;
-use crate::conflict;
+use crate::conflict::{self, Settings};
 use crate::destination::{Catalogued, Destination};
+use crate::modes::history_of;
 use crate::target::{Control, Target};
 
 const FORMAT: i64 = 1;
-const TABLES: [(&str, &str); 7] = [
+const TABLES: [(&str, &str); 9] = [
     ("checkpoints", "apply text primary key, owner bigint not null, epoch bigint not null, state text not null"),
     (
         "exceptions",
@@ -35,6 +38,11 @@ const TABLES: [(&str, &str); 7] = [
         "apply text, mark bigint, number bigint, exception text not null, primary key (apply, mark, number)",
     ),
     ("conflicts", "apply text, number bigint, report text not null, primary key (apply, number)"),
+    (
+        "copies",
+        "apply text, name text, source text, origin text, ended bigint not null, primary key (name, apply, source, origin)",
+    ),
+    ("reloads", "apply text, name text, primary key (apply, name)"),
     (origin::TABLE, origin::COLUMNS),
     ("format", "version bigint not null"),
 ];
@@ -49,8 +57,6 @@ const INDEXES: [(&str, &str, &str); 3] = [
 pub struct ApplyState {
     pub cursor: Option<Cursor>,
     pub progress: Progress,
-    /// For each table without a key, the sources that have begun a copy into it, and whether each has ended one.
-    pub(crate) copiers: BTreeMap<String, BTreeMap<String, bool>>,
 }
 
 /// A process's hold on the checkpoint, which outlasts its connections.
@@ -70,7 +76,9 @@ pub struct Ledger {
     pub(crate) target: Box<dyn Target>,
     pub(crate) name: String,
     /// `PREFIX.NAME`, under which its rows are kept.
-    owner: String,
+    pub(crate) owner: String,
+    /// The tables whose copy is to remove the rows that it does not bring.
+    pub(crate) replacing: HashSet<QualifiedName>,
     installed: bool,
     /// The epoch and the state as last read or written, which the next write expects to find.
     saved: [Value; 2],
@@ -84,7 +92,7 @@ fn integer(row: Option<&Row>, column: usize) -> Result<i64> {
     if let Some(Value::Int(number)) = row.and_then(|row| row.get(column)) { Ok(*number) } else { Err(unreadable()) }
 }
 
-fn parse<T: serde::de::DeserializeOwned>(row: &Row, column: usize) -> Result<T> {
+pub(crate) fn parse<T: serde::de::DeserializeOwned>(row: &Row, column: usize) -> Result<T> {
     serde_json::from_slice(row.get(column).and_then(Value::as_bytes).unwrap_or_default()).map_err(|_| unreadable())
 }
 
@@ -98,8 +106,8 @@ impl Ledger {
         let owner = Outlet::exceptions(prefix, &config.name).owner;
         let mut target = crate::connect(&owner, config, access).await?;
         let installed = target.has_own_table("format").await?;
-        let mut ledger =
-            Self { target, name: config.name.clone(), owner, installed, saved: [Value::Null, Value::Null] };
+        let (name, replacing, saved) = (config.name.clone(), HashSet::new(), [Value::Null, Value::Null]);
+        let mut ledger = Self { target, name, owner, replacing, installed, saved };
         if access == Access::Write && !installed {
             // Another apply may be doing the same.
             ledger
@@ -117,7 +125,7 @@ impl Ledger {
                 )));
             }
         }
-        Ok(ledger)
+        ledger.read_replacing().await.map(|()| ledger)
     }
 
     async fn install(&mut self) -> Result<()> {
@@ -151,6 +159,8 @@ impl Ledger {
     pub async fn check(&mut self, tables: &[Shape], conflicts: &Conflicts) -> Result<Vec<Finding>> {
         let mut findings = self.target.check().await?;
         for table in tables {
+            let has_history = Settings { conflicts, table, target_name: &self.name_of(table) }.mode() == Mode::History;
+            let table = &if has_history { history_of(table) } else { table.clone() };
             let name_of = |name: &_| self.target.name_of(name, &table.dialect);
             match Destination::new(table, name_of, Catalogued::default(), conflicts) {
                 Ok(destination) => findings.extend(conflict::check(table, &destination)),
@@ -182,6 +192,7 @@ impl Ledger {
 
     /// Removes the checkpoint, if there is one. Exceptions stay: they hold changes that are nowhere else.
     pub async fn forget_checkpoint(&mut self) -> Result<bool> {
+        self.forget_all_copies().await?;
         Ok(!self.run("checkpoints", "delete from {table} where apply = $1 returning epoch", []).await?.is_empty())
     }
 
@@ -202,7 +213,7 @@ impl Ledger {
         claim.epoch.store(integer(Some(&row), 0)?, Ordering::Relaxed);
         let state = parse(&row, 1)?;
         self.saved = row.try_into().map_err(|_| unreadable())?;
-        Ok(state)
+        self.read_replacing().await.map(|()| state)
     }
 
     /// Commits the target's open transaction with the checkpoint, if that is still as we left it.

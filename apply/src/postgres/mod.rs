@@ -1,5 +1,8 @@
 //! PostgreSQL as a target.
 
+mod alter;
+mod fit;
+mod reload;
 mod script;
 mod statement;
 mod table;
@@ -10,18 +13,21 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use freshet_config::{ApplyConfig, Conflicts, Secret};
-use freshet_databases::postgres::catalog::Attribute;
-use freshet_databases::postgres::create::{create_schema, target_name};
-use freshet_databases::postgres::{Endpoint, OWN_SCHEMA, fault, is_about_data, values};
+use freshet_databases::postgres::catalog::{Attribute, Relation};
+use freshet_databases::postgres::create::{column_type, create_schema, create_table, target_name};
+use freshet_databases::postgres::{Endpoint, OWN_SCHEMA, Session, fault, is_about_data, values};
 use freshet_databases::{join, origin, quote};
 use freshet_rules::Rows;
 use freshet_runtime::Finding;
-use freshet_schemas::{Fault, Kind, QualifiedName, Result, Row, RowChange, Shape, Table, Truncate, Value};
+use freshet_schemas::{
+    Column, Fault, Kind, QualifiedName, Result, Row, RowChange, SchemaChange, Shape, Table, Truncate, Value,
+};
 use tokio_postgres::error::SqlState;
 use tokio_postgres::types::{ToSql, Type};
 use tokio_postgres::{Client, Statement};
 
-use crate::destination::Destination;
+use crate::destination::{Catalogued, Destination};
+use crate::modes::with_flag;
 use crate::target::{Control, Found, RowSet, Target};
 use crate::trouble::{Cause, Refusal, Trouble, partial_truncate};
 use statement::Query;
@@ -33,6 +39,9 @@ const MOST_STATEMENTS: usize = 4_000;
 
 pub(crate) struct PostgresTarget {
     client: Client,
+    version: i32,
+    /// Whether the open transaction has created or altered a table.
+    is_altered: bool,
     triggers: Triggers,
     conflicts: Conflicts,
     owner: String,
@@ -65,7 +74,8 @@ fn read_printed(kind: Kind, text: Option<&str>) -> Value {
 
 impl PostgresTarget {
     pub async fn connect(url: &Secret, folder: &Path, owner: &str, config: &ApplyConfig) -> Result<Self> {
-        let client = Endpoint::parse(url, folder, &format!("freshet-apply {}", config.name))?.connect().await?.client;
+        let Session { client, version } =
+            Endpoint::parse(url, folder, &format!("freshet-apply {}", config.name))?.connect().await?;
         client.batch_execute(PLANNING).await.map_err(fault)?;
         let triggers = match config.fire_triggers {
             true => Triggers::Fire,
@@ -78,6 +88,8 @@ impl PostgresTarget {
         let lock = client.query_one("select hashtextextended($1, 0)", &[&owner]).await.map_err(fault)?.get(0);
         Ok(Self {
             client,
+            version,
+            is_altered: false,
             triggers,
             conflicts: config.conflicts.clone(),
             owner: owner.to_owned(),
@@ -88,14 +100,33 @@ impl PostgresTarget {
         })
     }
 
-    async fn table(&mut self, shape: &Shape) -> Result<Arc<TargetTable>> {
+    async fn find_table(&mut self, shape: &Shape) -> Result<Option<Arc<TargetTable>>> {
         let known = self.tables.entry(shape.name.clone()).or_default();
         if let Some(table) = known.iter().find(|table| table.shape == *shape) {
-            return Ok(table.clone());
+            return Ok(Some(table.clone()));
         }
-        let table = Arc::new(TargetTable::find_or_create(&self.client, shape, self.triggers, &self.conflicts).await?);
-        known.push(table.clone());
+        let table = TargetTable::find(&self.client, shape, self.triggers, &self.conflicts).await?.map(Arc::new);
+        known.extend(table.clone());
         Ok(table)
+    }
+
+    /// The table to write, which is created if it is missing.
+    async fn table(&mut self, shape: &Shape) -> Result<Arc<TargetTable>> {
+        let mut found = self.find_table(shape).await?;
+        if found.is_none() {
+            let Destination { name, deleted_column, .. } = &*self.prepare(shape).await?;
+            let remedy = |fault| {
+                Fault::passing(format!(
+                    "cannot create {name}: {fault}. Create what is missing, or the table, at the target"
+                ))
+            };
+            self.is_altered = true;
+            create_table(&self.client, &with_flag(shape, deleted_column.as_deref())).await.map_err(remedy)?;
+            tracing::info!("created {name}");
+            found = self.find_table(shape).await?;
+        }
+        let table = found.ok_or_else(|| Fault::passing(format!("the table for {} was dropped again", shape.name)))?;
+        table.obstacle(self.triggers).map_or(Ok(table), |problem| Err(Fault::passing(problem)))
     }
 
     async fn statement(&mut self, sql: &str) -> Result<Statement, tokio_postgres::Error> {
@@ -177,6 +208,10 @@ impl Target for PostgresTarget {
         format!("{OWN_SCHEMA}.{}", quote(name))
     }
 
+    fn own_name(&self, name: &str) -> QualifiedName {
+        QualifiedName::new(OWN_SCHEMA, name)
+    }
+
     async fn has_own_table(&mut self, name: &str) -> Result<bool> {
         let listed = "select from pg_tables where schemaname = $1::text and tablename = $2::text";
         Ok(self.client.execute(listed, &[&OWN_SCHEMA, &name]).await.map_err(fault)? > 0)
@@ -232,12 +267,21 @@ impl Target for PostgresTarget {
             }
             self.is_heard = true;
         }
-        let upsert =
-            format!("insert into {table} values ($1, $2, $3) on conflict (apply) do update set tag = $2, path = $3");
+        let upsert = format!(
+            "insert into {table} values ($1, set_config('{}', $2, true), set_config('{}', $3, true))
+             on conflict (apply) do update set tag = $2, path = $3",
+            origin::TAG_SETTING,
+            origin::PATH_SETTING
+        );
         self.query(&upsert, &[&self.owner, tag, path].map(Value::text)).await.map(drop)
     }
 
     async fn control(&mut self, control: Control) -> Result<()> {
+        match control {
+            Control::Begin => self.is_altered = false,
+            Control::Undo if self.is_altered => self.note_alteration(),
+            _ => {}
+        }
         let sql = match control {
             // What follows the lock must see what its last holder committed, whatever the server's default.
             Control::Begin => &format!(
@@ -255,7 +299,60 @@ impl Target for PostgresTarget {
     }
 
     async fn prepare(&mut self, table: &Shape) -> Result<Arc<Destination>> {
-        Ok(self.table(table).await?.destination.clone())
+        let expected = |conflicts| {
+            Destination::new(table, |name| target_name(name, &table.dialect), Catalogued::expected(table), conflicts)
+        };
+        match self.find_table(table).await? {
+            Some(found) => Ok(found.destination.clone()),
+            None => expected(&self.conflicts).map(Arc::new),
+        }
+    }
+
+    async fn create(&mut self, table: &Shape) -> Result<()> {
+        self.table(table).await.map(drop)
+    }
+
+    async fn describe(&mut self, table: &Shape) -> Result<Option<Table>> {
+        let found = Relation::find(&self.client, &target_name(&table.name, &table.dialect)).await?;
+        let Some(relation) = found else { return Ok(None) };
+        relation.shape(&self.client, self.version).await.map(Some)
+    }
+
+    fn type_for(&self, table: &Table, column: &Column) -> String {
+        // As the catalog prints them.
+        match column_type(table, column) {
+            plain @ ("time" | "timestamp") => format!("{plain} without time zone"),
+            zoned @ ("timetz" | "timestamptz") => format!("{} with time zone", zoned.trim_end_matches("tz")),
+            other => other.trim_start_matches("public.").to_owned(),
+        }
+    }
+
+    async fn lacks_partition(&mut self, change: &SchemaChange) -> Result<bool> {
+        self.has_no_partition(change).await
+    }
+
+    async fn alter(&mut self, change: &SchemaChange) -> Result<(), Trouble> {
+        self.alter_table(change).await
+    }
+
+    fn note_alteration(&mut self) {
+        (self.tables, self.statements, self.is_altered) = (HashMap::new(), HashMap::new(), true);
+    }
+
+    async fn list_keys(&mut self, table: &Shape, list: &str, keys: &[Row]) -> Result<(), Trouble> {
+        self.add_to_list(table, list, keys).await
+    }
+
+    async fn sweep(&mut self, table: &Shape, list: &str) -> Result<u64, Trouble> {
+        self.remove_unlisted(table, list).await
+    }
+
+    async fn evict(&mut self, change: &RowChange) -> Result<(), Trouble> {
+        let (table, set) = (self.table(&change.table).await?, RowSet::of(change));
+        for key in &table.destination.other_keys {
+            self.run_query(statement::evict(&table, &set, key)?).await?;
+        }
+        Ok(())
     }
 
     fn forget(&mut self, table: Option<&Table>) {
@@ -264,6 +361,9 @@ impl Target for PostgresTarget {
 
     async fn write(&mut self, set: &RowSet<'_>) -> Result<Vec<usize>, Trouble> {
         let table = self.table(set.table).await?;
+        if let Some(query) = statement::clear_deleted(&table, set) {
+            self.run_query(query?).await?;
+        }
         let refused = self.refused_by(statement::write(&table, set)?, set.rows.len()).await?;
         match statement::reinsert(&table, set).filter(|_| !refused.is_empty()) {
             Some(query) => self.refused_by(query?, 1).await,
@@ -300,16 +400,16 @@ impl Target for PostgresTarget {
     async fn truncate(&mut self, truncates: &[&Truncate]) -> Result<(), Trouble> {
         let mut together = Vec::new();
         for truncate in truncates {
-            let rows = self.table(&truncate.table).await?.rows.clone();
+            let table = self.table(&truncate.table).await?;
             let condition = match &truncate.partition {
-                None if self.triggers == Triggers::Fire => {
-                    together.push(rows);
+                None if self.triggers == Triggers::Fire && table.destination.deleted_column.is_none() => {
+                    together.push(table.rows.clone());
                     continue;
                 }
                 None => "true",
-                Some(partition) => partition.condition.as_deref().ok_or_else(|| partial_truncate(truncate))?,
+                Some(partition) => partition.condition.as_deref().ok_or_else(|| partial_truncate(Some(partition)))?,
             };
-            self.client.execute(&format!("delete from {rows} where {condition}"), &[]).await.map_err(trouble)?;
+            self.client.execute(&table.removal(condition), &[]).await.map_err(trouble)?;
         }
         if !together.is_empty() {
             // A table with checks still pending cannot be truncated.

@@ -5,12 +5,15 @@ use std::borrow::Cow;
 use std::error::Error;
 
 use bytes::BytesMut;
+use freshet_databases::postgres::DIALECT;
 use freshet_databases::postgres::catalog::Attribute;
+use freshet_databases::postgres::types::ColumnType;
 use freshet_databases::postgres::values::to_text;
 use freshet_databases::{join, quote};
 use freshet_schemas::{Kind, Value};
 use tokio_postgres::types::{IsNull, ToSql, Type, to_sql_checked};
 
+use super::fit::alteration;
 use super::table::TargetTable;
 use crate::target::{Action, RowSet, Side};
 use crate::trouble::{Cause, Refusal, missing_column};
@@ -25,7 +28,7 @@ pub(super) struct Query<'a> {
 
 /// Bytes sent as text. The server judges whether they are.
 #[derive(Debug)]
-pub(super) struct Text<'a>(Cow<'a, [u8]>);
+pub(super) struct Text<'a>(pub Cow<'a, [u8]>);
 
 impl ToSql for Text<'_> {
     fn to_sql(&self, _: &Type, out: &mut BytesMut) -> Result<IsNull, Box<dyn Error + Sync + Send>> {
@@ -63,12 +66,40 @@ pub(super) fn write<'a>(table: &'a TargetTable, set: &'a RowSet) -> Built<Query<
             (format!("done as ({update}), added as ({insert})"), "d")
         }
         Action::Delete | Action::Erase => {
-            let delete =
-                format!("done as (delete from {rows} t using d where {} returning d.n)", builder.one_row(Vec::new())?);
+            let removal = match builder.flag() {
+                Some(flag) => format!("update {rows} t set {flag} = true from d"),
+                None => format!("delete from {rows} t using d"),
+            };
+            let delete = format!("done as ({removal} where {} returning d.n)", builder.one_row(Vec::new())?);
             (delete, if set.action == Action::Delete { "done" } else { "d" })
         }
     };
     builder.finish(&format!(", {steps} select array_agg(n) from {answer}"))
+}
+
+/// Removes the softly deleted rows whose keys the set takes.
+pub(super) fn clear_deleted<'a>(table: &'a TargetTable, set: &'a RowSet) -> Option<Built<Query<'a>>> {
+    let (mut builder, key) = (Builder { table, set, inputs: Vec::new() }, &table.destination.key);
+    let flag = builder.flag().filter(|_| set.takes_keys(key))?;
+    let side = |column: usize| if set.rows[0].value(Side::New, column).is_present() { Side::New } else { Side::Old };
+    let same = key.iter().map(|&column| builder.equals(side(column), column)).collect::<Built<Vec<_>>>();
+    Some(same.and_then(|same| {
+        builder.finish(&format!(" delete from {} t using d where {} and t.{flag}", table.rows, same.join(" and ")))
+    }))
+}
+
+/// Removes the row that has the new row's values in `unique`, and another key.
+pub(super) fn evict<'a>(table: &'a TargetTable, set: &'a RowSet, unique: &[usize]) -> Built<Query<'a>> {
+    let mut builder = Builder { table, set, inputs: Vec::new() };
+    let mut same = |columns: &[usize]| {
+        columns
+            .iter()
+            .map(|&column| builder.equals(Side::New, column))
+            .collect::<Built<Vec<_>>>()
+            .map(|same| same.join(" and "))
+    };
+    let condition = format!("{} and not ({})", same(unique)?, same(&table.destination.key)?);
+    builder.finish(&format!(" delete from {} t using d where {condition}", table.rows))
 }
 
 /// For a lone update that changes a `GENERATED ALWAYS` identity, which only an insert can set.
@@ -135,6 +166,10 @@ impl<'a> Builder<'a> {
         self.table.columns[column].as_ref().ok_or_else(missing)
     }
 
+    fn flag(&self) -> Option<String> {
+        self.table.destination.deleted_column.as_deref().map(quote)
+    }
+
     fn input(&mut self, side: Side, column: usize) -> String {
         let place = self.inputs.iter().position(|input| *input == (side, column)).unwrap_or(self.inputs.len());
         if place == self.inputs.len() {
@@ -144,7 +179,26 @@ impl<'a> Builder<'a> {
     }
 
     fn value(&mut self, side: Side, column: usize) -> Built<String> {
-        Ok(format!("{}::{}", self.input(side, column), self.attribute(column)?.column_type.plain))
+        let (text, attribute) = (self.input(side, column), self.attribute(column)?);
+        let ColumnType { kind, plain, sized, .. } = &attribute.column_type;
+        // Only the server can tell whether these would be rounded. If so, it is given a text that it refuses.
+        Ok(
+            match matches!(kind, Kind::Array | Kind::Interval)
+                && sized != plain
+                && !self.is_like_source(column, attribute)
+            {
+                true => format!(
+                    "(case when {text}::{sized} = {text}::{plain} then '' else 'would be rounded: ' end || {text})::{plain}"
+                ),
+                false => format!("{text}::{plain}"),
+            },
+        )
+    }
+
+    /// Whether the column has the type that its values come from, so that all fit unless a rule has changed them.
+    fn is_like_source(&self, column: usize, attribute: &Attribute) -> bool {
+        self.set.table.dialect == DIALECT
+            && self.set.table.columns[column].native_type == attribute.column_type.declared
     }
 
     /// That the target's value equals one of ours, in a way that can use the key's index.
@@ -163,7 +217,9 @@ impl<'a> Builder<'a> {
             true => Ok(format!("{} is null", held(self.attribute(column)?))),
             false => self.equals(side, column),
         };
-        key.iter().map(same).collect()
+        let mut conditions = key.iter().map(same).collect::<Built<Vec<_>>>()?;
+        conditions.extend(self.flag().map(|flag| format!("t.{flag} is not true")));
+        Ok(conditions)
     }
 
     /// A row with NULL in its key comes alone.
@@ -236,6 +292,10 @@ impl<'a> Builder<'a> {
                 values.push(self.value(Side::New, column)?);
             }
         }
+        if let Some(flag) = self.flag() {
+            names.push(flag);
+            values.push("false".to_owned());
+        }
         let names = if names.is_empty() { String::new() } else { format!("({})", names.join(", ")) };
         Ok(format!(
             "insert into {} {names} overriding system value select {} from {from}",
@@ -266,14 +326,17 @@ impl<'a> Builder<'a> {
         let mut arrays = Vec::new();
         for &(side, column) in &self.inputs {
             let attribute = self.attribute(column)?;
+            let Attribute { name, column_type, .. } = attribute;
+            // A rule's arithmetic can give a decimal more digits than its own type has.
+            let is_checked = side == Side::New
+                && (!self.is_like_source(column, attribute)
+                    || column_type.scale.is_some() && column_type.kind == Kind::Decimal);
             let text = |row: &'a crate::target::SetRow| {
                 let value = row.value(side, column);
-                let text = to_text(attribute.column_type.kind, value);
-                match text.as_deref().filter(|_| side == Side::New).and_then(|text| alteration(attribute, value, text))
-                {
-                    Some(problem) => {
-                        Err(Cause::InvalidValue.because(format!("the column {} {problem}", attribute.name)))
-                    }
+                let text = to_text(column_type.kind, value);
+                match text.as_deref().filter(|_| is_checked).and_then(|text| alteration(column_type, value, text)) {
+                    Some(harm) => Err(Cause::InvalidValue
+                        .because(format!("the column {name} is {}, which would {harm}", column_type.declared))),
                     None => Ok(text.map(Text)),
                 }
             };
@@ -290,18 +353,4 @@ impl<'a> Builder<'a> {
         let input = format!("select * from unnest({parameters}) with ordinality d ({names}, n)");
         Ok(Query { sql: format!("with d as ({input}){rest}"), arrays })
     }
-}
-
-/// How the server would silently store something other than the value.
-fn alteration(attribute: &Attribute, value: &Value, text: &[u8]) -> Option<String> {
-    let column_type = &attribute.column_type;
-    if matches!(value, Value::Bytes(_)) && column_type.kind != Kind::Bytes {
-        return Some(format!("is {}, and the value is binary. Make it bytea", column_type.declared));
-    }
-    let scale = column_type.scale.filter(|_| column_type.kind == Kind::Decimal)?;
-    let last_digit = text.iter().rposition(|digit| (b'1'..=b'9').contains(digit))?;
-    let point = text.iter().position(|&byte| byte == b'.').unwrap_or(text.len());
-    let needed = last_digit as i64 - point as i64 + i64::from(last_digit < point);
-    (needed > scale.into())
-        .then(|| format!("is {}, which would round the value. Give it more digits", column_type.declared))
 }

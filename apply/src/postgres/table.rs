@@ -4,10 +4,11 @@ use std::sync::Arc;
 
 use freshet_config::Conflicts;
 use freshet_databases::postgres::catalog::{Attribute, Relation};
-use freshet_databases::postgres::create::{create_table, target_name};
-use freshet_databases::postgres::{fault, own_rows, qualified};
+use freshet_databases::postgres::create::target_name;
+use freshet_databases::postgres::{OWN_SCHEMA, fault, own_rows, qualified};
+use freshet_databases::quote;
 use freshet_runtime::Finding;
-use freshet_schemas::{Fault, Result, Shape};
+use freshet_schemas::{Result, Shape};
 use tokio_postgres::Client;
 
 use crate::destination::{Catalogued, Destination, LooseKey};
@@ -33,28 +34,13 @@ pub(super) struct TargetTable {
 }
 
 impl TargetTable {
-    pub async fn find_or_create(
-        client: &Client,
-        shape: &Shape,
-        triggers: Triggers,
-        conflicts: &Conflicts,
-    ) -> Result<Self> {
-        let name = target_name(&shape.name, &shape.dialect);
-        let mut found = Self::find(client, shape, triggers, conflicts).await?;
-        if found.is_none() {
-            let remedy = |fault| {
-                Fault::passing(format!(
-                    "cannot create {name}: {fault}. Create what is missing, or the table, at the target"
-                ))
-            };
-            create_table(client, shape).await.map_err(remedy)?;
-            tracing::info!("created {name}");
-            found = Self::find(client, shape, triggers, conflicts).await?;
-        }
-        let table = found.ok_or_else(|| Fault::passing(format!("{name} was dropped again")))?;
-        match table.unsilenced(triggers) {
-            Some(problem) => Err(Fault::passing(problem)),
-            None => Ok(table),
+    /// The statement that removes the rows `t` that meet a condition.
+    pub fn removal(&self, condition: &str) -> String {
+        match self.destination.deleted_column.as_deref().map(quote) {
+            Some(flag) => {
+                format!("update {} t set {flag} = true where t.{flag} is not true and ({condition})", self.rows)
+            }
+            None => format!("delete from {} t where {condition}", self.rows),
         }
     }
 
@@ -78,7 +64,7 @@ impl TargetTable {
             return Ok(Vec::from_iter((!may_create).then(|| Finding::problem(problem))));
         };
         let mut findings = table.destination.mismatches(shape, |column| table.columns[column].is_some());
-        findings.extend(table.unsilenced(triggers).map(Finding::problem));
+        findings.extend(table.obstacle(triggers).map(Finding::problem));
         if !client.query_one(MAY_WRITE, &[&table.relation.oid]).await.map_err(fault)?.get::<_, bool>(0) {
             let remedy = "Grant SELECT, INSERT, UPDATE and DELETE on it, and BYPASSRLS if it has row security";
             findings.push(Finding::problem(format!("this user may not write every row of {name}. {remedy}")));
@@ -86,25 +72,34 @@ impl TargetTable {
         Ok(findings)
     }
 
-    fn unsilenced(&self, triggers: Triggers) -> Option<String> {
-        (self.destination.ordered && triggers == Triggers::Forbidden).then(|| {
+    /// Why it cannot be written until somebody has acted.
+    pub fn obstacle(&self, triggers: Triggers) -> Option<String> {
+        let unsilenced = (self.destination.ordered && triggers == Triggers::Forbidden).then(|| {
             format!(
                 "{} has triggers or foreign keys, which this user cannot silence. Run GRANT SET ON PARAMETER \
                  session_replication_role (on PostgreSQL 14, use a superuser), or set fire_triggers = true",
                 self.destination.name
             )
-        })
+        });
+        unsilenced.or_else(|| self.destination.missing_flag(|flag| self.relation.attribute(flag).is_some()))
     }
 
-    async fn find(client: &Client, shape: &Shape, triggers: Triggers, conflicts: &Conflicts) -> Result<Option<Self>> {
+    pub async fn find(
+        client: &Client,
+        shape: &Shape,
+        triggers: Triggers,
+        conflicts: &Conflicts,
+    ) -> Result<Option<Self>> {
         const REACTS: &str = "
-            select exists (select from pg_trigger where tgrelid = any (family) and tgenabled::text = any ($2))
+            select exists (select from pg_trigger join pg_proc p on p.oid = tgfoid join pg_namespace n on n.oid = pronamespace
+                           where tgrelid = any (family) and tgenabled::text = any ($2) and nspname <> $3::text)
                 or exists (select from pg_rewrite where ev_class = any (family) and ev_enabled::text = any ($2))
             from (select array(select relid::oid from pg_partition_tree($1::oid)) || $1::oid as family) tables";
         let name = target_name(&shape.name, &shape.dialect);
         let Some(relation) = Relation::find(client, &name).await? else { return Ok(None) };
         let firing = if triggers == Triggers::Silenced { ["A", "R"] } else { ["A", "O"] };
-        let reacts = client.query_one(REACTS, &[&relation.oid, &firing.as_slice()]).await.map_err(fault)?.get(0);
+        let reacts =
+            client.query_one(REACTS, &[&relation.oid, &firing.as_slice(), &OWN_SCHEMA]).await.map_err(fault)?.get(0);
         let immediate = relation.unique_indexes.iter().filter(|index| !index.deferrable);
         let columns: Vec<_> = shape.columns.iter().map(|column| relation.attribute(&column.name).cloned()).collect();
         let found = Catalogued {

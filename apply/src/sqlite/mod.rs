@@ -1,28 +1,34 @@
 //! SQLite as a target. There is no round trip to save, so a set is one prepared statement, run for each row.
 
+mod alter;
 mod script;
 mod table;
 mod tags;
 
+use std::borrow::Cow;
 use std::collections::HashMap;
 use std::path::Path;
 use std::sync::Arc;
 
 use async_trait::async_trait;
 use freshet_config::{ApplyConfig, Conflicts};
-use freshet_databases::quote;
-use freshet_databases::sqlite::create::target_name;
+use freshet_databases::sqlite::catalog::Relation;
+use freshet_databases::sqlite::create::{column_type, create_table, target_name};
 use freshet_databases::sqlite::values::{bind, read_row};
 use freshet_databases::sqlite::{self, OWN_PREFIX, fault, is_about_data};
+use freshet_databases::{join, quote};
 use freshet_rules::Rows;
 use freshet_runtime::Finding;
-use freshet_schemas::{Fault, QualifiedName, Result, Row, RowChange, Shape, Table, Truncate, Value};
+use freshet_schemas::{
+    Column, Fault, QualifiedName, Result, Row, RowChange, SchemaAction, SchemaChange, Shape, Table, Truncate, Value,
+};
 use rusqlite::config::DbConfig;
 use rusqlite::{Connection, ErrorCode, ffi, params_from_iter};
 use tokio::task::block_in_place;
 
 use crate::Access;
-use crate::destination::Destination;
+use crate::destination::{Catalogued, Destination};
+use crate::modes::with_flag;
 use crate::target::{Control, Found, RowSet, Target};
 use crate::trouble::{Cause, Refusal, Trouble, partial_truncate};
 use table::{TargetTable, name_of};
@@ -30,6 +36,8 @@ use table::{TargetTable, name_of};
 pub(crate) struct SqliteTarget {
     db: Connection,
     fire_triggers: bool,
+    /// Whether the open transaction has created or altered a table.
+    is_altered: bool,
     conflicts: Conflicts,
     /// The version of the schema for which this connection is ready to stamp what it writes.
     stamps_at: Option<i64>,
@@ -69,14 +77,14 @@ impl SqliteTarget {
             for setting in [DbConfig::SQLITE_DBCONFIG_ENABLE_TRIGGER, DbConfig::SQLITE_DBCONFIG_ENABLE_FKEY] {
                 db.set_db_config(setting, fire_triggers).map_err(fault)?;
             }
-            Ok(Self { db, fire_triggers, conflicts, stamps_at: None, tables: HashMap::new() })
+            Ok(Self { db, fire_triggers, is_altered: false, conflicts, stamps_at: None, tables: HashMap::new() })
         })
     }
 
-    fn table(&mut self, shape: &Shape) -> Result<Arc<TargetTable>> {
+    fn find_table(&mut self, shape: &Shape) -> Result<Option<Arc<TargetTable>>> {
         let known = self.tables.entry(target_name(&shape.name).to_ascii_lowercase()).or_default();
         if let Some(table) = known.iter().find(|table| table.shape == *shape) {
-            return Ok(table.clone());
+            return Ok(Some(table.clone()));
         }
         if let Some(other) =
             known.iter().find(|table| table.shape.dialect == shape.dialect && table.shape.name != shape.name)
@@ -86,11 +94,41 @@ impl SqliteTarget {
                 "{first} and {second} would both go to the table {name}. Exclude or rename one with a rule"
             )));
         }
-        let table = Arc::new(block_in_place(|| {
-            TargetTable::find_or_create(&self.db, shape, self.fire_triggers, &self.conflicts)
-        })?);
-        known.push(table.clone());
+        let table =
+            block_in_place(|| TargetTable::find(&self.db, shape, self.fire_triggers, &self.conflicts))?.map(Arc::new);
+        known.extend(table.clone());
         Ok(table)
+    }
+
+    fn expected(&self, shape: &Shape) -> Result<Destination> {
+        Destination::new(
+            shape,
+            name_of,
+            Catalogued { reacts: self.fire_triggers, ..Catalogued::expected(shape) },
+            &self.conflicts,
+        )
+    }
+
+    /// The table to write, which is created if it is missing.
+    fn table(&mut self, shape: &Shape) -> Result<Arc<TargetTable>> {
+        let mut found = self.find_table(shape)?;
+        if found.is_none() {
+            let Destination { name: QualifiedName { name, .. }, deleted_column, .. } = self.expected(shape)?;
+            let remedy =
+                |error| Fault::passing(format!("cannot create {name}: {error}. Create the table at the target"));
+            self.is_altered = true;
+            block_in_place(|| self.db.execute_batch(&create_table(&with_flag(shape, deleted_column.as_deref()))))
+                .map_err(remedy)?;
+            tracing::info!("created {name}");
+            found = self.find_table(shape)?;
+        }
+        let table = found.ok_or_else(|| Fault::passing(format!("the table for {} was dropped again", shape.name)))?;
+        table.obstacle.clone().map_or(Ok(table), |problem| Err(Fault::passing(problem)))
+    }
+
+    fn create_list(&self, table: &Shape, list: &str) -> rusqlite::Result<()> {
+        let columns = join(0..table.key.len(), ", ", |place| format!("k{place}"));
+        self.db.execute(&format!("create table if not exists {list} ({columns})"), []).map(drop)
     }
 }
 
@@ -112,6 +150,10 @@ impl Target for SqliteTarget {
 
     fn own_table(&self, name: &str) -> String {
         quote(&format!("{OWN_PREFIX}{name}"))
+    }
+
+    fn own_name(&self, name: &str) -> QualifiedName {
+        QualifiedName::new(sqlite::SCHEMA, format!("{OWN_PREFIX}{name}"))
     }
 
     async fn has_own_table(&mut self, name: &str) -> Result<bool> {
@@ -148,6 +190,11 @@ impl Target for SqliteTarget {
     }
 
     async fn control(&mut self, control: Control) -> Result<()> {
+        match control {
+            Control::Begin => self.is_altered = false,
+            Control::Undo if self.is_altered => self.note_alteration(),
+            _ => {}
+        }
         let sql = match control {
             Control::Begin => "begin immediate; pragma defer_foreign_keys = on",
             _ if self.db.is_autocommit() => {
@@ -169,7 +216,75 @@ impl Target for SqliteTarget {
     }
 
     async fn prepare(&mut self, table: &Shape) -> Result<Arc<Destination>> {
-        Ok(self.table(table)?.destination.clone())
+        self.find_table(table)?
+            .map_or_else(|| self.expected(table).map(Arc::new), |found| Ok(found.destination.clone()))
+    }
+
+    async fn create(&mut self, table: &Shape) -> Result<()> {
+        self.table(table).map(drop)
+    }
+
+    async fn describe(&mut self, table: &Shape) -> Result<Option<Table>> {
+        Ok(block_in_place(|| Relation::find(&self.db, &target_name(&table.name)))
+            .map_err(fault)?
+            .map(|found| found.table))
+    }
+
+    fn type_for(&self, table: &Table, column: &Column) -> String {
+        column_type(table, column).trim_matches('"').to_owned()
+    }
+
+    async fn lacks_partition(&mut self, _: &SchemaChange) -> Result<bool> {
+        Ok(false)
+    }
+
+    async fn alter(&mut self, change: &SchemaChange) -> Result<(), Trouble> {
+        if change.action == SchemaAction::CreateTable {
+            return Ok(self.create(&change.table).await?);
+        }
+        self.note_alteration();
+        block_in_place(|| alter::alter(&self.db, change))
+    }
+
+    fn note_alteration(&mut self) {
+        (self.tables, self.is_altered) = (HashMap::new(), true);
+    }
+
+    async fn list_keys(&mut self, table: &Shape, list: &str, keys: &[Row]) -> Result<(), Trouble> {
+        let found = self.find_table(table)?;
+        let add = || {
+            self.create_list(table, list)?;
+            let mut insert =
+                self.db.prepare(&format!("insert into {list} values ({})", join(&table.key, ", ", |_| "?".into())))?;
+            keys.iter().try_for_each(|key| {
+                let stored = |(column, value)| {
+                    found.as_ref().and_then(|found| found.stored(column, value)).unwrap_or(Cow::Borrowed(value))
+                };
+                let key: Vec<_> = table.key_indexes().zip(key).map(stored).collect();
+                insert.execute(params_from_iter(key.iter().map(|value| bind(value)))).map(drop)
+            })
+        };
+        block_in_place(add).map_err(trouble)
+    }
+
+    async fn sweep(&mut self, shape: &Shape, list: &str) -> Result<u64, Trouble> {
+        let table = self.table(shape)?;
+        // Through the table itself, so that the list's values are converted as they were when they were written.
+        let names: Vec<_> = shape.key_names().into_iter().map(quote).collect();
+        let same = join(names.iter().enumerate(), " and ", |(place, name)| format!("t.{name} = +l.k{place}"));
+        let listed = format!(
+            "select {} from {list} as l, {} as t where {same}",
+            join(&names, ", ", |name| format!("t.{name}")),
+            table.name
+        );
+        let removal = table.removal(&format!("({}) not in ({listed})", names.join(", ")));
+        let removed = block_in_place(|| self.create_list(shape, list).and_then(|()| self.db.execute(&removal, [])));
+        removed.map(|count| count as u64).map_err(trouble)
+    }
+
+    async fn evict(&mut self, change: &RowChange) -> Result<(), Trouble> {
+        let table = self.table(&change.table)?;
+        block_in_place(|| table.evict(&self.db, &RowSet::of(change))).map_err(trouble)
     }
 
     fn forget(&mut self, table: Option<&Table>) {
@@ -179,7 +294,7 @@ impl Target for SqliteTarget {
 
     async fn write(&mut self, set: &RowSet<'_>) -> Result<Vec<usize>, Trouble> {
         let table = self.table(set.table)?;
-        table.check_columns(set)?;
+        table.check_values(set)?;
         block_in_place(|| table.write(&self.db, set)).map_err(trouble)
     }
 
@@ -204,9 +319,9 @@ impl Target for SqliteTarget {
     async fn truncate(&mut self, truncates: &[&Truncate]) -> Result<(), Trouble> {
         for truncate in truncates {
             if truncate.partition.is_some() {
-                return Err(partial_truncate(truncate).into());
+                return Err(partial_truncate(truncate.partition.as_deref()).into());
             }
-            let delete = format!("delete from {}", self.table(&truncate.table)?.name);
+            let delete = self.table(&truncate.table)?.removal("true");
             block_in_place(|| self.db.execute(&delete, [])).map_err(trouble)?;
         }
         Ok(())

@@ -3,27 +3,28 @@
 //! Parameters are numbered by column: first the old values, then the new. `OR ABORT` overrides a table's own
 //! `ON CONFLICT` clause, which could drop a row silently.
 
+use std::borrow::Cow;
 use std::sync::Arc;
 
 use freshet_config::Conflicts;
 use freshet_databases::sqlite::catalog::{Relation, UniqueIndex};
-use freshet_databases::sqlite::create::{create_table, target_name};
-use freshet_databases::sqlite::values::{bind, read};
+use freshet_databases::sqlite::create::target_name;
+use freshet_databases::sqlite::values::{bind, read, stored};
 use freshet_databases::sqlite::{SCHEMA, fault};
 use freshet_databases::{join, quote};
 use freshet_runtime::Finding;
-use freshet_schemas::{Fault, QualifiedName, Result, Shape, Value};
+use freshet_schemas::{Column, QualifiedName, Result, Shape, Value};
 use rusqlite::{CachedStatement, Connection};
 
 use crate::destination::{Catalogued, Destination, LooseKey};
 use crate::target::{Action, Found, RowSet, SetRow, Side};
-use crate::trouble::{Refusal, missing_column};
+use crate::trouble::{Cause, Refusal, missing_column};
 
-#[derive(Clone, Copy, PartialEq, Eq)]
+#[derive(PartialEq, Eq)]
 enum Counterpart {
     Missing,
     Generated,
-    Stored,
+    Stored(Column),
 }
 
 pub(super) struct TargetTable {
@@ -31,6 +32,10 @@ pub(super) struct TargetTable {
     pub destination: Arc<Destination>,
     /// Quoted.
     pub name: String,
+    /// Why it cannot be written until somebody has acted.
+    pub obstacle: Option<String>,
+    /// The quoted column of soft deletes.
+    flag: Option<String>,
     rowid: Option<&'static str>,
     /// For each column of the shape.
     columns: Vec<Counterpart>,
@@ -41,18 +46,6 @@ pub(super) fn name_of(table: &QualifiedName) -> QualifiedName {
 }
 
 impl TargetTable {
-    pub fn find_or_create(db: &Connection, shape: &Shape, fire_triggers: bool, conflicts: &Conflicts) -> Result<Self> {
-        if let Some(table) = Self::find(db, shape, fire_triggers, conflicts)? {
-            return Ok(table);
-        }
-        let name = target_name(&shape.name);
-        let remedy = |error| Fault::passing(format!("cannot create {name}: {error}. Create the table at the target"));
-        db.execute_batch(&create_table(shape)).map_err(remedy)?;
-        tracing::info!("created {name}");
-        Self::find(db, shape, fire_triggers, conflicts)?
-            .ok_or_else(|| Fault::passing(format!("{name} was dropped again")))
-    }
-
     pub fn find(db: &Connection, shape: &Shape, fire_triggers: bool, conflicts: &Conflicts) -> Result<Option<Self>> {
         let name = target_name(&shape.name);
         let Some(relation) = Relation::find(db, &name).map_err(fault)? else { return Ok(None) };
@@ -84,27 +77,74 @@ impl TargetTable {
         let columns = places.iter().map(|place| match place {
             None => Counterpart::Missing,
             Some(place) if relation.generated[*place] => Counterpart::Generated,
-            Some(_) => Counterpart::Stored,
+            Some(place) => Counterpart::Stored(found.columns[*place].clone()),
         });
+        let destination = Destination::new(shape, name_of, catalogued, conflicts)?;
         Ok(Some(Self {
             shape: shape.clone(),
             name: quote(&name),
-            destination: Destination::new(shape, name_of, catalogued, conflicts)?.into(),
+            obstacle: destination.missing_flag(|flag| counterpart(flag).is_some()),
+            flag: destination.deleted_column.as_deref().map(quote),
+            destination: destination.into(),
             rowid: relation.rowid,
             columns: columns.collect(),
         }))
     }
 
     pub fn mismatches(&self) -> Vec<Finding> {
-        self.destination.mismatches(&self.shape, |column| self.columns[column] != Counterpart::Missing)
+        let findings = self.destination.mismatches(&self.shape, |column| self.columns[column] != Counterpart::Missing);
+        findings.into_iter().chain(self.obstacle.clone().map(Finding::problem)).collect()
     }
 
-    pub fn check_columns(&self, set: &RowSet) -> Result<(), Refusal> {
+    pub fn check_values(&self, set: &RowSet) -> Result<(), Refusal> {
         let missing = set
             .present(Side::Old)
             .chain(set.present(Side::New))
             .find(|&column| self.columns[column] == Counterpart::Missing);
-        missing.map_or(Ok(()), |column| Err(missing_column(&self.destination.name, &self.shape.columns[column].name)))
+        if let Some(column) = missing {
+            return Err(missing_column(&self.destination.name, &self.shape.columns[column].name));
+        }
+        let is_altered = |column: &usize| set.rows.iter().any(|row| self.stored(*column, &row.new[*column]).is_none());
+        set.present(Side::New).find(is_altered).map_or(Ok(()), |column| {
+            let name = &self.shape.columns[column].name;
+            Err(Cause::InvalidValue
+                .because(format!("the column {name} would round the value, or make a number of it. Make it TEXT")))
+        })
+    }
+
+    pub fn stored<'v>(&self, column: usize, value: &'v Value) -> Option<Cow<'v, Value>> {
+        match &self.columns[column] {
+            Counterpart::Stored(own) => stored(own, self.shape.columns[column].kind, value),
+            _ => Some(Cow::Borrowed(value)),
+        }
+    }
+
+    /// The statement that removes the rows that meet a condition.
+    pub fn removal(&self, condition: &str) -> String {
+        match &self.flag {
+            Some(flag) => {
+                format!("update or abort {} set {flag} = 1 where {flag} is not 1 and ({condition})", self.name)
+            }
+            None => format!("delete from {} where {condition}", self.name),
+        }
+    }
+
+    /// The statement that deletes the rows that have the new row's values in `columns`, and meet a condition.
+    fn clearing(&self, set: &RowSet, columns: &[usize], condition: &str) -> String {
+        format!("delete from {} where {} and {condition}", self.name, self.has_new_values(set, columns))
+    }
+
+    fn has_new_values(&self, set: &RowSet, columns: &[usize]) -> String {
+        let side =
+            |column: usize| if set.rows[0].value(Side::New, column).is_present() { Side::New } else { Side::Old };
+        join(columns, " and ", |&column| format!("{} = {}", self.column(column), self.parameter(side(column), column)))
+    }
+
+    pub fn evict(&self, db: &Connection, set: &RowSet) -> rusqlite::Result<()> {
+        let is_another = format!("not ({})", self.has_new_values(set, &self.destination.key));
+        self.destination.other_keys.iter().try_for_each(|unique| {
+            self.run(&mut db.prepare_cached(&self.clearing(set, unique, &is_another))?, &set.rows[0]).map(drop)
+        })
     }
 
     fn column(&self, column: usize) -> String {
@@ -116,18 +156,16 @@ impl TargetTable {
     }
 
     fn is_stored(&self, column: &usize) -> bool {
-        self.columns[*column] == Counterpart::Stored
+        matches!(self.columns[*column], Counterpart::Stored(_))
     }
 
     /// A key may hold NULL here. Such a row can be found by its old values, but is no new row's twin
     /// unless the key is a configured one.
     fn same_key(&self, side: Side) -> Vec<String> {
         let operator = if side == Side::Old || self.destination.key_takes_null { "is" } else { "=" };
-        self.destination
-            .key
-            .iter()
-            .map(|&column| format!("{} {operator} {}", self.column(column), self.parameter(side, column)))
-            .collect()
+        let same = |&column: &usize| format!("{} {operator} {}", self.column(column), self.parameter(side, column));
+        let living = self.flag.as_ref().filter(|_| side == Side::Old || !self.destination.key.is_empty());
+        self.destination.key.iter().map(same).chain(living.map(|flag| format!("{flag} is not 1"))).collect()
     }
 
     fn compared(&self, set: &RowSet) -> impl Iterator<Item = usize> {
@@ -156,15 +194,22 @@ impl TargetTable {
         let changed: Vec<_> = set.changed(&self.destination.key).filter(|column| self.is_stored(column)).collect();
         let assign = |&column: &usize| format!("{} = {}", self.column(column), self.parameter(Side::New, column));
         let mut on_existing = db.prepare_cached(&match set.action {
-            Action::Delete | Action::Erase => format!("delete from {name} where {condition}"),
+            Action::Delete | Action::Erase => self.removal(&condition),
             Action::Update | Action::Upsert if !changed.is_empty() => {
                 format!("update or abort {name} set {} where {condition}", join(&changed, ", ", assign))
             }
             _ => format!("select 1 from {name} where {condition}"),
         })?;
         let inserted: Vec<_> = set.present(Side::New).filter(|column| self.is_stored(column)).collect();
-        let names = join(&inserted, ", ", |&column| self.column(column));
-        let values = join(&inserted, ", ", |&column| self.parameter(Side::New, column));
+        let cells = inserted.iter().map(|&column| (self.column(column), self.parameter(Side::New, column)));
+        let (names, values): (Vec<_>, Vec<_>) = cells.chain(self.flag.clone().zip(Some("0".to_owned()))).unzip();
+        let (names, values, key) = (names.join(", "), values.join(", "), &self.destination.key);
+        let clearing = self
+            .flag
+            .as_ref()
+            .filter(|_| set.takes_keys(key))
+            .map(|flag| self.clearing(set, key, &format!("{flag} is 1")));
+        let mut clear_deleted = clearing.map(|sql| db.prepare_cached(&sql)).transpose()?;
         let inserts = matches!(set.action, Action::Insert | Action::Upsert);
         let mut insert = inserts
             .then(|| db.prepare_cached(&format!("insert or abort into {name} ({names}) values ({values})")))
@@ -172,6 +217,7 @@ impl TargetTable {
 
         let mut refused = Vec::new();
         for (index, row) in set.rows.iter().enumerate() {
+            clear_deleted.as_mut().map(|clear| self.run(clear, row)).transpose()?;
             let hits = self.run(&mut on_existing, row)?;
             if let Some(insert) = insert.as_mut().filter(|_| hits == 0) {
                 self.run(insert, row)?;
@@ -190,7 +236,8 @@ impl TargetTable {
         let width = self.columns.len();
         (0..statement.parameter_count()).try_for_each(|place| {
             let side = if place < width { Side::Old } else { Side::New };
-            statement.raw_bind_parameter(place + 1, bind(row.value(side, place % width)))
+            let value = row.value(side, place % width);
+            statement.raw_bind_parameter(place + 1, bind(self.stored(place % width, value).as_deref().unwrap_or(value)))
         })
     }
 

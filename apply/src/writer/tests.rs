@@ -1,14 +1,14 @@
 use std::sync::Arc;
 
-use freshet_config::{ApplyConfig, ConflictConfig, Conflicts, Database, Fates, Resolution, Secret, TableConfig};
-use freshet_schemas::{Column, Kind, Position, RowChange, Shape, Table, Time, Transaction, Value};
+use freshet_config::{ApplyConfig, ConflictConfig, Conflicts, Database, Mode, Resolution, Secret, TableConfig};
+use freshet_schemas::{Column, Kind, Position, RowChange, Shape, Table, Time, Transaction, Value, pack};
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
 use super::*;
 use crate::Access;
 use crate::destination::{Catalogued, Destination};
-use crate::target::Action;
+use crate::target::{Action, RowSet};
 
 fn table(name: &str, key: Vec<u16>) -> Shape {
     let columns = ["id", "a", "b"].map(|name| Column::new(name, Kind::Integer, "integer")).to_vec();
@@ -81,23 +81,23 @@ fn pieces(transactions: Vec<Vec<Draw>>, tables: &[Shape; 2]) -> Vec<Piece> {
 fn any_conflicts() -> impl Strategy<Value = Conflicts> {
     use Resolution::{Delta, Discard, Maximum, Minimum, Overwrite};
     let method = prop::option::weighted(0.7, prop::sample::select(vec![Overwrite, Discard, Minimum, Maximum, Delta]));
-    (method, any::<bool>(), prop::bool::weighted(0.4)).prop_map(|(method, listed, uncompared)| {
-        let (place, table) = (String::new, || "*".parse().unwrap());
-        let only = |column: &str, wanted: bool| Vec::from_iter(wanted.then(|| column.to_owned()));
-        let (resolution_column, columns) = (Some("a".to_owned()), only("a", listed));
-        let handler =
-            method.map(|method| ConflictConfig { place: place(), table: table(), method, resolution_column, columns });
-        let (key, uncompared_columns) = (Vec::new(), only("b", uncompared));
-        let settings = TableConfig {
-            place: place(),
-            table: table(),
-            key,
-            compare_old_values: None,
-            uncompared_columns,
-            fates: Fates::default(),
-        };
-        Conflicts { handlers: Vec::from_iter(handler), tables: vec![settings] }
-    })
+    (method, any::<bool>(), prop::bool::weighted(0.4), prop::bool::weighted(0.3)).prop_map(
+        |(method, listed, uncompared, soft)| {
+            let (place, table) = (String::new, || "*".parse().unwrap());
+            let only = |column: &str, wanted: bool| Vec::from_iter(wanted.then(|| column.to_owned()));
+            let (resolution_column, columns) = (Some("a".to_owned()), only("a", listed));
+            let handler = method.map(|method| ConflictConfig {
+                place: place(),
+                table: table(),
+                method,
+                resolution_column,
+                columns,
+            });
+            let (uncompared_columns, mode) = (only("b", uncompared), soft.then_some(Mode::SoftDelete));
+            let settings = TableConfig { uncompared_columns, mode, ..TableConfig::new(place(), table()) };
+            Conflicts { handlers: Vec::from_iter(handler), tables: vec![settings] }
+        },
+    )
 }
 
 /// For each piece, where and how it failed and what it waits for, or else how many of its changes were resolved.
@@ -112,9 +112,11 @@ async fn outcome(
 ) -> (Verdicts, Vec<Row>) {
     target.control(Control::Begin).await.unwrap();
     for table in tables {
-        target.prepare(table).await.unwrap();
+        target.create(table).await.unwrap();
     }
-    target.query("insert into keyed values (0, 0, 0), (1, 1, 1)", &[]).await.unwrap();
+    for first in [[0; 3], [1; 3]] {
+        assert!(target.write(&RowSet::of(&RowChange::insert(&tables[0], row(first)))).await.is_ok());
+    }
     let mut verdicts = Vec::new();
     // An exception holds most of what follows it on so few keys, so each run starts with none.
     for run in pieces.chunks(8) {
@@ -124,8 +126,9 @@ async fn outcome(
         }
         verdicts.extend(writer.write(target, Queueing { next: 1, open: 0, most_open: 6 }).await.unwrap());
     }
-    let select = "select 0, * from keyed union all select 1, * from keyless order by 1, 2, 3, 4";
-    let rows = target.select(select, &[]).await.ok().unwrap().rows;
+    let select = "select 0, * from keyed union all select 1, * from keyless";
+    let mut rows = target.select(select, &[]).await.ok().unwrap().rows;
+    rows.sort_by_key(|row| pack(row));
     target.control(Control::Rollback).await.unwrap();
     target.forget(None);
     let plain = |verdict: Verdict| {
@@ -153,6 +156,8 @@ fn compare_paths(database: &Database, cases: u32) {
             most_open_exceptions: 1,
             tag: String::new(),
             homes: Vec::new(),
+            is_two_way: false,
+            destructive: false,
         };
         let mut target = runtime.block_on(crate::connect("paths", &config, Access::Write)).unwrap();
         let [sets, rows] = [true, false].map(|as_sets| runtime.block_on(outcome(&mut *target, &pieces, &tables, as_sets)));

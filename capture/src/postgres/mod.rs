@@ -1,175 +1,147 @@
-//! `method = "redo"` on PostgreSQL: a logical replication slot, a publication, and the `pgoutput` plug-in.
+//! PostgreSQL as a source that logs its changes, by `redo` or by `trigger`. This is what the two share.
 
-mod install;
-mod pgoutput;
+mod redo;
 mod relations;
-mod snapshot;
-mod stream;
 mod survey;
 mod tags;
+mod triggers;
+mod watch;
 
+use std::collections::HashMap;
 use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
-use async_trait::async_trait;
 use freshet_config::{CaptureConfig, Secret};
-use freshet_databases::postgres::{Endpoint, Session, fault};
-use freshet_schemas::{Fault, Pattern, Position, Result};
-use tokio::time::{Instant, sleep};
-use tokio_postgres::types::PgLsn;
+use freshet_databases::postgres::{Endpoint, OWN_SCHEMA, PostgresReader, Session, fault};
+use freshet_databases::quote;
+use freshet_databases::reader::Reader;
+use freshet_schemas::{Fault, Result};
+pub(crate) use redo::Redo;
+use survey::SurveyedTable;
+use tokio::time::sleep;
+use tokio_postgres::error::SqlState;
+pub(crate) use triggers::Triggers;
 
-use crate::source::{ChangeStream, Inventory, Log, Snapshot, Source, SourceTable, not_set_up};
-use crate::state::View;
+use crate::source::{Inventory, SourceTable, Step, not_set_up};
+use crate::tables::Tables;
 
-/// With nothing else on the path, the server qualifies every name that it prints.
-const SEARCH_PATH: &str = "set search_path = pg_catalog";
-/// The prefix of the messages that capture emits for itself.
-const OWN_MESSAGES: &str = "freshet";
-/// How long the server may take to notice that the slot's last reader has gone.
-const SLOT_RELEASE: Duration = Duration::from_secs(3);
+/// The user's statements queue behind a lock that we wait for, so we wait briefly and try again.
+/// It is below the usual `deadlock_timeout`, so that in a deadlock it is we who give way.
+const LOCK_TIMEOUT: Duration = Duration::from_millis(500);
+const LOCK_ATTEMPTS: u32 = 10;
 
-pub(crate) struct Redo {
+/// One capture's connection to its source.
+pub(crate) struct Site {
     endpoint: Endpoint,
     session: Arc<Session>,
-    source_name: String,
+    config: CaptureConfig,
     /// The name of the slot and of the publication.
     slot: String,
-    patterns: Vec<Pattern>,
-    /// Whether the configuration has an apply that writes this database.
-    is_written: bool,
+    /// What the names of the capture's other objects start with.
+    stem: String,
+    /// The quoted name of the user.
+    user: String,
 }
 
-struct Slot {
-    confirmed: Position,
-    lost: bool,
-    reader: Option<i32>,
+/// How a method sees a table: its enrolment if it is being logged, and what the operator should know.
+type Judge = fn(&SurveyedTable) -> (Option<i64>, Vec<String>);
+
+fn with_lock_timeout(statements: &str) -> String {
+    format!("begin; set local lock_timeout = '{}ms'; {statements}; commit;", LOCK_TIMEOUT.as_millis())
 }
 
-async fn open_session(endpoint: &Endpoint) -> Result<Session> {
-    let session = endpoint.connect().await?;
-    session.client.batch_execute(SEARCH_PATH).await.map_err(fault)?;
-    Ok(session)
-}
-
-fn position(lsn: PgLsn) -> Position {
-    Position::lsn(lsn.into())
-}
-
-impl Redo {
+impl Site {
     pub async fn connect(url: &Secret, folder: &Path, prefix: &str, config: &CaptureConfig) -> Result<Self> {
         // Slots belong to the whole server, and their names are short and plain. A hash keeps apart what that merges.
-        const SLOT_NAME: &str = "
-            select case when name ~ '^[a-z0-9_]{1,63}$' then name
-                        else left(regexp_replace(lower(name), '[^a-z0-9_]', '_', 'g'), 54) || '_'
-                             || left(encode(sha256(convert_to(name, 'UTF8')), 'hex'), 8) end
-            from (select concat_ws('_', $1::text, $2::text, current_database()) collate \"C\") wanted (name)";
+        const NAMES: &str = "
+            select case when name ~ '^[a-z0-9_]+$' and length(name) <= most then name
+                        else left(regexp_replace(lower(name), '[^a-z0-9_]', '_', 'g'), most - 9) || '_'
+                             || left(encode(sha256(convert_to(name, 'UTF8')), 'hex'), 8) end,
+                   quote_ident(current_user)
+            from (values (concat_ws('_', $1::text, $2::text, current_database()) collate \"C\", 63),
+                         (concat_ws('_', $1, $2), 40)) wanted (name, most) order by most desc";
         let endpoint = Endpoint::parse(url, folder, &format!("freshet-capture {}", config.name))?;
-        let session = Arc::new(open_session(&endpoint).await?);
-        let slot = session.client.query_one(SLOT_NAME, &[&prefix, &config.name]).await.map_err(fault)?.get(0);
-        Ok(Self {
-            endpoint,
-            session,
-            source_name: config.name.clone(),
-            slot,
-            patterns: config.tables.clone(),
-            is_written: config.is_written,
-        })
+        let session = Arc::new(endpoint.connect_qualifying().await?);
+        let names = session.client.query(NAMES, &[&prefix, &config.name]).await.map_err(fault)?;
+        let (slot, stem, user) = (names[0].get(0), names[1].get(0), names[0].get(1));
+        Ok(Self { endpoint, session, config: config.clone(), slot, stem, user })
     }
 
-    async fn slot(&self) -> Result<Option<Slot>> {
-        const QUERY: &str = "
-            select confirmed_flush_lsn, wal_status is not distinct from 'lost', active_pid from pg_replication_slots
-            where slot_name = $1::text and database = current_database() and confirmed_flush_lsn is not null";
-        let row = self.session.client.query_opt(QUERY, &[&self.slot]).await.map_err(fault)?;
-        Ok(row.map(|row| Slot { confirmed: position(row.get(0)), lost: row.get(1), reader: row.get(2) }))
+    /// The quoted name of one of this capture's objects in Freshet's schema.
+    fn own(&self, part: &str) -> String {
+        format!("{OWN_SCHEMA}.{}", quote(&format!("{}_{part}", self.stem)))
     }
 
-    async fn wait_for_free_slot(&self) -> Result<()> {
-        let deadline = Instant::now() + SLOT_RELEASE;
-        while let Some(reader) = self.slot().await?.and_then(|slot| slot.reader) {
-            if Instant::now() > deadline {
-                let slot = &self.slot;
-                return Err(Fault::passing(format!(
-                    "the slot {slot} is in use by server process {reader}. Stop its reader"
-                )));
+    async fn execute(&self, step: &Step, attempts: u32) -> Result<()> {
+        let client = &self.session.client;
+        for attempt in 0..attempts {
+            sleep(LOCK_TIMEOUT * attempt.min(1)).await;
+            let Err(error) = client.batch_execute(&step.sql).await else { return Ok(()) };
+            client.batch_execute("rollback").await.map_err(fault)?;
+            match error.code() {
+                Some(&SqlState::LOCK_NOT_AVAILABLE) => {}
+                Some(&SqlState::INSUFFICIENT_PRIVILEGE) => {
+                    let refusal = error.as_db_error().map_or("", |error| error.message());
+                    return Err(Fault::fatal(format!(
+                        "{refusal}. Give the output of `freshet setup --print` to a DBA"
+                    )));
+                }
+                _ => return Err(fault(error)),
             }
-            sleep(Duration::from_millis(20)).await;
+        }
+        Err(Fault::fatal("a long transaction holds a lock on the table. Run `freshet setup` again when it has ended"))
+    }
+
+    /// Tries the steps of the tables that this user owns. What is left undone shows in the inventory's warnings.
+    async fn keep_up(&self, steps: impl Fn(&SurveyedTable) -> Vec<Step>) -> Result<()> {
+        for table in self.survey(&self.session).await?.wanted.iter().filter(|table| table.root.owned) {
+            for step in steps(table) {
+                if let Err(fault) = self.execute(&step, 1).await {
+                    tracing::debug!("could not {}: {fault}", step.purpose);
+                    break;
+                }
+                tracing::info!("done at the source: {}", step.purpose);
+            }
         }
         Ok(())
     }
 
-    fn lost_slot(&self) -> Fault {
-        Fault::gap(format!("the server has discarded log that the slot {} needs (max_slot_wal_keep_size)", self.slot))
+    async fn inventory(&self, judge: Judge) -> Result<Inventory> {
+        Ok(self.inventory_in(PostgresReader::on(self.session.clone()), judge).await?.0)
+    }
+
+    /// A reader whose snapshot has just been taken, with the text of that snapshot.
+    async fn snapshot(&self) -> Result<(PostgresReader, String)> {
+        let mut reader = PostgresReader::connect(&self.endpoint).await?;
+        reader.begin().await?;
+        let snapshot = reader.session.client.query_one("select pg_current_snapshot()::text", &[]).await;
+        Ok((reader, snapshot.map_err(fault)?.get(0)))
+    }
+
+    async fn inventory_in(&self, reader: PostgresReader, judge: Judge) -> Result<(Inventory, Tables)> {
+        let surveyed = self.survey(&reader.session).await?.wanted;
+        let mut tables = Tables::new(Box::new(reader), &self.config);
+        Ok((inventory(&mut tables, &surveyed, judge).await?, tables))
     }
 }
 
-#[async_trait]
-impl Source for Redo {
-    async fn log(&mut self) -> Result<Log> {
-        const QUERY: &str = "
-            select system_identifier::text, pg_current_wal_insert_lsn() from pg_control_system(), pg_publication
-            where pubname = $1::text";
-        let found = self.session.client.query_opt(QUERY, &[&self.slot]).await.map_err(fault)?;
-        match (self.slot().await?, found) {
-            (Some(slot), _) if slot.lost => Err(self.lost_slot()),
-            (Some(slot), Some(row)) => {
-                Ok(Log { identity: row.get(0), oldest: slot.confirmed, newest: position(row.get(1)) })
+async fn inventory(tables: &mut Tables, surveyed: &[SurveyedTable], judge: Judge) -> Result<Inventory> {
+    let surveyed: HashMap<_, _> = surveyed.iter().map(|table| (&table.root.name, table)).collect();
+    let (wanted, others) = tables.list().await?;
+    let mut inventory = Inventory { others, ..Inventory::default() };
+    for listed in wanted {
+        let (enrolment, warnings) = surveyed.get(&listed.name).map_or((None, Vec::new()), |table| judge(table));
+        match enrolment {
+            Some(enrolment) => {
+                inventory.tables.push(SourceTable { listed, enrolment, described: None, is_settled: true })
             }
-            _ => {
-                Err(Fault::usage(format!("the source has no slot and publication {}. Run `freshet setup`", self.slot)))
-            }
-        }
-    }
-
-    async fn inventory(&mut self) -> Result<Inventory> {
-        let tagging = self.tagging().await?;
-        if tagging.has_table && !tagging.is_published {
-            let problem = "applied changes could not be told from others, since freshet.origin is not published";
-            return Err(Fault::passing(format!("{problem}. Run `freshet setup`")));
-        }
-        let mut inventory = Inventory::default();
-        for table in self.survey().await?.wanted {
-            match (table.obstacle(), table.enrolment()) {
-                (Some(obstacle), None) => inventory.warnings.push(obstacle),
-                (None, None) => inventory.warnings.push(not_set_up(&table.root.name)),
-                (obstacle, Some(enrolment)) => {
-                    inventory.warnings.extend(obstacle);
-                    if table.published().iter().any(|member| member.enrolment.is_none()) {
-                        let name = &table.root.name;
-                        inventory
-                            .warnings
-                            .push(format!("a new partition of {name} is not being captured. Run `freshet setup`"));
-                    }
-                    inventory.tables.push(SourceTable { name: table.root.name, enrolment, parents: table.parents });
-                }
+            None => {
+                inventory.warnings.extend(warnings.is_empty().then(|| not_set_up(&listed.name)));
+                inventory.others.push(listed);
             }
         }
-        Ok(inventory)
+        inventory.warnings.extend(warnings);
     }
-
-    async fn horizon(&mut self) -> Result<Position> {
-        // The end of the log may not be on disk, and the stream gets only that far. A commit of our own flushes it.
-        const QUERY: &str = "
-            select pg_logical_emit_message(true, $1, ''), set_config('synchronous_commit', 'local', true)";
-        Ok(position(self.session.client.query_one(QUERY, &[&OWN_MESSAGES]).await.map_err(fault)?.get(0)))
-    }
-
-    async fn snapshot(&mut self) -> Result<(View, Box<dyn Snapshot>)> {
-        let (snapshot, unseen) = snapshot::PostgresSnapshot::take(open_session(&self.endpoint).await?).await?;
-        Ok((View { horizon: self.horizon().await?, unseen: Some(unseen) }, Box::new(snapshot)))
-    }
-
-    async fn stream(&mut self, from: Position, _cuts: &[Position]) -> Result<Box<dyn ChangeStream>> {
-        self.wait_for_free_slot().await?;
-        let stream = stream::LogStream::start(self, from).await?;
-        // Asked once the slot is ours. The server would start from the slot's later position without a word.
-        match self.slot().await? {
-            Some(slot) if slot.confirmed > from => Err(Fault::gap(format!(
-                "something else has moved the slot {} from {from} to {}",
-                self.slot, slot.confirmed
-            ))),
-            _ => Ok(Box::new(stream)),
-        }
-    }
+    Ok(inventory)
 }

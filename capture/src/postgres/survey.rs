@@ -1,18 +1,23 @@
-//! The source's tables, with what decides whether and how each can be published.
+//! The source's tables, with what decides whether and how each can be logged.
 
 use std::collections::HashMap;
 
-use freshet_databases::postgres::{OWN_SCHEMA, fault};
-use freshet_schemas::{QualifiedName, Result};
+use freshet_config::CaptureConfig;
+use freshet_databases::postgres::catalog::Relation;
+use freshet_databases::postgres::{OWN_SCHEMA, Session, fault, qualified};
+use freshet_databases::quote;
+use freshet_runtime::Finding;
+use freshet_schemas::{QualifiedName, Result, Table};
 
-use super::Redo;
-use crate::source::is_wanted;
+use super::Site;
+use crate::source::{Plan, Step, unmatched};
 
 /// A table or a partition.
 #[derive(Clone)]
 pub(super) struct Member {
     pub name: QualifiedName,
     pub partitioned: bool,
+    pub is_partition: bool,
     pub logged: bool,
     pub logs_old_values: bool,
     /// Whether its replica identity is a usable index.
@@ -25,19 +30,35 @@ pub(super) struct Member {
     pub hides_rows: bool,
     /// The oid of its entry in our publication.
     pub enrolment: Option<u32>,
+    /// The oids of our triggers on it, where they always fire.
+    pub row_trigger: Option<u32>,
+    pub truncate_trigger: Option<u32>,
+    /// Whether it has one that does not come from its parent, even if that is disabled.
+    pub has_trigger: bool,
+}
+
+impl Member {
+    pub fn refuses_updates(&self) -> bool {
+        self.logs_old_values && self.bar_to_old_values.is_some()
+    }
 }
 
 pub(super) struct SurveyedTable {
     pub root: Member,
     /// Where the rows are: the table itself, or its partitions.
     pub leaves: Vec<Member>,
-    pub parents: Vec<QualifiedName>,
 }
 
 pub(super) struct Survey {
     pub wanted: Vec<SurveyedTable>,
-    /// In our publication, though the configuration no longer asks for them.
+    /// Logged, though the configuration no longer asks for them.
     pub surplus: Vec<Member>,
+}
+
+impl Survey {
+    pub fn unmatched(&self, config: &CaptureConfig) -> Vec<Finding> {
+        unmatched(&config.tables, &self.wanted.iter().map(|table| &table.root.name).collect::<Vec<_>>())
+    }
 }
 
 impl SurveyedTable {
@@ -52,7 +73,29 @@ impl SurveyedTable {
         self.published().iter().filter_map(|member| member.enrolment).max().map(i64::from)
     }
 
-    /// Why the table cannot be captured.
+    /// Adds the steps, and what keeps this user from running them or from copying the table.
+    pub fn plan(&self, steps: Vec<Step>, user: &str, plan: &mut Plan) {
+        let Member { name, readable, hides_rows, owned, .. } = &self.root;
+        if !readable {
+            plan.findings.push(Finding::problem(format!(
+                "{name} cannot be read. Run GRANT USAGE ON SCHEMA {} TO {user}; GRANT SELECT ON {} TO {user}",
+                quote(&name.schema),
+                qualified(name)
+            )));
+        }
+        if *hides_rows {
+            let remedy = format!("Run ALTER ROLE {user} BYPASSRLS");
+            plan.findings
+                .push(Finding::problem(format!("row security would hide rows of {name} from the copy. {remedy}")));
+        }
+        if !steps.is_empty() && !owned {
+            let remedy = "Give the output of `freshet setup --print` to its owner";
+            plan.findings.push(Finding::warning(format!("{user} does not own {name}, so cannot set it up. {remedy}")));
+        }
+        plan.steps.extend(steps);
+    }
+
+    /// Why the table cannot be captured from the log.
     pub fn obstacle(&self) -> Option<String> {
         self.leaves.iter().find_map(|leaf| {
             let (cause, remedy) = match &leaf.bar_to_old_values {
@@ -92,22 +135,47 @@ const MEMBERS: &str = "
                 then 'is in a publication that leaves out its generated columns' end,
            pg_has_role(c.relowner, 'usage'),
            has_schema_privilege(n.oid, 'usage') and has_table_privilege(c.oid, 'select'), row_security_active(c.oid),
-           entry.oid, coalesce(foreign_keys.parents, '{}')
+           entry.oid, ours.for_rows, ours.for_truncates, coalesce(ours.has_own, false)
     from pg_class c join pg_namespace n on n.oid = c.relnamespace
     left join pg_publication_rel entry
         on entry.prrelid = c.oid and entry.prpubid = (select oid from pg_publication where pubname = $1::text)
-    left join (select conrelid, array_agg(confrelid) as parents from pg_constraint where contype = 'f' group by 1)
-        foreign_keys on conrelid = c.oid
+    left join (select tgrelid, max(oid) filter (where tgname = $3::text and tgenabled = 'A') as for_rows,
+                      max(oid) filter (where tgname = $4::text and tgenabled = 'A') as for_truncates,
+                      bool_or(tgparentid = 0) as has_own
+               from pg_trigger where tgname in ($3, $4) group by 1) ours on tgrelid = c.oid
     where (c.relkind in ('r', 'p') or c.relkind = 'f' and c.relispartition) and c.relpersistence <> 't'
       and n.nspname not in ('pg_catalog', 'information_schema', $2::text)
     order by 3, 4";
 
-impl Redo {
-    pub(super) async fn survey(&self) -> Result<Survey> {
-        let rows = self.session.client.query(MEMBERS, &[&self.slot, &OWN_SCHEMA]).await.map_err(fault)?;
+impl Site {
+    /// Those for rows and for truncates. Triggers fire by name, and one of the user's may write the same table.
+    pub(super) fn trigger_names(&self) -> [String; 2] {
+        ["rows", "truncates"].map(|part| format!("!{}_{part}", self.stem))
+    }
+
+    /// `logs_only_key` gives nothing for a table that cannot be captured.
+    pub(super) async fn shapes(&self, logs_only_key: impl Fn(&SurveyedTable) -> Option<bool>) -> Result<Vec<Table>> {
+        let mut shapes = Vec::new();
+        for table in self.survey(&self.session).await?.wanted {
+            let Some(logs_only_key) = logs_only_key(&table) else { continue };
+            if let Some(relation) = Relation::find(&self.session.client, &table.root.name).await? {
+                let mut shape = relation.shape(&self.session.client, self.session.version).await?;
+                if logs_only_key {
+                    shape.set_logs_only_key();
+                }
+                shapes.push(shape);
+            }
+        }
+        Ok(shapes)
+    }
+
+    pub(super) async fn survey(&self, session: &Session) -> Result<Survey> {
+        let [rows, truncates] = self.trigger_names();
+        let rows = session.client.query(MEMBERS, &[&self.slot, &OWN_SCHEMA, &rows, &truncates]).await.map_err(fault)?;
         let member = |row: &tokio_postgres::Row| Member {
             name: QualifiedName { schema: row.get(2), name: row.get(3) },
             partitioned: row.get(4),
+            is_partition: row.get::<_, u32>(0) != row.get::<_, u32>(1),
             logged: row.get(5),
             logs_old_values: row.get(6),
             logs_key: row.get(7),
@@ -117,22 +185,23 @@ impl Redo {
             readable: row.get::<_, Option<bool>>(11).unwrap_or(false),
             hides_rows: row.get(12),
             enrolment: row.get(13),
+            row_trigger: row.get(14),
+            truncate_trigger: row.get(15),
+            has_trigger: row.get(16),
         };
         let members: HashMap<u32, Member> = rows.iter().map(|row| (row.get(0), member(row))).collect();
         let mut survey = Survey { wanted: Vec::new(), surplus: Vec::new() };
         let mut places = HashMap::new();
         for row in &rows {
             let (this, root_oid) = (member(row), row.get::<_, u32>(1));
-            let Some(root) = members.get(&root_oid).filter(|root| is_wanted(&self.patterns, &root.name)) else {
-                survey.surplus.extend(this.enrolment.map(|_| this));
+            let Some(root) = members.get(&root_oid).filter(|root| self.config.wants(&root.name)) else {
+                survey.surplus.extend((this.enrolment.is_some() || this.has_trigger).then_some(this));
                 continue;
             };
             let place = *places.entry(root_oid).or_insert_with(|| {
-                survey.wanted.push(SurveyedTable { root: root.clone(), leaves: Vec::new(), parents: Vec::new() });
+                survey.wanted.push(SurveyedTable { root: root.clone(), leaves: Vec::new() });
                 survey.wanted.len() - 1
             });
-            let parents = row.get::<_, Vec<u32>>(14).into_iter().filter_map(|oid| members.get(&oid));
-            survey.wanted[place].parents.extend(parents.map(|parent| parent.name.clone()));
             survey.wanted[place].leaves.extend((!this.partitioned).then_some(this));
         }
         Ok(survey)

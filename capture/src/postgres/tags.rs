@@ -1,6 +1,6 @@
 //! What lets a transaction carry a tag in the log: apply's origin table, and `freshet.set_tag` for people.
 //!
-//! A setting would not reach the log, so a connection's tag is a replication origin. All the captures of a database
+//! A setting would not reach the log, so for that a connection's tag is also a replication origin. All the captures of a database
 //! share the table and the function. A database that no apply writes gets no table, which a publication of all tables
 //! would pass on to subscribers that lack it.
 
@@ -8,7 +8,7 @@ use freshet_databases::postgres::{OWN_SCHEMA, fault};
 use freshet_databases::{origin, quote};
 use freshet_schemas::Result;
 
-use super::Redo;
+use super::Site;
 use crate::source::Step;
 
 /// PostgreSQL's own subscriptions use origins too, and their changes are captured like any others.
@@ -22,15 +22,21 @@ pub(super) struct Tagging {
     /// Whether any capture is set up.
     is_in_use: bool,
     has_apply: bool,
+    is_usable: bool,
 }
 
 fn set_tag() -> String {
+    let (setting, comment) = (origin::TAG_SETTING, origin::PUBLICATION_COMMENT);
     format!(
         "create or replace function {OWN_SCHEMA}.set_tag(tag text) returns void language plpgsql set search_path = pg_catalog as $$
 begin
     if pg_current_xact_id_if_assigned() is not null then
         raise 'a tag holds for whole transactions, and this one has already written'
             using hint = 'Call set_tag before BEGIN or after COMMIT.';
+    end if;
+    perform set_config('{setting}', coalesce(tag, ''), false);
+    if not exists (select from pg_publication where obj_description(oid, 'pg_publication') = '{comment}') then
+        return;
     end if;
     if pg_replication_origin_session_is_setup() then
         perform pg_replication_origin_session_reset();
@@ -44,15 +50,17 @@ end $$;"
     )
 }
 
-impl Redo {
+impl Site {
     pub(super) async fn tagging(&self) -> Result<Tagging> {
         const QUERY: &str = "
             select n.oid is not null, c.oid is not null,
                    exists (select from pg_proc where pronamespace = n.oid and proname = 'set_tag'),
                    exists (select from pg_publication_rel join pg_publication p on p.oid = prpubid
                            where prrelid = c.oid and pubname = $3::text),
-                   exists (select from pg_publication where obj_description(oid, 'pg_publication') = $4),
-                   exists (select from pg_class where relnamespace = n.oid and relname = 'format')
+                   exists (select from pg_publication where obj_description(oid, 'pg_publication') = $4)
+                       or exists (select from pg_proc where pronamespace = n.oid and prorettype = 'trigger'::regtype),
+                   exists (select from pg_class where relnamespace = n.oid and relname = 'format'),
+                   coalesce(has_schema_privilege(n.oid, 'usage'), false)
             from (select) one left join pg_namespace n on nspname = $1::text
             left join pg_class c on relnamespace = n.oid and relname = $2::text";
         let row = self
@@ -61,17 +69,18 @@ impl Redo {
             .query_one(QUERY, &[&OWN_SCHEMA, &origin::TABLE, &self.slot, &origin::PUBLICATION_COMMENT])
             .await
             .map_err(fault)?;
-        let [has_schema, has_table, has_function, is_published, is_in_use, has_apply] =
+        let [has_schema, has_table, has_function, is_published, is_in_use, has_apply, is_usable] =
             std::array::from_fn(|i| row.get(i));
-        Ok(Tagging { has_schema, has_table, has_function, is_published, is_in_use, has_apply })
+        Ok(Tagging { has_schema, has_table, has_function, is_published, is_in_use, has_apply, is_usable })
     }
 
     /// Another capture's step may come first, so the statements allow for that.
-    pub(super) async fn plan_tagging(&self) -> Result<Option<Step>> {
+    pub(super) async fn plan_tagging(&self, publishes: bool) -> Result<Option<Step>> {
         let (tagging, table) = (self.tagging().await?, origin::TABLE);
-        let needs_none = !tagging.has_table && !self.is_written;
+        let needs_none = !publishes || !tagging.has_table && !self.config.is_written;
         let statements = [
             (tagging.has_schema, format!("create schema if not exists {OWN_SCHEMA};")),
+            (tagging.is_usable, format!("grant usage on schema {OWN_SCHEMA} to {};", self.user)),
             (
                 tagging.has_table || needs_none,
                 format!("create table if not exists {OWN_SCHEMA}.{table} ({});", origin::COLUMNS),
@@ -84,10 +93,10 @@ impl Redo {
         ];
         let left: Vec<_> = statements.into_iter().filter(|(done, _)| !done).map(|(_, sql)| sql).collect();
         let purpose = format!("let transactions carry tags, through the schema {OWN_SCHEMA}");
-        Ok((!left.is_empty()).then(|| Step { purpose, sql: left.join("\n") }))
+        Ok((!left.is_empty()).then(|| Step::new(purpose, left.join("\n"))))
     }
 
-    /// Call once the publication is gone. What another capture or an apply needs stays.
+    /// Call once the capture's own objects are gone. What another capture or an apply needs stays.
     pub(super) async fn remove_tagging(&self) -> Result<Option<String>> {
         let tagging = self.tagging().await?;
         if tagging.is_in_use || !tagging.has_function {

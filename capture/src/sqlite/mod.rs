@@ -5,22 +5,24 @@
 //! up to where the tag or the path changes. A connection sets those with a temporary trigger on the change table.
 
 mod install;
-mod snapshot;
 mod stream;
 mod triggers;
 
+use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 
 use async_trait::async_trait;
 use freshet_config::CaptureConfig;
-use freshet_databases::quote;
-use freshet_databases::sqlite::{self, OWN_PREFIX, SCHEMA, fault};
-use freshet_schemas::{Fault, Pattern, Position, QualifiedName, Result};
+use freshet_databases::reader::{Listed, Reader};
+use freshet_databases::sqlite::{self, OWN_PREFIX, SqliteReader, fault};
+use freshet_databases::{Described, quote};
+use freshet_schemas::{Fault, Position, Result, Shape};
 use rusqlite::Connection;
 use tokio::task::block_in_place;
 
-use crate::source::{ChangeStream, Inventory, Log, Snapshot, Source, SourceTable, not_set_up};
+use crate::source::{ChangeStream, Inventory, Log, Look, Source, SourceTable, not_set_up};
 use crate::state::View;
+use crate::tables::Tables;
 use install::Condition;
 
 const FORMAT: i64 = 1;
@@ -31,7 +33,9 @@ pub(crate) struct Triggers {
     db: Connection,
     path: PathBuf,
     names: Names,
-    patterns: Vec<Pattern>,
+    config: CaptureConfig,
+    /// The last inventory, and the version of the schema that it is of.
+    last_inventory: Option<(i64, Inventory)>,
 }
 
 /// The names of one capture's objects. Entry names have no `:`, so no capture's prefix is another's.
@@ -57,11 +61,64 @@ impl Names {
     }
 }
 
+fn schema_version(db: &Connection) -> rusqlite::Result<i64> {
+    db.prepare_cached("pragma schema_version")?.query_row([], |row| row.get(0))
+}
+
+fn tampered() -> Fault {
+    Fault::gap("rows of Freshet's change table have been removed or altered")
+}
+
+/// The shape in which a table's rows are logged, by the layout's number. Its id is that of its first layout.
+fn layouts(db: &Connection, names: &Names, after: i64) -> rusqlite::Result<HashMap<i64, Option<Described>>> {
+    let mut select =
+        db.prepare_cached(&format!("select id, lineage, shape from {} where id > ?1", names.quoted("layouts")))?;
+    let layout = |(number, lineage, shape): (i64, i64, String)| {
+        let described = |shape: Shape| Described { id: Some(lineage), ..Described::plain(shape, number.to_string()) };
+        (number, serde_json::from_str(&shape).ok().map(described))
+    };
+    select.query_map([after], |row| row.try_into().map(layout))?.collect()
+}
+
 impl Triggers {
+    /// As one snapshot sees the file, with the last change that it has.
+    async fn take_stock(&mut self) -> Result<(Inventory, Tables, i64)> {
+        let mut reader = SqliteReader::open(&self.path)?;
+        reader.begin().await?;
+        let (names, config) = (&self.names, &self.config);
+        let (surveyed, mut layouts, newest) =
+            reader.call(|db| Ok((install::survey(db, names, config)?, layouts(db, names, 0)?, names.newest(db)?)))?;
+        let surveyed: HashMap<_, _> =
+            surveyed.into_iter().map(|(found, condition)| (found.table.name, condition)).collect();
+        let mut tables = Tables::new(Box::new(reader), config);
+        let (wanted, others) = tables.list().await?;
+        let mut inventory = Inventory { others, ..Inventory::default() };
+        for listed in wanted {
+            let condition = surveyed.get(&listed.name).copied().unwrap_or(Condition::Missing);
+            let (Condition::Current(enrolment) | Condition::Outdated(enrolment)) = condition else {
+                inventory.warnings.push(not_set_up(&listed.name));
+                inventory.others.push(listed);
+                continue;
+            };
+            let is_settled = condition == Condition::Current(enrolment);
+            let problem = "has changed, and its triggers may miss some of what is written. Run `freshet setup`";
+            inventory.warnings.extend((!is_settled).then(|| format!("{} {problem}", listed.name)));
+            let described = layouts.remove(&enrolment).flatten().ok_or_else(tampered)?;
+            let listed = Listed { id: described.id, signature: described.signature.clone(), ..listed };
+            inventory.tables.push(SourceTable { listed, enrolment, described: Some(described), is_settled });
+        }
+        Ok((inventory, tables, newest))
+    }
+
+    /// Nothing if the schema has changed since.
+    fn current_inventory(&self, version: i64) -> Option<&Inventory> {
+        self.last_inventory.as_ref().filter(|(own, _)| *own == version).map(|(_, inventory)| inventory)
+    }
+
     pub fn open(path: &Path, config: &CaptureConfig) -> Result<Self> {
         let names = Names { source: config.name.clone(), prefix: format!("{OWN_PREFIX}{}:", config.name) };
         let db = block_in_place(|| sqlite::open(path, false))?;
-        Ok(Self { db, path: path.to_owned(), names, patterns: config.tables.clone() })
+        Ok(Self { db, path: path.to_owned(), names, config: config.clone(), last_inventory: None })
     }
 
     fn is_installed(&self) -> rusqlite::Result<bool> {
@@ -87,48 +144,43 @@ impl Source for Triggers {
         })
     }
 
+    async fn start_afresh(&mut self, _: Position) -> Result<bool> {
+        Ok(false)
+    }
+
+    async fn keep_up(&mut self) -> Result<()> {
+        let version = block_in_place(|| schema_version(&self.db)).map_err(fault)?;
+        if self.current_inventory(version).is_some_and(|inventory| inventory.warnings.is_empty()) {
+            return Ok(());
+        }
+        // What is left undone shows in the inventory's warnings.
+        if let Err(error) = block_in_place(|| self.renew_triggers()) {
+            tracing::debug!("the triggers were not renewed: {error}");
+        }
+        Ok(())
+    }
+
     async fn inventory(&mut self) -> Result<Inventory> {
-        let survey = || {
-            let mut inventory = Inventory::default();
-            let mut parents = self.db.prepare(r#"select "table" from pragma_foreign_key_list(?1)"#)?;
-            for (relation, condition) in self.survey()? {
-                let name = relation.table.name;
-                let (Condition::Current(enrolment) | Condition::Outdated(enrolment)) = condition else {
-                    inventory.warnings.push(not_set_up(&name));
-                    continue;
-                };
-                if condition == Condition::Outdated(enrolment) {
-                    let problem = "has changed, and its triggers may miss some of what is written";
-                    inventory.warnings.push(format!("{name} {problem}. Run `freshet setup`"));
-                }
-                let parents =
-                    parents.query_map([&name.name], |row| Ok(QualifiedName::new(SCHEMA, row.get::<_, String>(0)?)))?;
-                inventory.tables.push(SourceTable {
-                    name,
-                    enrolment,
-                    parents: parents.collect::<rusqlite::Result<_>>()?,
-                });
-            }
-            Ok(inventory)
+        let version = block_in_place(|| schema_version(&self.db)).map_err(fault)?;
+        let inventory = match self.current_inventory(version) {
+            Some(inventory) => inventory.clone(),
+            None => self.take_stock().await?.0,
         };
-        block_in_place(survey).map_err(fault)
+        self.last_inventory = Some((version, inventory.clone()));
+        Ok(inventory)
     }
 
     async fn horizon(&mut self) -> Result<Position> {
         block_in_place(|| self.names.newest(&self.db)).map(Position::counter).map_err(fault)
     }
 
-    async fn snapshot(&mut self) -> Result<(View, Box<dyn Snapshot>)> {
-        block_in_place(|| {
-            let db = sqlite::open(&self.path, false)?;
-            let horizon = db.execute_batch("begin").and_then(|()| self.names.newest(&db)).map_err(fault)?;
-            let snapshot: Box<dyn Snapshot> = Box::new(snapshot::SqliteSnapshot::new(db));
-            Ok((View { horizon: Position::counter(horizon), unseen: None }, snapshot))
-        })
+    async fn look(&mut self) -> Result<Look> {
+        let (inventory, tables, newest) = self.take_stock().await?;
+        Ok(Look { view: View::up_to(Position::counter(newest)), inventory, snapshot: Box::new(tables) })
     }
 
-    async fn stream(&mut self, from: Position, cuts: &[Position]) -> Result<Box<dyn ChangeStream>> {
+    async fn stream(&mut self, from: Position) -> Result<Box<dyn ChangeStream>> {
         let db = block_in_place(|| sqlite::open(&self.path, false))?;
-        Ok(Box::new(stream::ChangeTable::new(db, self.names.clone(), from, cuts)))
+        Ok(Box::new(stream::ChangeTable::new(db, self.names.clone(), from)))
     }
 }

@@ -4,18 +4,19 @@ use std::collections::HashMap;
 use std::time::{Duration, Instant};
 
 use async_trait::async_trait;
-use freshet_databases::origin;
 use freshet_databases::sqlite::fault;
 use freshet_databases::sqlite::values::read_row;
+use freshet_databases::{Described, origin};
 use freshet_queue::PIECE_WEIGHT;
-use freshet_schemas::{Change, Fault, Position, Result, Row, RowChange, Shape, Time, Transaction};
+use freshet_schemas::{Change, Position, Result, Row, RowChange, Shape, Time, Transaction, Value};
 use rusqlite::{Connection, OptionalExtension, TransactionBehavior};
 use tokio::task::block_in_place;
 use tokio::time::sleep_until;
 
-use super::triggers::{DELETE, INSERT, NEW, OLD};
-use super::{FIXED_COLUMNS, Names};
-use crate::source::{ChangeStream, Event};
+use super::triggers::{DELETE, GONE, INSERT, NEW, OLD};
+use super::{FIXED_COLUMNS, Names, layouts, schema_version, tampered};
+use crate::known::Known;
+use crate::source::{Certainty, ChangeStream, Event, Sighting};
 
 const POLL: Duration = Duration::from_millis(50);
 /// A purge takes the database's write lock, so it comes seldom and in short steps.
@@ -25,8 +26,9 @@ const PURGE_ROWS: i64 = 10_000;
 pub(super) struct ChangeTable {
     db: Connection,
     names: Names,
-    cuts: Vec<i64>,
-    shapes: HashMap<i64, Shape>,
+    cut: i64,
+    layouts: HashMap<i64, Layout>,
+    schema_version: i64,
     /// The last change that has been read.
     position: i64,
     /// The last change of the transaction being read.
@@ -37,13 +39,40 @@ pub(super) struct ChangeTable {
     last_purge: Instant,
 }
 
+struct Layout {
+    whole: Described,
+    /// The shape that its rows have last been given, and which columns of the whole that has.
+    told: Option<(Shape, Vec<bool>)>,
+}
+
+impl Layout {
+    /// Takes the dropped columns out of a row, and tells its shape if that is not the last one.
+    fn shape_of(&mut self, number: i64, row: &mut Row, events: &mut Vec<Event>) -> Shape {
+        let is_there = |value: &Value| !matches!(value, Value::Bytes(bytes) if bytes == GONE);
+        let told = self.told.take().filter(|(_, kept)| row.iter().map(is_there).eq(kept.iter().copied()));
+        let (shape, _) = self.told.insert(told.unwrap_or_else(|| {
+            let kept: Vec<_> = row.iter().map(is_there).collect();
+            let shape = Shape::new(self.whole.shape.narrowed(|column| kept[column]));
+            let described =
+                Described { id: self.whole.id, ..Described::plain(shape.clone(), self.whole.signature.clone()) };
+            events.push(Event::Shape(
+                Sighting { described, enrolment: Some(number), certainty: Certainty::Inferred }.into(),
+            ));
+            (shape, kept)
+        }));
+        row.retain(is_there);
+        shape.clone()
+    }
+}
+
 impl ChangeTable {
-    pub fn new(db: Connection, names: Names, from: Position, cuts: &[Position]) -> Self {
+    pub fn new(db: Connection, names: Names, from: Position) -> Self {
         Self {
             db,
             names,
-            cuts: cuts.iter().map(|cut| cut.major).collect(),
-            shapes: HashMap::new(),
+            cut: 0,
+            layouts: HashMap::new(),
+            schema_version: 0,
             position: from.major,
             transaction_end: None,
             old_row: None,
@@ -58,16 +87,20 @@ impl ChangeTable {
         let end = match self.transaction_end {
             Some(end) => end,
             None => {
+                let version = schema_version(&self.db).map_err(fault)?;
+                if std::mem::replace(&mut self.schema_version, version) != version {
+                    return Ok(vec![Event::Notice]);
+                }
                 let newest = self.names.newest(&self.db).map_err(fault)?;
                 if newest <= self.position {
                     self.next_poll = Instant::now() + POLL;
                     return Ok(vec![Event::Idle(Position::counter(self.position))]);
                 }
-                let end = self.cuts.iter().copied().filter(|&cut| cut > self.position).fold(newest, i64::min);
+                let end = if self.cut > self.position { self.cut } else { newest };
                 let transaction = self.first_transaction(end)?;
                 let end = transaction.position.major;
                 events.push(Event::Begin(transaction));
-                self.load_shapes()?;
+                self.load_layouts()?;
                 end
             }
         };
@@ -97,13 +130,10 @@ impl ChangeTable {
         Ok(transaction)
     }
 
-    fn load_shapes(&mut self) -> Result<()> {
-        let select = format!("select id, shape from {} where id > ?1", self.names.quoted("layouts"));
-        let mut select = self.db.prepare_cached(&select).map_err(fault)?;
-        let known = self.shapes.keys().copied().max().unwrap_or(0);
-        for layout in select.query_map([known], |row| <(i64, String)>::try_from(row)).map_err(fault)? {
-            let (id, shape) = layout.map_err(fault)?;
-            self.shapes.insert(id, serde_json::from_str(&shape).map_err(|_| tampered())?);
+    fn load_layouts(&mut self) -> Result<()> {
+        let last = self.layouts.keys().copied().max().unwrap_or(0);
+        for (number, described) in layouts(&self.db, &self.names, last).map_err(fault)? {
+            self.layouts.insert(number, Layout { whole: described.ok_or_else(tampered)?, told: None });
         }
         Ok(())
     }
@@ -118,18 +148,14 @@ impl ChangeTable {
             let Some(row) = rows.next().map_err(fault)? else {
                 return if self.position == end { Ok(()) } else { Err(tampered()) };
             };
-            let read = || {
-                let table = self.shapes.get(&row.get(1).ok()?)?;
-                Some((
-                    row.get::<_, i64>(0).ok()?,
-                    table,
-                    row.get_ref(2).ok()?.as_str().ok()?,
-                    read_row(row, FIXED_COLUMNS..FIXED_COLUMNS + table.columns.len()).ok()?,
-                ))
-            };
-            let (number, table, op, values) =
-                read().filter(|(number, ..)| *number == self.position + 1).ok_or_else(tampered)?;
-            self.position = number;
+            let head =
+                || Some((row.get::<_, i64>(0).ok()?, row.get::<_, i64>(1).ok()?, row.get_ref(2).ok()?.as_str().ok()?));
+            let (position, number, op) = head().filter(|head| head.0 == self.position + 1).ok_or_else(tampered)?;
+            let layout = self.layouts.get_mut(&number).ok_or_else(tampered)?;
+            let slots = FIXED_COLUMNS..FIXED_COLUMNS + layout.whole.shape.columns.len();
+            let mut values = read_row(row, slots).map_err(|_| tampered())?;
+            let table = &layout.shape_of(number, &mut values, events);
+            self.position = position;
             let change = Change::Row(match (op, self.old_row.take()) {
                 (INSERT, None) => RowChange::insert(table, values),
                 (DELETE, None) => RowChange::delete(table, values),
@@ -173,10 +199,6 @@ impl ChangeTable {
     }
 }
 
-fn tampered() -> Fault {
-    Fault::gap("rows of Freshet's change table have been removed or altered")
-}
-
 #[async_trait]
 impl ChangeStream for ChangeTable {
     async fn ready(&mut self) -> Result<()> {
@@ -186,8 +208,12 @@ impl ChangeStream for ChangeTable {
         Ok(())
     }
 
-    async fn read(&mut self) -> Result<Vec<Event>> {
+    async fn read(&mut self, _: &Known) -> Result<Vec<Event>> {
         block_in_place(|| self.poll())
+    }
+
+    fn cut(&mut self, position: Position) {
+        self.cut = position.major;
     }
 
     async fn acknowledge(&mut self, position: Position) -> Result<()> {
@@ -198,7 +224,7 @@ impl ChangeStream for ChangeTable {
         Ok(())
     }
 
-    async fn close(mut self: Box<Self>) -> Result<()> {
+    async fn close(&mut self) -> Result<()> {
         self.try_purge();
         Ok(())
     }

@@ -5,6 +5,9 @@
 //!
 //! A foreign key's action may update the table between the two. So an update keeps what the same statement has set
 //! aside, which it knows by the time: SQLite holds that still during a statement.
+//!
+//! SQLite refuses to drop a column that a trigger needs. So each value is read by a subquery, behind which stands a
+//! row of the same name that holds `GONE`: a column that the table has lost is found there.
 
 use freshet_databases::sqlite::catalog::Relation;
 use freshet_databases::{join, quote};
@@ -16,6 +19,8 @@ pub(super) const INSERT: &str = "insert";
 pub(super) const DELETE: &str = "delete";
 pub(super) const OLD: &str = "old";
 pub(super) const NEW: &str = "new";
+
+pub(super) const GONE: &[u8] = b"\xF7\x9C\x1Egone\xC1\x00";
 
 /// `UPDATE OR IGNORE` sets rows aside that nothing takes up, and each later row of it would read them all.
 const MOST_ASIDE: usize = 100;
@@ -51,7 +56,7 @@ pub(super) fn objects(names: &Names, relation: &Relation, layout: i64) -> Vec<Ob
             name,
         }
     });
-    // `updating`: the row's key may be changing, so it is not gone.
+    // `updating`: the row's key may be changing, so it is not gone. It is NULL until the values have been filled in.
     let create = format!("CREATE TABLE {aside} (at, updating, id, {slots})");
     [Object { kind: "table", sql: create, name: aside_name }].into_iter().chain(triggers).collect()
 }
@@ -80,8 +85,9 @@ impl Sql<'_> {
             format!("update {aside} set updating = 1 where {old}"),
         ];
         before_update.extend(self.set_aside(true));
+        let (id, values) = (self.id("new"), self.values("new", ""));
         let follow_update =
-            format!("update {aside} set (updating, id, {slots}) = (0, {}) where {old} and updating", self.row("new"));
+            format!("update {aside} set (updating, id, {slots}) = (0, {id}, {values}) where {old} and updating");
         [
             ("before insert", before_insert),
             ("before update", before_update),
@@ -92,22 +98,23 @@ impl Sql<'_> {
         ]
     }
 
-    fn values(&self, row: &str) -> String {
-        join(&self.relation.table.columns, ", ", |column| format!("{row}.{}", quote(&column.name)))
+    /// A column of `row`, which `from` says where to find.
+    fn value(row: &str, column: &str, from: &str) -> String {
+        let (column, gone) = (quote(column), hex::encode(GONE));
+        format!("(select (select {row}.{column}{from}) from (select x'{gone}' as {column}) as {row})")
     }
 
-    /// The row id and the values.
-    fn row(&self, row: &str) -> String {
-        format!(
-            "{}, {}",
-            self.relation.rowid.map_or("null".to_owned(), |rowid| format!("{row}.{rowid}")),
-            self.values(row)
-        )
+    fn values(&self, row: &str, from: &str) -> String {
+        join(&self.relation.table.columns, ", ", |column| Self::value(row, &column.name, from))
+    }
+
+    fn id(&self, row: &str) -> String {
+        self.relation.rowid.map_or("null".to_owned(), |rowid| format!("{row}.{rowid}"))
     }
 
     fn log(&self, op: &str, row: &str) -> String {
         let Self { changes, slots, layout, .. } = self;
-        format!("insert into {changes} (layout, op, {slots}) values ({layout}, '{op}', {})", self.values(row))
+        format!("insert into {changes} (layout, op, {slots}) values ({layout}, '{op}', {})", self.values(row, ""))
     }
 
     /// `other` gives a part of the other row's identity, from its column's index (none for the row id) and name.
@@ -129,18 +136,23 @@ impl Sql<'_> {
     /// A statement for each index, since SQLite uses no partial index for a branch of an OR.
     /// An update can collide only where it changes something, which a foreign key's action seldom does.
     fn set_aside(&self, updating: bool) -> Vec<String> {
-        let Self { relation, table, found, aside, .. } = self;
-        let (row, is_aside) = (self.row(found), self.is_aside(found));
+        let Self { relation, table, found, aside, slots, .. } = self;
+        let (id, is_aside) = (self.id(found), self.is_aside(found));
+        let key = || relation.table.key_indexes().filter(|_| relation.rowid.is_none());
+        let key_slots = join(key(), "", |index| format!(", v{index}"));
+        let key_values = join(key(), "", |index| format!(", {found}.{}", quote(&relation.table.columns[index].name)));
+        let values = self.values(found, &format!(" from {table} as {found} where {is_aside}"));
+        let fill = format!("update {aside} set (updating, {slots}) = (0, {values}) where updating is null");
         let insert = |collision: String, deciding: Vec<String>| {
             let mut conditions =
-                vec![collision, format!("not exists (select 1 from {aside} where {is_aside} and not updating)")];
+                vec![collision, format!("not exists (select 1 from {aside} where {is_aside} and updating is not 1)")];
             if updating {
                 let changed = join(deciding, " or ", |name| format!("new.{name} is not old.{name} collate binary"));
                 conditions
                     .push(format!("({changed}) and not ({})", self.same_row(found, |_, name| format!("old.{name}"))));
             }
             format!(
-                "insert into {aside} select julianday('now'), 0, {row} from {table} as {found} where {}",
+                "insert into {aside} (at, id{key_slots}) select julianday('now'), {id}{key_values} from {table} as {found} where {}",
                 conditions.join(" and ")
             )
         };
@@ -164,6 +176,7 @@ impl Sql<'_> {
         });
         by_index
             .chain(relation.rowid.map(|rowid| insert(format!("{found}.{rowid} = new.{rowid}"), vec![rowid.to_owned()])))
+            .chain([fill])
             .collect()
     }
 

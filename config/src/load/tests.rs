@@ -57,7 +57,7 @@ fn every_problem_is_listed_with_its_line() {
         [
             "etc/freshet.toml:8: [capture.shop] has no `tables`. Add tables = [\"public.*\"]",
             "etc/freshet.toml:11: unknown key `tabels` in [capture.shop]. \
-             The nearest is `tables` (known: keep, queue, source, method, tables, rules, copy, include_tags)",
+             The nearest is `tables` (known: keep, queue, source, method, tables, rules, copy, include_tags, event_trigger)",
             "etc/freshet.toml:18: `outbond` is not a capture or a staging. \
              The nearest is `outbound` (known: shop, outbound)",
         ]

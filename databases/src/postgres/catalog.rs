@@ -1,11 +1,16 @@
-//! A table as the catalog describes it now.
+//! A table as the catalog describes it.
 
-use freshet_schemas::{Column, ForeignKey, Kind, QualifiedName, Result, Table};
+use std::collections::BTreeMap;
+
+use freshet_schemas::{Column, Fault, ForeignKey, Kind, Partition, QualifiedName, Result, Table, Value};
+use serde::Deserialize;
 use tokio_postgres::Client;
+use tokio_postgres::types::ToSql;
 
+use super::description::{self, DescribedAttribute, Description};
 use super::types::{self, ColumnType};
-use super::{DIALECT, Session, fault};
-use crate::quote;
+use super::{DIALECT, Session, fault, values};
+use crate::{Described, Identity, quote};
 
 /// From this version on, the log carries the values of stored generated columns.
 pub const LOGS_GENERATED_COLUMNS: i32 = 180_000;
@@ -15,15 +20,23 @@ pub struct Relation {
     pub oid: u32,
     pub name: QualifiedName,
     pub partitioned: bool,
+    /// Also a materialized view or a foreign table.
+    pub is_view: bool,
     pub attributes: Vec<Attribute>,
     /// The best candidate for the table's key comes first.
     pub unique_indexes: Vec<UniqueIndex>,
     pub foreign_keys: Vec<ForeignKey>,
+    pub partitions: BTreeMap<i64, Option<Partition>>,
+    pub storage: i64,
+    pub signature: String,
 }
 
 #[derive(Clone, Debug)]
 pub struct Attribute {
     pub name: String,
+    pub number: Option<i32>,
+    /// What the rows that are older than the column hold, unless they have been rewritten.
+    pub fill: Option<Value>,
     pub column_type: ColumnType,
     pub not_null: bool,
     pub generated: Option<String>,
@@ -40,6 +53,8 @@ impl Attribute {
         let name = name.to_owned();
         Self {
             name,
+            number: None,
+            fill: None,
             column_type,
             not_null: false,
             generated: None,
@@ -51,7 +66,7 @@ impl Attribute {
 }
 
 /// One over plain columns and all rows.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Deserialize)]
 pub struct UniqueIndex {
     pub columns: Vec<String>,
     /// Where each column's comparison operators live.
@@ -61,69 +76,91 @@ pub struct UniqueIndex {
 }
 
 impl Relation {
+    /// A table, without the details of its partitions.
     pub async fn find(client: &Client, name: &QualifiedName) -> Result<Option<Self>> {
-        const QUERY: &str = "
-            select c.oid, c.relkind = 'p' from pg_class c join pg_namespace n on n.oid = c.relnamespace
-            where n.nspname = $1::text::name and c.relname = $2::text::name and c.relkind in ('r', 'p')";
-        let Some(row) = client.query_opt(QUERY, &[&name.schema, &name.name]).await.map_err(fault)? else {
-            return Ok(None);
-        };
-        Self::describe(client, row.get(0), name.clone(), row.get(1)).await.map(Some)
+        Ok(Self::find_any(client, name, false).await?.filter(|relation| !relation.is_view))
     }
 
-    /// A table that has been dropped has no attributes.
-    pub async fn describe(client: &Client, oid: u32, name: QualifiedName, partitioned: bool) -> Result<Self> {
-        const ATTRIBUTES: &str = "
-            select attname::text, atttypid, atttypmod, attnotnull, pg_get_expr(adbin, adrelid),
-                   attgenerated = 'v', attidentity = 'a',
-                   (select attcollation::regcollation::text from pg_type where oid = atttypid and typcollation <> attcollation)
-            from pg_attribute left join pg_attrdef on adrelid = attrelid and adnum = attnum and attgenerated <> ''
-            where attrelid = $1 and attnum > 0 and not attisdropped order by attnum";
-        const INDEXES: &str = "
-            select array_agg(a.attname::text order by place), array_agg(n.nspname::text order by place),
-                   not i.indimmediate, bool_and(a.attnotnull)
-            from pg_index i, generate_series(0, i.indnkeyatts - 1) place, pg_attribute a, pg_opclass o, pg_namespace n
-            where i.indrelid = $1 and i.indisunique and i.indisvalid and not i.indisexclusion
-              and i.indpred is null and i.indexprs is null and a.attrelid = i.indrelid and a.attnum = i.indkey[place]
-              and o.oid = i.indclass[place] and n.oid = o.opcnamespace
-            group by i.indexrelid, i.indimmediate, i.indisreplident, i.indisprimary
-            order by i.indisreplident desc, i.indisprimary desc, i.indexrelid";
-        const FOREIGN_KEYS: &str = "
-            select n.nspname::text, p.relname::text, array_agg(own.attname::text order by place),
-                   array_agg(other.attname::text order by place)
-            from pg_constraint c, unnest(conkey, confkey) with ordinality pair (own_number, other_number, place),
-                 pg_class p, pg_namespace n, pg_attribute own, pg_attribute other
-            where conrelid = $1 and contype = 'f' and conparentid = 0
-              and p.oid = coalesce(pg_partition_root(confrelid), confrelid) and n.oid = p.relnamespace
-              and (own.attrelid, own.attnum) = (conrelid, own_number)
-              and (other.attrelid, other.attnum) = (confrelid, other_number)
-            group by c.oid, 1, 2 order by c.oid";
-        let foreign_key = |row: tokio_postgres::Row| ForeignKey {
-            parent: QualifiedName { schema: row.get(0), name: row.get(1) },
-            columns: row.get::<_, Vec<String>>(2).into_iter().zip(row.get::<_, Vec<String>>(3)).collect(),
-        };
-        let foreign_keys = client.query(FOREIGN_KEYS, &[&oid]).await.map_err(fault)?;
-        let foreign_keys = foreign_keys.into_iter().map(foreign_key).collect();
-        let rows = client.query(ATTRIBUTES, &[&oid]).await.map_err(fault)?;
-        let ids: Vec<_> = rows.iter().map(|row| (row.get(1), row.get(2))).collect();
-        let attributes = rows.iter().zip(types::resolve(client, &ids).await?).map(|(row, column_type)| Attribute {
-            name: row.get(0),
-            column_type,
-            not_null: row.get(3),
-            generated: row.get(4),
-            is_virtual: row.get(5),
-            always_identity: row.get(6),
-            collation: row.get(7),
+    pub(super) async fn find_any(client: &Client, name: &QualifiedName, detailed: bool) -> Result<Option<Self>> {
+        const OID: &str = "(select c.oid from pg_class c join pg_namespace n on n.oid = relnamespace
+            where (nspname, relname) = ($1::text::name, $2::text::name) and relkind in ('r', 'p', 'v', 'm', 'f'))";
+        Self::query(client, &description::query(OID, &detailed.to_string()), &[&name.schema, &name.name]).await
+    }
+
+    /// Nothing for a table that has been dropped.
+    pub async fn with_oid(client: &Client, oid: u32) -> Result<Option<Self>> {
+        Self::query(client, &description::query("$1", "true"), &[&oid]).await
+    }
+
+    async fn query(client: &Client, sql: &str, values: &[&(dyn ToSql + Sync)]) -> Result<Option<Self>> {
+        // The catalog's functions fail on what is dropped under them.
+        let found = client.query_opt(sql, values).await.map_err(|error| Fault::passing(fault(error).message))?;
+        let Some(row) = found else { return Ok(None) };
+        let unreadable = |error| Fault::passing(format!("PostgreSQL's catalog could not be read: {error}"));
+        Self::of(client, serde_json::from_str(row.get(0)).map_err(unreadable)?).await.map(Some)
+    }
+
+    pub async fn of(client: &Client, description: Description) -> Result<Self> {
+        let Description {
+            oid,
+            name,
+            kind,
+            parts,
+            storage,
+            signature,
+            attributes,
+            unique_indexes,
+            foreign_keys,
+            partitions,
+        } = description;
+        let ids: Vec<_> = attributes.iter().map(|attribute| attribute.type_id).collect();
+        let attributes = attributes.into_iter().zip(types::resolve(client, &ids).await?).map(|(own, column_type)| {
+            let DescribedAttribute {
+                number,
+                name,
+                not_null,
+                generated,
+                is_virtual,
+                always_identity,
+                collation,
+                missing,
+                ..
+            } = own;
+            let read = |text: String| values::from_text(column_type.kind, text.as_bytes());
+            let (number, fill) = (Some(number), missing.map_or(Some(Value::Null), read));
+            Attribute { name, number, fill, column_type, not_null, generated, is_virtual, collation, always_identity }
         });
-        let attributes = attributes.collect();
-        let rows = client.query(INDEXES, &[&oid]).await.map_err(fault)?;
-        let unique_indexes = rows.iter().map(|row| UniqueIndex {
-            columns: row.get(0),
-            operator_schemas: row.get(1),
-            deferrable: row.get(2),
-            not_null: row.get(3),
-        });
-        Ok(Self { oid, name, partitioned, attributes, unique_indexes: unique_indexes.collect(), foreign_keys })
+        let details = partitions.into_iter().map(|(oid, partition)| (oid, Some(partition)));
+        Ok(Self {
+            partitioned: kind == 'p',
+            is_view: !matches!(kind, 'r' | 'p'),
+            attributes: attributes.collect(),
+            partitions: parts.into_iter().map(|oid| (oid, None)).chain(details).collect(),
+            oid,
+            name,
+            unique_indexes,
+            foreign_keys,
+            storage,
+            signature,
+        })
+    }
+
+    /// One of which nothing is known.
+    pub fn empty(oid: u32, name: QualifiedName) -> Self {
+        let (partitioned, is_view, attributes, unique_indexes, foreign_keys, partitions, storage, signature) =
+            Default::default();
+        Self {
+            oid,
+            name,
+            partitioned,
+            is_view,
+            attributes,
+            unique_indexes,
+            foreign_keys,
+            partitions,
+            storage,
+            signature,
+        }
     }
 
     pub fn attribute(&self, name: &str) -> Option<&Attribute> {
@@ -163,13 +200,29 @@ impl Relation {
         self.unique_indexes.iter().find(|index| index.not_null && table.key_from_names(&index.columns).is_some())
     }
 
-    /// The shape of rows with these attributes, which may be older than the catalog's.
-    pub async fn shape(&self, session: &Session, attributes: &[Attribute]) -> Result<Table> {
+    pub async fn described(&self, session: &Session) -> Result<Described> {
+        let identity = |attribute: &Attribute| Identity {
+            number: attribute.number,
+            type_code: Some(types::code(attribute.column_type.id)),
+            fill: attribute.fill.clone(),
+        };
+        Ok(Described {
+            shape: self.shape(&session.client, session.version).await?.into(),
+            id: Some(self.oid.into()),
+            signature: self.signature.clone(),
+            identities: self.attributes.iter().map(identity).collect(),
+            storage: Some(self.storage),
+            partitions: self.partitions.clone(),
+        })
+    }
+
+    /// `version` is the server's.
+    pub async fn shape(&self, client: &Client, version: i32) -> Result<Table> {
+        let attributes = &self.attributes;
         let columns = attributes.iter().map(|attribute| Column {
             nullable: !attribute.not_null,
             generated: attribute.generated.clone(),
-            carried: attribute.generated.is_none()
-                || (session.version >= LOGS_GENERATED_COLUMNS && !attribute.is_virtual),
+            carried: attribute.generated.is_none() || (version >= LOGS_GENERATED_COLUMNS && !attribute.is_virtual),
             ..attribute.column_type.column(&attribute.name)
         });
         let mut table = Table::new(self.name.clone(), DIALECT, columns.collect(), Vec::new());
@@ -184,7 +237,7 @@ impl Relation {
             |attribute: &Attribute| Some((Table::collation_attribute(&attribute.name), attribute.collation.clone()?));
         table.attributes = attributes.iter().filter_map(collation).collect();
         table.set_foreign_keys(&self.foreign_keys);
-        table.types = types::user_types(&session.client, attributes.iter().map(|a| a.column_type.id)).await?;
+        table.types = types::user_types(client, attributes.iter().map(|a| a.column_type.id)).await?;
         Ok(table)
     }
 }

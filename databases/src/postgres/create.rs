@@ -16,41 +16,40 @@ pub fn target_name(name: &QualifiedName, dialect: &str) -> QualifiedName {
 /// Runs in the caller's transaction. Each statement is sent on its own, so none can bring a second along.
 pub async fn create_table(client: &Client, table: &Table) -> Result<()> {
     let name = target_name(&table.name, &table.dialect);
-    let native = table.dialect == DIALECT;
-    for user_type in table.types.iter().filter(|_| native) {
-        if !type_exists(client, &qualified(&user_type.name)).await? {
-            require_types(client, &user_type.parts).await?;
-            create_schema(client, &user_type.name.schema).await?;
-            client.execute(&type_definition(user_type), &[]).await.map_err(fault)?;
-        }
-    }
-    if native {
-        require_types(client, table.columns.iter().map(|column| &column.native_type).filter(|name| !name.is_empty()))
-            .await?;
-    }
+    create_types(client, table).await?;
     create_schema(client, &name.schema).await?;
     let mut parts = Vec::new();
     for column in &table.columns {
-        // A generated column's value depends on it.
-        let mut collation = String::new();
-        if let Some(wanted) = table.attributes.get(&Table::collation_attribute(&column.name)).filter(|_| native) {
-            let found =
-                client.query_one("select ' collate ' || to_regcollation($1)::text", &[wanted]).await.map_err(fault)?;
-            collation = found.get::<_, Option<_>>(0).unwrap_or_default();
-        }
-        parts.extend(column_definition(column, native).map(|definition| definition + &collation));
+        parts.extend(column_definition(client, table, column).await?);
     }
+    parts
+        .extend(table.counter().map(|name| format!("{} bigint generated always as identity primary key", quote(name))));
     if !table.key.is_empty() {
         let deferrable = if table.key_deferrable { " deferrable initially deferred" } else { "" };
         parts.push(format!("primary key ({}){deferrable}", column_list(table, &table.key)));
     }
     parts.extend(table.unique_keys.iter().map(|key| format!("unique ({})", column_list(table, key))));
     client.execute(&format!("create table {} ({})", qualified(&name), parts.join(", ")), &[]).await.map_err(fault)?;
-    if table.key.is_empty() || table.key_deferrable {
+    if !table.has_steady_key() && table.counter().is_none() {
         // The target may publish all its tables in turn, and would then refuse updates.
         client.execute(&format!("alter table {} replica identity full", qualified(&name)), &[]).await.map_err(fault)?;
     }
     Ok(())
+}
+
+/// Creates the types that the columns need, and makes sure that all exist.
+pub async fn create_types(client: &Client, table: &Table) -> Result<()> {
+    if table.dialect != DIALECT {
+        return Ok(());
+    }
+    for user_type in &table.types {
+        if !type_exists(client, &qualified(&user_type.name)).await? {
+            require_types(client, &user_type.parts).await?;
+            create_schema(client, &user_type.name.schema).await?;
+            client.execute(&type_definition(user_type), &[]).await.map_err(fault)?;
+        }
+    }
+    require_types(client, table.columns.iter().map(|column| &column.native_type).filter(|name| !name.is_empty())).await
 }
 
 /// `if not exists` would ask for the right to create schemas even where there is nothing to create.
@@ -96,15 +95,29 @@ fn type_definition(user_type: &UserType) -> String {
 }
 
 /// Nothing for a column whose values neither travel nor can be computed here.
-fn column_definition(column: &Column, native: bool) -> Option<String> {
-    let column_type =
-        if native && !column.native_type.is_empty() { &column.native_type } else { mapped_type(column.kind) };
+pub async fn column_definition(client: &Client, table: &Table, column: &Column) -> Result<Option<String>> {
+    let native = table.dialect == DIALECT;
     let generated = match &column.generated {
         Some(expression) if native => format!(" generated always as ({expression}) stored"),
-        _ if !column.carried => return None,
+        _ if !column.carried => return Ok(None),
         _ => String::new(),
     };
-    Some(format!("{} {column_type}{generated}{}", quote(&column.name), if column.nullable { "" } else { " not null" }))
+    // A generated column's value depends on it.
+    let mut collation = String::new();
+    if let Some(wanted) = table.attributes.get(&Table::collation_attribute(&column.name)).filter(|_| native) {
+        let found = client.query_one("select ' collate ' || to_regcollation($1)::text", &[wanted]).await;
+        collation = found.map_err(fault)?.get::<_, Option<_>>(0).unwrap_or_default();
+    }
+    let (name, not_null) = (quote(&column.name), if column.nullable { "" } else { " not null" });
+    Ok(Some(format!("{name} {}{generated}{not_null}{collation}", column_type(table, column))))
+}
+
+pub fn column_type<'a>(table: &Table, column: &'a Column) -> &'a str {
+    if table.dialect == DIALECT && !column.native_type.is_empty() {
+        &column.native_type
+    } else {
+        mapped_type(column.kind)
+    }
 }
 
 fn mapped_type(kind: Kind) -> &'static str {

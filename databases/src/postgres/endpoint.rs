@@ -19,11 +19,20 @@ const OLDEST_VERSION: i32 = 140_000;
 pub(super) const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 pub(super) const KEEPALIVE: Duration = Duration::from_secs(15);
 
-/// Values travel as text, so every setting that shapes a value's text is fixed, at both ends.
-pub(super) const SETTINGS: &str = "
-    set datestyle = 'ISO, YMD'; set intervalstyle = 'iso_8601'; set timezone = 'UTC'; set extra_float_digits = 3;
-    set bytea_output = 'hex'; set lc_monetary = 'C'; set xmloption = 'content'; set array_nulls = on;
-    set standard_conforming_strings = on; set quote_all_identifiers = off; set row_security = off;
+/// With nothing else on the path, the server qualifies every name that it prints.
+pub const QUALIFYING: &str = "set search_path = pg_catalog";
+
+/// Values travel as text, so every setting that shapes a value's text is fixed, at both ends and in triggers.
+pub const VALUE_SETTINGS: &str = "set datestyle = 'ISO, YMD' set intervalstyle = 'iso_8601' set timezone = 'UTC' \
+    set extra_float_digits = 3 set bytea_output = 'hex' set lc_monetary = 'C' set quote_all_identifiers = off";
+
+pub(super) fn settings() -> String {
+    format!("{}; {OTHER_SETTINGS}", VALUE_SETTINGS.replace(" set ", "; set "))
+}
+
+const OTHER_SETTINGS: &str = "
+    set xmloption = 'content'; set array_nulls = on;
+    set standard_conforming_strings = on; set row_security = off;
     set default_transaction_isolation = 'read committed'; set jit = off; set client_min_messages = 'error';
     select pg_catalog.set_config(name, '0', false) from pg_catalog.pg_settings where name in
         ('statement_timeout', 'transaction_timeout', 'idle_in_transaction_session_timeout', 'idle_session_timeout')";
@@ -103,6 +112,12 @@ impl Endpoint {
         tokio::time::timeout(limit, connecting).await.unwrap_or_else(silent).map_err(|fault| fault.at(self.place()))
     }
 
+    pub async fn connect_qualifying(&self) -> Result<Session> {
+        let session = self.connect().await?;
+        session.client.batch_execute(QUALIFYING).await.map_err(fault)?;
+        Ok(session)
+    }
+
     pub async fn connect(&self) -> Result<Session> {
         let (mut tls, verify_hostname) = (MakeTlsConnector::new(self.tls.clone()), self.verify_hostname);
         tls.set_callback(move |connection, _| {
@@ -118,7 +133,7 @@ impl Endpoint {
             if number < OLDEST_VERSION {
                 return Err(Fault::fatal(format!("this is PostgreSQL {version}, and Freshet needs 14 or later")));
             }
-            client.batch_execute(SETTINGS).await.map_err(fault)?;
+            client.batch_execute(&settings()).await.map_err(fault)?;
             Ok(Session { client, version: number })
         })
         .await

@@ -2,16 +2,19 @@
 
 pub mod catalog;
 pub mod create;
+pub mod description;
 mod endpoint;
 mod errors;
+mod reader;
 mod replication;
 pub mod types;
 pub mod values;
 
-pub use endpoint::{Endpoint, Session};
+pub use endpoint::{Endpoint, QUALIFYING, Session, VALUE_SETTINGS};
 pub use errors::{fault, is_about_data};
 use freshet_schemas::QualifiedName;
 pub use postgres_protocol::escape::escape_literal as literal;
+pub use reader::PostgresReader;
 pub use replication::{CopyReader, CopyWriter, ReplicationConnection};
 
 use crate::quote;

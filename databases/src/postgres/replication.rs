@@ -22,7 +22,7 @@ use tokio_openssl::SslStream;
 use tokio_postgres::config::{ChannelBinding as BindingPolicy, Host, SslMode};
 
 use super::Endpoint;
-use super::endpoint::{KEEPALIVE, SETTINGS};
+use super::endpoint::{KEEPALIVE, settings};
 use super::errors::server_fault;
 
 const COPY_BOTH_RESPONSE: u8 = b'W';
@@ -56,7 +56,7 @@ impl ReplicationConnection {
                 Self { reader: CopyReader { socket, buffer: BytesMut::new() }, writer: CopyWriter(writer) };
             connection.log_in(endpoint, binding).await?;
             connection.reader.until_ready().await?;
-            connection.execute(SETTINGS).await?;
+            connection.execute(&settings()).await?;
             Ok(connection)
         };
         endpoint.within_timeout(opening).await

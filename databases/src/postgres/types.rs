@@ -12,6 +12,14 @@ const FIRST_USER_OID: u32 = 16_384;
 /// A type as the catalog and the log give it: its oid and its modifier.
 pub type TypeId = (u32, i32);
 
+pub fn code((oid, modifier): TypeId) -> i64 {
+    i64::from(modifier) << 32 | i64::from(oid)
+}
+
+pub fn id(code: i64) -> TypeId {
+    (code as u32, (code >> 32) as i32)
+}
+
 /// A type with its domains peeled off.
 #[derive(Clone, Debug)]
 pub struct ColumnType {

@@ -34,6 +34,23 @@ pub fn to_text(kind: Kind, value: &Value) -> Option<Cow<'_, [u8]>> {
     Some(Cow::Owned(text.into_bytes()))
 }
 
+/// The fields of a row as `record_out` prints it. A field is nothing for NULL.
+pub fn record_fields(text: &[u8]) -> Option<Vec<Option<Vec<u8>>>> {
+    let mut bytes = text.strip_prefix(b"(")?.strip_suffix(b")")?.iter().copied().peekable();
+    let (mut fields, mut field, mut is_quoted) = (Vec::new(), None::<Vec<u8>>, false);
+    while let Some(byte) = bytes.next() {
+        match byte {
+            b',' if !is_quoted => fields.push(field.take()),
+            b'"' if is_quoted && bytes.next_if_eq(&b'"').is_some() => field.get_or_insert_default().push(byte),
+            b'"' => (field, is_quoted) = (Some(field.unwrap_or_default()), !is_quoted),
+            b'\\' => field.get_or_insert_default().push(bytes.next()?),
+            _ => field.get_or_insert_default().push(byte),
+        }
+    }
+    fields.push(field);
+    Some(fields)
+}
+
 /// One field of `COPY`'s text format. Nothing for NULL.
 pub fn unescape_copy(field: &[u8]) -> Option<Cow<'_, [u8]>> {
     if !field.contains(&b'\\') {

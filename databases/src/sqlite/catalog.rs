@@ -30,8 +30,18 @@ pub fn table_names(db: &Connection) -> Result<Vec<QualifiedName>> {
     let mut names =
         db.prepare_cached("select name from pragma_table_list where schema = 'main' and type = 'table' order by 1")?;
     let names = names.query_map([], |row| row.get::<_, String>(0))?.collect::<Result<Vec<_>>>()?;
-    let users = names.into_iter().filter(|name| !name.starts_with("sqlite_") && !name.starts_with(OWN_PREFIX));
-    Ok(users.map(|name| QualifiedName::new(SCHEMA, name)).collect())
+    Ok(names.into_iter().filter(|name| is_users(name)).map(|name| QualifiedName::new(SCHEMA, name)).collect())
+}
+
+pub(super) fn is_users(name: &str) -> bool {
+    !name.starts_with("sqlite_") && !name.starts_with(OWN_PREFIX)
+}
+
+/// Those of a view or a virtual table. None if there is no such thing.
+pub(super) fn columns_of(db: &Connection, name: &str) -> Result<Vec<Column>> {
+    let column = |(name, declared): (String, String)| Column::new(name, kind_of(&declared), declared);
+    let mut select = db.prepare_cached("select name, type from pragma_table_info(?1)")?;
+    select.query_map([name], |row| row.try_into().map(column))?.collect()
 }
 
 impl Relation {

@@ -16,9 +16,10 @@ pub fn target_name(table: &QualifiedName) -> String {
 pub fn create_table(table: &Table) -> String {
     let column = |column: &Column| {
         let not_null = if column.nullable { "" } else { " not null" };
-        format!("{} {}{not_null}", quote(&column.name), column_type(column, table.dialect == DIALECT))
+        format!("{} {}{not_null}", quote(&column.name), column_type(table, column))
     };
     let mut parts: Vec<_> = table.columns.iter().filter(|column| column.carried).map(column).collect();
+    parts.extend(table.counter().map(|name| format!("{} integer primary key autoincrement", quote(name))));
     // A deferrable key may hold duplicates in the middle of a transaction, which SQLite's keys cannot.
     let (name, key) = (target_name(&table.name), column_list(table, &table.key));
     let mut index = String::new();
@@ -31,9 +32,9 @@ pub fn create_table(table: &Table) -> String {
     format!("create table {} ({}){index}", quote(&name), parts.join(", "))
 }
 
-fn column_type(column: &Column, native: bool) -> String {
+pub fn column_type(table: &Table, column: &Column) -> String {
     let is_plain = |text: &str| text.chars().all(|c| c.is_ascii_alphanumeric());
-    let native = native && !column.native_type.is_empty();
+    let native = table.dialect == DIALECT && !column.native_type.is_empty();
     match column.kind {
         // A STRICT table's ANY would have numeric affinity in ours.
         _ if native && column.native_type.eq_ignore_ascii_case("any") => String::new(),

@@ -2,12 +2,14 @@
 
 pub mod catalog;
 pub mod create;
+mod reader;
 pub mod values;
 
 use std::path::Path;
 use std::time::Duration;
 
 use freshet_schemas::{Fault, Result};
+pub use reader::SqliteReader;
 use rusqlite::config::DbConfig;
 use rusqlite::{Connection, Error, ErrorCode, OpenFlags};
 

@@ -11,7 +11,7 @@ use freshet_schemas::{Fault, Result, Time};
 use rusqlite::{Connection, ErrorCode, OptionalExtension, TransactionBehavior, params};
 use tokio::sync::watch;
 
-use crate::{Outlet, Queue, Reader, Record, Start, Writer, blocking, fenced};
+use crate::{Notes, Outlet, Queue, Reader, Record, Start, Writer, blocking, fenced};
 
 const FORMAT: i32 = 1;
 /// "Frsh", so that somebody's own database is never taken for a queue.
@@ -23,7 +23,8 @@ const TABLES: &str = "
     create table records (
         topic text not null, offset integer not null, time integer not null, key text, payload blob not null,
         unique (topic, offset)
-    );";
+    );
+    create table notes (topic text, key text, payload blob not null, primary key (topic, key));";
 
 #[derive(Clone)]
 pub(crate) struct Embedded {
@@ -117,6 +118,7 @@ impl Queue for Embedded {
         self.call(move |db| {
             let tx = db.transaction_with_behavior(TransactionBehavior::Immediate)?;
             tx.execute("delete from records where topic in (?1, ?2)", topics.clone())?;
+            tx.execute("delete from notes where topic in (?1, ?2)", topics.clone())?;
             tx.execute("delete from outlets where topic in (?1, ?2)", topics)?;
             tx.commit()
         })
@@ -128,8 +130,8 @@ impl Queue for Embedded {
     }
 
     async fn writer(&self, outlet: &Outlet) -> Result<(Box<dyn Writer>, Option<Vec<u8>>)> {
-        let writer =
-            EmbeddedWriter { queue: self.with_own_connection(), outlet: outlet.clone(), id: fastrand::i64(..) };
+        let (queue, notes) = (self.with_own_connection(), Notes::new());
+        let writer = EmbeddedWriter { queue, outlet: outlet.clone(), id: fastrand::i64(..), notes };
         let (topic, id) = (outlet.topic.clone(), writer.id);
         let checkpoint = writer.queue.call(move |db| {
             let tx = db.transaction_with_behavior(TransactionBehavior::Immediate)?;
@@ -152,6 +154,11 @@ impl Queue for Embedded {
 
     async fn checkpoint(&self, outlet: &Outlet) -> Result<Option<Vec<u8>>> {
         self.look(outlet, "select checkpoint from outlets where topic = ?1").await
+    }
+
+    async fn notes(&self, outlet: &Outlet) -> Result<Notes> {
+        let (topic, select) = (outlet.topic.clone(), "select key, payload from notes where topic = ?1");
+        self.call(move |db| db.prepare(select)?.query_map([topic], |row| row.try_into())?.collect()).await
     }
 
     async fn request(&self, outlet: &Outlet, payload: Vec<u8>) -> Result<()> {
@@ -201,6 +208,7 @@ struct EmbeddedWriter {
     queue: Embedded,
     outlet: Outlet,
     id: i64,
+    notes: Notes,
 }
 
 #[async_trait]
@@ -209,8 +217,12 @@ impl Writer for EmbeddedWriter {
         4 << 20
     }
 
+    fn note(&mut self, notes: Notes) {
+        self.notes.extend(notes);
+    }
+
     async fn commit(&mut self, records: Vec<Record>, checkpoint: Vec<u8>) -> Result<()> {
-        let (topic, id) = (self.outlet.topic.clone(), self.id);
+        let (topic, id, notes) = (self.outlet.topic.clone(), self.id, std::mem::take(&mut self.notes));
         let committed = self.queue.call(move |db| {
             let tx = db.transaction_with_behavior(TransactionBehavior::Immediate)?;
             let advance = "update outlets set next_offset = next_offset + ?3, checkpoint = ?4
@@ -220,6 +232,10 @@ impl Writer for EmbeddedWriter {
                 return Ok(false);
             };
             append(&tx, &topic, first, records)?;
+            for (key, payload) in notes {
+                tx.execute("delete from notes where topic = ?1 and key = ?2", (&topic, &key))?;
+                tx.execute("insert into notes select ?1, ?2, ?3 where length(?3) > 0", (&topic, key, payload))?;
+            }
             tx.commit().map(|()| true)
         });
         if !committed.await? {

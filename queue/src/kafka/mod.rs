@@ -1,7 +1,7 @@
 //! The queue on Apache Kafka: a transactional producer, and consumers at `read_committed`.
 //!
 //! An outlet is four topics of one partition: its records, its requests, and compacted ones for its checkpoint and its
-//! report. Each outlet has its own checkpoint topic, because an open transaction holds back all readers of a topic.
+//! report. A stream has a fifth for its notes. Each outlet has its own checkpoint topic, because an open transaction holds back all readers of a topic.
 
 mod client;
 mod reader;
@@ -18,10 +18,10 @@ use rdkafka::admin::AdminClient;
 use rdkafka::producer::{FutureProducer, FutureRecord};
 use reader::KafkaReader;
 use tokio::sync::OnceCell;
-use topics::{checkpoint_topic, report_topic};
+use topics::{checkpoint_topic, notes_topic, report_topic};
 use writer::KafkaWriter;
 
-use crate::{Outlet, Queue, Reader, Start, Writer};
+use crate::{Notes, Outlet, Queue, Reader, Start, Writer};
 
 const POSTING: [(&str, &str); 2] = [("message.timeout.ms", "5000"), ("linger.ms", "0")];
 
@@ -106,6 +106,18 @@ impl Queue for Kafka {
 
     async fn checkpoint(&self, outlet: &Outlet) -> Result<Option<Vec<u8>>> {
         self.latest(checkpoint_topic(outlet)).await
+    }
+
+    async fn notes(&self, outlet: &Outlet) -> Result<Notes> {
+        let (outlet, mut notes) = (Outlet { owner: String::new(), topic: notes_topic(outlet) }, Notes::new());
+        if self.end(&outlet).await? > 0 {
+            let mut reader = KafkaReader::open(&self.clients, &outlet, Start::Oldest, None)?;
+            while let Some((_, record)) = reader.next_before(i64::MAX).await? {
+                notes.insert(record.key.unwrap_or_default(), record.payload);
+            }
+        }
+        notes.retain(|_, payload| !payload.is_empty());
+        Ok(notes)
     }
 
     async fn request(&self, outlet: &Outlet, payload: Vec<u8>) -> Result<()> {

@@ -25,17 +25,23 @@ pub(super) fn checkpoint_topic(outlet: &Outlet) -> String {
     format!("{}.checkpoint", outlet.owner)
 }
 
+pub(super) fn notes_topic(outlet: &Outlet) -> String {
+    format!("{}.tables", outlet.owner)
+}
+
 pub(super) fn report_topic(outlet: &Outlet) -> String {
     format!("{}.status", outlet.owner)
 }
 
-fn topics(outlet: &Outlet) -> [(String, &'static [(&'static str, &'static str)]); 4] {
-    [
-        (outlet.topic.clone(), &KEEP_ALL),
+fn topics(outlet: &Outlet) -> Vec<(String, &'static [(&'static str, &'static str)])> {
+    let mut topics = vec![
+        (outlet.topic.clone(), KEEP_ALL.as_slice()),
         (outlet.control().topic, &KEEP_ALL),
         (checkpoint_topic(outlet), &KEEP_LAST),
         (report_topic(outlet), &KEEP_LAST),
-    ]
+    ];
+    topics.extend(outlet.is_stream().then(|| (notes_topic(outlet), KEEP_LAST.as_slice())));
+    topics
 }
 
 pub(super) struct Cluster {
@@ -87,7 +93,8 @@ impl Kafka {
 
     pub(super) async fn delete_topics(&self, outlet: &Outlet) -> Result<()> {
         let topics = topics(outlet);
-        let outcome = self.admin.delete_topics(&topics.each_ref().map(|(name, _)| name.as_str()), &options()).await;
+        let names: Vec<_> = topics.iter().map(|(name, _)| name.as_str()).collect();
+        let outcome = self.admin.delete_topics(&names, &options()).await;
         self.settle(outlet, "deleting", outcome, RDKafkaErrorCode::UnknownTopicOrPartition, false).await
     }
 

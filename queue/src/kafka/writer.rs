@@ -9,8 +9,8 @@ use rdkafka::error::{KafkaError, KafkaResult, RDKafkaErrorCode};
 use rdkafka::producer::{DeliveryFuture, FutureProducer, FutureRecord, Producer};
 
 use super::client::{Clients, Context};
-use super::topics::checkpoint_topic;
-use crate::{Outlet, Record, Writer, blocking, fenced};
+use super::topics::{checkpoint_topic, notes_topic};
+use crate::{Notes, Outlet, Record, Writer, blocking, fenced};
 
 const CALL_TIMEOUT: Duration = Duration::from_secs(20);
 const DEFAULT_MESSAGE_BYTES: usize = 1_000_000;
@@ -21,6 +21,7 @@ pub(super) struct KafkaWriter {
     clients: Arc<Clients>,
     producer: FutureProducer<Context>,
     outlet: Outlet,
+    notes: Notes,
 }
 
 impl KafkaWriter {
@@ -34,7 +35,7 @@ impl KafkaWriter {
             ("retry.backoff.ms", "5"),
         ];
         let producer = clients.create(&defaults, &[("transactional.id", &outlet.owner)])?;
-        let writer = Self { clients: clients.clone(), producer, outlet: outlet.clone() };
+        let writer = Self { clients: clients.clone(), producer, outlet: outlet.clone(), notes: Notes::new() };
         writer.call(|producer| producer.init_transactions(CALL_TIMEOUT)).await?;
         Ok(writer)
     }
@@ -61,6 +62,8 @@ impl KafkaWriter {
     fn send(&self, topic: &str, record: &Record) -> Result<DeliveryFuture> {
         let mut message = FutureRecord::<str, _>::to(topic).partition(0).payload(&record.payload);
         message.key = record.key.as_deref();
+        // Compaction removes a key only behind a record without a payload.
+        message.payload.take_if(|payload| payload.is_empty());
         self.producer.send_result(message).map_err(|(error, _)| self.fault(&error))
     }
 }
@@ -72,12 +75,19 @@ impl Writer for KafkaWriter {
         limit.unwrap_or(DEFAULT_MESSAGE_BYTES).min(DEFAULT_MESSAGE_BYTES) - RECORD_OVERHEAD
     }
 
+    fn note(&mut self, notes: Notes) {
+        self.notes.extend(notes);
+    }
+
     async fn commit(&mut self, records: Vec<Record>, checkpoint: Vec<u8>) -> Result<()> {
         self.producer.begin_transaction().map_err(|error| self.fault(&error))?;
         let checkpoint = Record { key: Some(self.outlet.owner.clone()), payload: checkpoint };
         let mut deliveries = Vec::new();
         for record in records {
             deliveries.push(self.send(&self.outlet.topic, &record)?);
+        }
+        for (key, payload) in std::mem::take(&mut self.notes) {
+            deliveries.push(self.send(&notes_topic(&self.outlet), &Record { key: Some(key), payload })?);
         }
         deliveries.push(self.send(&checkpoint_topic(&self.outlet), &checkpoint)?);
         // Awaited here, because the commit would wait for them in slices of 100 ms.

@@ -10,6 +10,8 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 pub use writer::{PIECE_WEIGHT, StreamWriter};
 
+use crate::{Outlet, Queue};
+
 const FORMAT: u32 = 1;
 
 /// A place in a stream: before the message with this sequence number.
@@ -31,7 +33,12 @@ pub struct Checkpoint<S> {
 }
 
 impl<S: DeserializeOwned> Checkpoint<S> {
-    pub fn parse(topic: &str, bytes: &[u8]) -> Result<Self> {
+    /// The last one committed, without disturbing the writer.
+    pub async fn read(queue: &dyn Queue, outlet: &Outlet) -> Result<Option<Self>> {
+        queue.checkpoint(outlet).await?.map(|bytes| Self::parse(&outlet.topic, &bytes)).transpose()
+    }
+
+    fn parse(topic: &str, bytes: &[u8]) -> Result<Self> {
         #[derive(Deserialize)]
         struct Version {
             format: u32,

@@ -10,7 +10,7 @@ use serde::de::DeserializeOwned;
 use tokio::task::JoinHandle;
 
 use super::{Checkpoint, FORMAT, Mark};
-use crate::{Outlet, Queue, Record, Writer};
+use crate::{Notes, Outlet, Queue, Record, Writer};
 
 /// The weight of changes at which a transaction is cut into pieces, and a message is closed.
 pub const PIECE_WEIGHT: usize = 512 << 10;
@@ -38,6 +38,7 @@ pub struct StreamWriter {
     /// Messages that wait for the next commit.
     records: Vec<Record>,
     record_bytes: usize,
+    notes: Notes,
 }
 
 impl StreamWriter {
@@ -56,6 +57,7 @@ impl StreamWriter {
             entries_weight: 0,
             records: Vec::new(),
             record_bytes: 0,
+            notes: Notes::new(),
         };
         if saved.as_ref().is_some_and(|saved| saved.unfinished) {
             stream.add_alone(Entry::Abandon)?;
@@ -116,6 +118,11 @@ impl StreamWriter {
             self.close_message()?;
         }
         self.add_weighing(entry, 0)
+    }
+
+    /// Adds to the next commit. Like the state, notes must be as of the last whole transaction.
+    pub fn note(&mut self, notes: Notes) {
+        self.notes.extend(notes);
     }
 
     fn add_weighing(&mut self, entry: Entry, weight: usize) -> Result<()> {
@@ -195,6 +202,7 @@ impl StreamWriter {
         let checkpoint = serde_json::to_vec(&Checkpoint { format: FORMAT, end: self.end, unfinished, state })
             .map_err(|error| Fault::fatal(format!("the checkpoint could not be written: {error}")))?;
         let mut writer = self.idle.take().ok_or_else(|| Fault::passing("an earlier commit to the queue failed"))?;
+        writer.note(std::mem::take(&mut self.notes));
         let records = std::mem::take(&mut self.records);
         self.record_bytes = 0;
         self.committing = Some(tokio::spawn(async move { writer.commit(records, checkpoint).await.map(|()| writer) }));

@@ -3,7 +3,9 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use freshet_schemas::{Change, Column, Kind, Op, Row, RowChange, Time, Transaction, Value};
+use freshet_schemas::{
+    Change, Column, Kind, Op, QualifiedName, Row, RowChange, SchemaChange, Time, Transaction, Value,
+};
 use rhai::{Dynamic, Engine, ImmutableString};
 
 use super::Outcome;
@@ -41,29 +43,28 @@ pub(crate) struct RowView {
 }
 
 /// A copied row is an insert to the user.
+pub(crate) fn row_operation(op: Op) -> &'static str {
+    match op {
+        Op::Insert | Op::Upsert => "insert",
+        Op::Update => "update",
+        Op::Delete | Op::Erase => "delete",
+    }
+}
+
 pub(crate) fn operation(change: &Change) -> &'static str {
     match change {
-        Change::Row(change) => match change.op {
-            Op::Insert | Op::Upsert => "insert",
-            Op::Update => "update",
-            Op::Delete | Op::Erase => "delete",
-        },
+        Change::Row(change) => row_operation(change.op),
         Change::Truncate(_) => "truncate",
         Change::Schema(_) => "schema",
         Change::Message(_) => "message",
     }
 }
 
-/// As in SQL, the padding of a `char(n)` is no part of its text.
 fn read(column: &Column, value: &Value) -> Outcome<Dynamic> {
     match value {
-        Value::Text(text) if is_padded(column) => Ok(text.trim_end_matches(' ').into()),
+        Value::Text(text) if column.is_padded() => Ok(text.trim_end_matches(' ').into()),
         _ => to_dynamic(column.kind, value),
     }
-}
-
-fn is_padded(column: &Column) -> bool {
-    column.native_type.starts_with("character(")
 }
 
 impl ChangeView {
@@ -84,6 +85,15 @@ impl ChangeView {
     /// Whether a script has read a value that was not logged, since this was last asked.
     pub fn take_read_absent(&self) -> bool {
         self.0.read_absent.swap(false, Ordering::Relaxed)
+    }
+
+    fn of_schema(&self, read: impl FnOnce(&SchemaChange) -> Option<String>) -> Dynamic {
+        let Change::Schema(change) = &self.0.change else { return Dynamic::UNIT };
+        read(change).map_or(Dynamic::UNIT, Into::into)
+    }
+
+    fn of_name(&self, read: impl FnOnce(&QualifiedName) -> String) -> Dynamic {
+        self.0.change.table().map_or(Dynamic::UNIT, |table| read(&table.name).into())
     }
 
     fn of_problem(&self, read: impl FnOnce(&Problem) -> Option<&str>) -> Dynamic {
@@ -128,8 +138,8 @@ impl RowView {
         self.side
     }
 
-    /// The columns that the script has given another value.
-    pub fn edits(&self) -> Outcome<Vec<(usize, Value)>> {
+    /// The columns that the script has given another value. With `steady`, one that depends on the moment is absent.
+    pub fn edits(&self, steady: bool) -> Outcome<Vec<(usize, Value)>> {
         let Subject { change: whole @ Change::Row(change), source, commit_time, .. } = &*self.subject else {
             return Ok(Vec::new());
         };
@@ -140,13 +150,13 @@ impl RowView {
             let is_from_clock = edited.read_lock::<Instant>().is_some_and(|instant| instant.clock.is_some());
             let value = match edited.read_lock::<Fill>() {
                 // An earlier change filled it with something else, so it must not be compared.
-                fill if self.side == Side::Old && (fill.is_some() || is_from_clock) => Value::Absent,
+                fill if (steady || self.side == Side::Old) && (fill.is_some() || is_from_clock) => Value::Absent,
                 Some(fill) => fill.value(operation(whole), source, *commit_time),
                 None => to_value(kind, edited)?,
             };
             // Rhai writes a value back after a method call, and JSON would lose its spacing and order by that.
             let is_rewritten = kind == Kind::Json
-                || is_padded(described)
+                || described.is_padded()
                 || matches!(original, Value::RawText { .. } | Value::Float(_));
             let rewritten = || read(described, original).and_then(|read| to_value(kind, &read)).ok();
             if !(is_rewritten && original.is_present() && rewritten().as_ref() == Some(&value)) {
@@ -161,7 +171,7 @@ impl RowView {
         let Change::Row(change) = &self.subject.change else { return Ok(Row::new()) };
         let mut row: Row =
             (0..change.table.columns.len()).map(|column| self.original(change, column).clone()).collect();
-        self.edits()?.into_iter().for_each(|(column, value)| row[column] = value);
+        self.edits(false)?.into_iter().for_each(|(column, value)| row[column] = value);
         Ok(row)
     }
 }
@@ -170,8 +180,17 @@ pub(super) fn register(engine: &mut Engine) {
     engine
         .register_type_with_name::<ChangeView>("change")
         .register_get("op", |view: &mut ChangeView| operation(&view.0.change))
-        .register_get("table", |view: &mut ChangeView| {
-            view.0.change.table().map_or(Dynamic::UNIT, |table| table.name.to_string().into())
+        .register_get("table", |view: &mut ChangeView| view.of_name(ToString::to_string))
+        .register_get("schema_name", |view: &mut ChangeView| view.of_name(|name| name.schema.clone()))
+        .register_get("table_name", |view: &mut ChangeView| view.of_name(|name| name.name.clone()))
+        .register_get("action", |view: &mut ChangeView| view.of_schema(|change| Some(change.action.name().into())))
+        .register_get("column", |view: &mut ChangeView| view.of_schema(|change| change.column.clone()))
+        .register_get("previous_name", |view: &mut ChangeView| view.of_schema(SchemaChange::previously))
+        .register_get("column_type", |view: &mut ChangeView| {
+            view.of_schema(|change| change.described_column().map(Column::type_name))
+        })
+        .register_get("partition", |view: &mut ChangeView| {
+            view.of_schema(|change| Some(change.partition.as_ref()?.name.to_string()))
         })
         .register_get("row", |view: &mut ChangeView| view.row(Side::Latest))
         .register_get("old", |view: &mut ChangeView| view.row(Side::Old))

@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 
 use freshet_queue::{Cursor, Mark, Outlet, Queue, Queues, StreamReader};
 use freshet_rules::{RuleFile, RuleSet};
-use freshet_schemas::{Position, Result, Time, Transaction, UserMessage};
+use freshet_schemas::{Position, Result, Time, Transaction};
 use tokio::sync::{Notify, watch};
 use tokio::time::sleep;
 use tokio_util::sync::CancellationToken;
@@ -17,7 +17,7 @@ use tokio_util::task::AbortOnDropHandle;
 use tracing::Instrument;
 
 use crate::control;
-use crate::{Once, Report, State};
+use crate::{Errand, Once, Report, State};
 
 const RULES_POLL: Duration = Duration::from_millis(200);
 
@@ -55,8 +55,8 @@ pub struct Stage {
     queue: Arc<dyn Queue>,
     /// The running attempt's own, which a pause cancels too.
     stop: watch::Sender<CancellationToken>,
-    /// The offset after the last message that `freshet send` has left.
-    messages_end: watch::Sender<i64>,
+    /// The offset after the last errand in the control topic.
+    errands_end: watch::Sender<i64>,
     rules: watch::Receiver<Arc<RuleSet>>,
     report: watch::Sender<Report>,
     progressed: AtomicBool,
@@ -76,7 +76,7 @@ impl Stage {
             outlet,
             queue: context.queues.of(name)?,
             stop: watch::Sender::new(context.stop.clone()),
-            messages_end: watch::Sender::new(0),
+            errands_end: watch::Sender::new(0),
             context,
             rules,
             report,
@@ -112,13 +112,13 @@ impl Stage {
         });
     }
 
-    /// Whether `freshet send` has left a message at or after this offset.
-    pub fn has_messages(&self, from: i64) -> bool {
-        *self.messages_end.borrow() > from
+    /// Whether an errand has been left at or after this offset.
+    pub fn has_errands(&self, from: i64) -> bool {
+        *self.errands_end.borrow() > from
     }
 
-    pub async fn wait_for_messages(&self, from: i64) {
-        let _ = self.messages_end.subscribe().wait_for(|end| *end > from).await;
+    pub async fn wait_for_errands(&self, from: i64) {
+        let _ = self.errands_end.subscribe().wait_for(|end| *end > from).await;
     }
 
     /// The transaction in which the message before this offset travels.
@@ -126,10 +126,10 @@ impl Stage {
         Transaction::new(&self.name, format!("send-{after}"), position, Time::now())
     }
 
-    /// The next of those messages, each with the offset after it.
-    pub async fn messages(&self, from: i64) -> Result<Vec<(i64, UserMessage)>> {
-        let end = *self.messages_end.borrow();
-        if end > from { control::messages(self.queue(), &self.outlet, from, end).await } else { Ok(Vec::new()) }
+    /// The next of those errands, each with the offset after it.
+    pub async fn errands(&self, from: i64) -> Result<Vec<(i64, Errand)>> {
+        let end = *self.errands_end.borrow();
+        if end > from { control::errands(self.queue(), &self.outlet, from, end).await } else { Ok(Vec::new()) }
     }
 
     pub fn rules(&self) -> Arc<RuleSet> {
@@ -184,8 +184,16 @@ async fn watch_rules(mut file: RuleFile, loaded: watch::Sender<Arc<RuleSet>>, re
         let error = match file.poll(Instant::now()) {
             None => continue,
             Some(Ok(rules)) => {
-                loaded.send_replace(rules);
+                let outdated = loaded.send_replace(rules.clone()).tables_changed_by(&rules);
                 tracing::info!("new rules are in effect");
+                if !outdated.is_empty() {
+                    let patterns: String =
+                        outdated.iter().map(|one| format!(" '{}'", one.replace('\'', r"'\''"))).collect();
+                    tracing::warn!(
+                        "rows that have already passed stay as they are. To bring them in line, run `freshet reload{patterns}`, \
+                         with the tables' names at the source"
+                    );
+                }
                 None
             }
             Some(Err(fault)) => {

@@ -64,7 +64,7 @@ impl Stage {
                 tracing::info!("{why}");
                 if self.context.once.is_some() {
                     // The readers of a stream would wait for its end.
-                    return if self.outlet.topic == self.outlet.owner { Err(Fault::fatal(why)) } else { Ok(()) };
+                    return if self.outlet.is_stream() { Err(Fault::fatal(why)) } else { Ok(()) };
                 }
                 self.set_state(State::Paused, Some(why));
                 self.report.send_modify(|report| report.paused_on_request = true);
@@ -77,9 +77,9 @@ impl Stage {
             self.report.send_if_modified(|report| std::mem::take(&mut report.paused_on_request));
             let stop = self.context.stop.child_token();
             self.stop.send_replace(stop.clone());
-            self.messages_end.send_replace(control.messages_end);
+            self.errands_end.send_replace(control.errands_end);
             // A task of its own, since a stage with a backlog may never wait for anything.
-            let watcher = AbortOnDropHandle::new(tokio::spawn(watch(control, self.messages_end.clone(), stop.clone())));
+            let watcher = AbortOnDropHandle::new(tokio::spawn(watch(control, self.errands_end.clone(), stop.clone())));
             tokio::select! {
                 outcome = attempt() => outcome?,
                 outcome = watcher => outcome.map_err(|error| Fault::fatal(format!("reading requests crashed: {error}")))??,
@@ -141,9 +141,9 @@ impl Stage {
 }
 
 /// Ends once a pause has given the stage its time to stop.
-async fn watch(mut control: Control, messages_end: Sender<i64>, stop: CancellationToken) -> Result<()> {
+async fn watch(mut control: Control, errands_end: Sender<i64>, stop: CancellationToken) -> Result<()> {
     while !control.paused {
-        messages_end.send_replace(control.messages_end);
+        errands_end.send_replace(control.errands_end);
         control.next().await?;
     }
     stop.cancel();

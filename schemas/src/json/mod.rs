@@ -2,9 +2,14 @@
 
 pub mod read;
 
+use std::collections::BTreeMap;
+
+use serde_json::value::RawValue;
 use serde_json::{Map, Value as Json, json};
 
 use crate::{Change, Edge, Entry, RowChange, Table, Transaction, Value};
+
+const MOST_DEPTH: usize = 128;
 
 /// Decimals stay strings, so that no reader passes them through a float. Bytes are `\x` and hex.
 pub fn value(value: &Value) -> Json {
@@ -31,6 +36,27 @@ pub fn key(change: &RowChange, columns: &[usize]) -> Json {
         .iter()
         .map(|&column| (change.table.columns[column].name.clone(), value(&change.locator()[column])))
         .collect()
+}
+
+/// A document without its spacing and its order of fields. Numbers are exact, where a parsed tree would round them.
+pub(crate) fn normalised(text: &str) -> Option<String> {
+    fn walk(text: &str, depth: usize) -> Option<String> {
+        let inner = |part: &RawValue| walk(part.get(), depth.checked_sub(1)?);
+        Some(match text.as_bytes().first()? {
+            b'{' => {
+                let fields: BTreeMap<String, &RawValue> = serde_json::from_str(text).ok()?;
+                let fields = fields.iter().map(|(name, part)| Some(format!("{name:?}:{},", inner(part)?)));
+                format!("{{{}}}", fields.collect::<Option<String>>()?)
+            }
+            b'[' => {
+                let items: Vec<&RawValue> = serde_json::from_str(text).ok()?;
+                format!("[{}]", items.into_iter().map(inner).collect::<Option<Vec<_>>>()?.join(","))
+            }
+            b'"' => format!("{:?}", serde_json::from_str::<String>(text).ok()?),
+            _ => crate::decimal(text).map_or_else(|| text.to_owned(), |number| number.normalized().to_string()),
+        })
+    }
+    walk(text.trim(), MOST_DEPTH)
 }
 
 /// The fields of these objects, in order.
@@ -69,8 +95,15 @@ pub fn change(change: &Change) -> Map<String, Json> {
             }
         }
         Change::Schema(change) => {
-            put("action", json!(change.action));
-            put("subject", json!(change.subject));
+            let details = [
+                ("action", Some(json!(change.action.name()))),
+                ("column", change.column.as_ref().map(|column| json!(column))),
+                ("previous_name", change.previously().map(Json::from)),
+                ("type", change.described_column().map(|column| json!(column.type_name()))),
+                ("fill", change.fill.is_present().then(|| value(&change.fill))),
+                ("partition", change.partition.as_ref().map(|partition| json!(partition.name.to_string()))),
+            ];
+            details.into_iter().for_each(|(name, detail)| drop(detail.map(|detail| put(name, detail))));
         }
         Change::Message(message) => {
             put("subject", json!(message.subject));
@@ -110,6 +143,7 @@ pub fn lines(entry: &Entry) -> Vec<Json> {
             "op": if mark.edge == Edge::Begin { "copy_begin" } else { "copy_end" },
             "table": mark.table.name.to_string(),
             "rows": mark.rows,
+            "replace": mark.replace,
             "source": mark.source,
             "position": mark.position.to_string(),
         })],

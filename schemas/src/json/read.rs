@@ -15,6 +15,8 @@ pub struct WrittenChange {
     pub table: Option<String>,
     pub old: Option<WrittenRow>,
     pub new: Option<WrittenRow>,
+    pub action: Option<String>,
+    pub column: Option<String>,
     pub partition: Option<String>,
     pub subject: Option<String>,
     pub body: Option<String>,
@@ -31,9 +33,8 @@ impl WrittenChange {
 
     /// A column that is left out of a row is absent.
     pub fn row_change(&self, table: &Shape) -> Result<RowChange, String> {
-        let ops = [Op::Insert, Op::Update, Op::Delete, Op::Upsert, Op::Erase];
-        let op = ops.into_iter().find(|op| op.name() == self.op());
-        let op = op.ok_or_else(|| format!("`{}` is no operation. Write insert, update or delete", self.op))?;
+        let op = Op::named(&self.op())
+            .ok_or_else(|| format!("`{}` is no operation. Write insert, update or delete", self.op))?;
         let row = |side: &str, written: &Option<WrittenRow>, wanted: bool| match (written, wanted) {
             (Some(written), true) => row(table, written),
             (None, false) => Ok(Row::new()),

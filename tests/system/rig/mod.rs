@@ -6,6 +6,7 @@ mod process;
 
 use std::path::{Path, PathBuf};
 use std::process::Command;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
 pub use database::Database;
@@ -17,7 +18,7 @@ use tempfile::TempDir;
 /// Capture `shop`, staging `outbound` and apply `warehouse`, over Kafka.
 pub const PIPELINE: &str = include_str!("../../scenarios/freshet.toml");
 pub const STAGES: [&str; 3] = ["freshet-capture", "freshet-staging", "freshet-apply"];
-const PATIENCE: Duration = Duration::from_secs(180);
+const PATIENCE: Duration = Duration::from_secs(45);
 
 pub fn setting(name: &str) -> String {
     std::env::var(name).unwrap_or_else(|_| panic!("{name} is not set: run this through scripts/test"))
@@ -38,6 +39,15 @@ pub fn wait_for(what: &str, mut holds: impl FnMut() -> bool) {
 
 pub fn on_embedded_queue(config: &str) -> String {
     config.replace("kafka = \"${KAFKA_BOOTSTRAP}\"", "file = \"freshet.queue\"")
+}
+
+/// Ends a test's background threads, also when the test fails.
+pub struct Done<'a>(pub &'a AtomicBool);
+
+impl Drop for Done<'_> {
+    fn drop(&mut self) {
+        self.0.store(true, Ordering::Relaxed);
+    }
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -110,6 +120,17 @@ impl Rig {
         Self::new(Kind::Postgres, Kind::Postgres, PIPELINE)
     }
 
+    pub fn postgres_without_kafka() -> Self {
+        Self::new(Kind::Postgres, Kind::Postgres, &on_embedded_queue(PIPELINE))
+    }
+
+    /// Adds settings to the capture's section.
+    pub fn capturing(self, settings: &str) -> Self {
+        let config = std::fs::read_to_string(self.path("freshet.toml")).unwrap();
+        self.write("freshet.toml", &config.replace("[capture.shop]", &format!("[capture.shop]\n{settings}")));
+        self
+    }
+
     /// It needs no server.
     pub fn sqlite() -> Self {
         Self::new(Kind::Sqlite, Kind::Sqlite, &on_embedded_queue(PIPELINE))
@@ -144,8 +165,9 @@ impl Rig {
     }
 
     fn inside(&self, mut command: Command) -> Command {
-        command.current_dir(self.folder.path()).env_remove("FRESHET_LOG").envs(self.variables.clone());
+        command.current_dir(self.folder.path()).env_remove("FRESHET_LOG");
         command.envs([("SOURCE", self.source.url()), ("TARGET", self.target.url()), ("PREFIX", self.name.clone())]);
+        command.envs(self.variables.clone());
         command
     }
 

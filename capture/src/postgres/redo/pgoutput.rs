@@ -1,8 +1,9 @@
 //! Parses the replication stream: its framing, and version 1 of `pgoutput`. Values borrow from the message.
 
 use bytes::Buf;
-use freshet_databases::postgres::types::TypeId;
 use freshet_schemas::{QualifiedName, Time};
+
+use crate::postgres::relations::{Cell, Logged, LoggedColumn, Tuple};
 
 /// From 1970 to PostgreSQL's epoch, 2000.
 const EPOCH_MICROSECONDS: i64 = 946_684_800_000_000;
@@ -22,7 +23,7 @@ pub(super) enum Message<'a> {
     Commit {
         end: u64,
     },
-    Relation(Relation),
+    Relation(Logged),
     Insert {
         relation: u32,
         new: Tuple<'a>,
@@ -48,35 +49,6 @@ pub(super) enum Message<'a> {
     },
     /// A type's name, or a message that was emitted outside any transaction.
     Aside,
-}
-
-#[derive(Debug, PartialEq)]
-pub(super) struct Relation {
-    pub oid: u32,
-    pub name: QualifiedName,
-    pub logs_old_values: bool,
-    pub columns: Vec<RelationColumn>,
-}
-
-#[derive(Debug, PartialEq)]
-pub(super) struct RelationColumn {
-    pub name: String,
-    pub type_id: TypeId,
-    pub in_identity: bool,
-}
-
-#[derive(Debug, PartialEq)]
-pub(super) struct Tuple<'a> {
-    /// Whether the columns outside the replica identity are mere padding.
-    pub key_only: bool,
-    pub cells: Vec<Cell<'a>>,
-}
-
-#[derive(Debug, PartialEq)]
-pub(super) enum Cell<'a> {
-    Null,
-    Unchanged,
-    Text(&'a [u8]),
 }
 
 /// Nothing for a message that is cut short or of an unknown kind.
@@ -123,16 +95,16 @@ fn logical<'a>(input: &mut &'a [u8]) -> Option<Message<'a>> {
     })
 }
 
-fn relation(input: &mut &[u8]) -> Option<Relation> {
+fn relation(input: &mut &[u8]) -> Option<Logged> {
     let oid = input.try_get_u32().ok()?;
     let name = QualifiedName { schema: string(input)?, name: string(input)? };
     let logs_old_values = input.try_get_u8().ok()? == b'f';
     let columns = (0..input.try_get_u16().ok()?).map(|_| {
         let in_identity = input.try_get_u8().ok()? & 1 != 0;
         let name = string(input)?;
-        Some(RelationColumn { name, type_id: (input.try_get_u32().ok()?, input.try_get_i32().ok()?), in_identity })
+        Some(LoggedColumn { name, type_id: Some((input.try_get_u32().ok()?, input.try_get_i32().ok()?)), in_identity })
     });
-    Some(Relation { oid, name, logs_old_values, columns: columns.collect::<Option<_>>()? })
+    Some(Logged { oid, name: Some(name), logs_old_values, columns: columns.collect::<Option<_>>()? })
 }
 
 fn tuple<'a>(input: &mut &'a [u8]) -> Option<Tuple<'a>> {

@@ -1,20 +1,26 @@
 //! Reads the slot. A task of its own answers the server, so the connection lives however long the queue
 //! holds the reader up.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
-use freshet_databases::postgres::{CopyReader, CopyWriter, OWN_SCHEMA, ReplicationConnection, fault, literal};
+use freshet_databases::postgres::{
+    CopyReader, CopyWriter, OWN_SCHEMA, QUALIFYING, ReplicationConnection, Session, fault, is_about_data, literal,
+};
 use freshet_databases::{origin, quote};
 use freshet_schemas::{Change, Fault, Position, Result, RowChange, Time, Transaction, UserMessage};
 use tokio::sync::watch;
 use tokio::time::timeout;
 use tokio_util::task::AbortOnDropHandle;
 
+use super::OWN_MESSAGES;
 use super::pgoutput::{self, Message};
-use super::relations::Relations;
-use super::tags::ORIGIN_PREFIX;
-use super::{OWN_MESSAGES, Redo, SEARCH_PATH};
+use crate::known::Known;
+use crate::postgres::Site;
+use crate::postgres::relations::Relations;
+use crate::postgres::tags::ORIGIN_PREFIX;
+use crate::postgres::watch::read_note;
 use crate::source::{ChangeStream, Event};
 
 const LONGEST_SILENCE: Duration = Duration::from_secs(10);
@@ -22,6 +28,9 @@ const LONGEST_SILENCE: Duration = Duration::from_secs(10);
 pub(super) struct LogStream {
     reader: CopyReader,
     relations: Relations,
+    session: Arc<Session>,
+    /// The view that holds what the event trigger signs its messages with.
+    tokens: String,
     source_name: String,
     /// The id of the transaction being read.
     transaction: Option<u32>,
@@ -34,15 +43,15 @@ pub(super) struct LogStream {
 }
 
 impl LogStream {
-    pub async fn start(redo: &Redo, from: Position) -> Result<Self> {
+    pub async fn start(site: &Site, from: Position) -> Result<Self> {
         let patience = "select setting::int from pg_settings where name = 'wal_sender_timeout'";
-        let patience: i32 = redo.session.client.query_one(patience, &[]).await.map_err(fault)?.get(0);
+        let patience: i32 = site.session.client.query_one(patience, &[]).await.map_err(fault)?.get(0);
         let patience = Some(Duration::from_millis(patience.unsigned_abs().into())).filter(|limit| !limit.is_zero());
         let interval = patience.map_or(LONGEST_SILENCE, |limit| LONGEST_SILENCE.min(limit / 4));
 
-        let mut connection = ReplicationConnection::open(&redo.endpoint).await?;
-        connection.execute(SEARCH_PATH).await?;
-        let (slot, publication) = (quote(&redo.slot), literal(&quote(&redo.slot)));
+        let mut connection = ReplicationConnection::open(&site.endpoint).await?;
+        connection.execute(QUALIFYING).await?;
+        let (slot, publication) = (quote(&site.slot), literal(&quote(&site.slot)));
         let command = format!(
             "START_REPLICATION SLOT {slot} LOGICAL {from} (proto_version '1', publication_names {publication}, messages 'true')"
         );
@@ -51,8 +60,10 @@ impl LogStream {
         let (acknowledged, positions) = watch::channel(0);
         Ok(Self {
             reader,
-            relations: Relations::new(redo.session.clone()),
-            source_name: redo.source_name.clone(),
+            relations: Relations::new(site.session.clone()),
+            session: site.session.clone(),
+            tokens: site.own("token"),
+            source_name: site.config.name.clone(),
             transaction: None,
             beginning: None,
             acknowledged,
@@ -61,7 +72,7 @@ impl LogStream {
         })
     }
 
-    async fn take(&mut self, message: Message<'_>, events: &mut Vec<Event>) -> Result<()> {
+    async fn take(&mut self, message: Message<'_>, known: &Known, events: &mut Vec<Event>) -> Result<()> {
         let change = match message {
             Message::Keepalive { end, wants_reply } => {
                 if wants_reply {
@@ -90,7 +101,12 @@ impl LogStream {
                 }
                 return Ok(());
             }
-            Message::Relation(relation) => return self.relations.learn(relation).await,
+            Message::Relation(relation) => {
+                let is_own = relation.name.as_ref().is_some_and(|name| name.schema == OWN_SCHEMA);
+                let news = self.relations.learn(relation, known).await?.filter(|_| !is_own);
+                news.into_iter().for_each(|event| self.add(event, events));
+                return Ok(());
+            }
             Message::Insert { relation, new } => {
                 let layout = self.relations.layout(relation)?;
                 Change::Row(RowChange::insert(&layout.table, layout.row(&new)?))
@@ -103,23 +119,46 @@ impl LogStream {
                 Change::Row(RowChange::delete(&layout.table, layout.row(&old)?))
             }
             Message::Truncate { relations } => {
-                let truncates = self.relations.truncates(&relations, self.transaction.unwrap_or_default()).await?;
+                let truncates =
+                    self.relations.truncates(&relations, self.transaction.unwrap_or_default(), known).await?;
                 truncates.into_iter().for_each(|truncate| self.give(Change::Truncate(truncate), events));
                 return Ok(());
             }
             Message::Emitted { prefix, content } if prefix != OWN_MESSAGES.as_bytes() => {
                 Change::Message(UserMessage { subject: String::from_utf8_lossy(prefix).into(), body: content.to_vec() })
             }
-            Message::Emitted { .. } | Message::Aside => return Ok(()),
+            Message::Emitted { content, .. } => {
+                if let Some(note) = self.signed(content).await? {
+                    self.add(read_note(&self.session, note).await?, events);
+                }
+                return Ok(());
+            }
+            Message::Aside => return Ok(()),
         };
         self.give(change, events);
         Ok(())
     }
 
+    /// The note in a message of this capture's event trigger. Any user can emit a message, and none can read the token.
+    async fn signed<'m>(&self, message: &'m [u8]) -> Result<Option<&'m [u8]>> {
+        if message.is_empty() {
+            return Ok(None);
+        }
+        match self.session.client.query_one(&format!("select token from {}", self.tokens), &[]).await {
+            Ok(row) => Ok(message.strip_prefix(row.get::<_, &str>(0).as_bytes())),
+            Err(error) if is_about_data(&error) => Ok(None),
+            Err(error) => Err(fault(error)),
+        }
+    }
+
+    fn add(&mut self, event: Event, events: &mut Vec<Event>) {
+        events.extend(self.beginning.take().map(Event::Begin));
+        events.push(event);
+    }
+
     fn give(&mut self, change: Change, events: &mut Vec<Event>) {
         if change.table().is_none_or(|table| table.name.schema != OWN_SCHEMA) {
-            events.extend(self.beginning.take().map(Event::Begin));
-            events.push(Event::Change(change));
+            self.add(Event::Change(change), events);
         } else if let (Some(transaction), Change::Row(marker)) = (&mut self.beginning, &change) {
             let value = |name| marker.latest(marker.table.column_index(name)?).as_bytes();
             origin::stamp(transaction, value("tag"), value("path"));
@@ -148,12 +187,16 @@ impl ChangeStream for LogStream {
         Ok(())
     }
 
-    async fn read(&mut self) -> Result<Vec<Event>> {
+    async fn read(&mut self, known: &Known) -> Result<Vec<Event>> {
         let mut events = Vec::new();
+        self.relations.refresh(known);
         while let Some(payload) = self.reader.buffered()? {
             let message = pgoutput::parse(&payload)
                 .ok_or_else(|| Fault::fatal("the server sent a replication message that Freshet does not know"))?;
-            self.take(message, &mut events).await?;
+            self.take(message, known, &mut events).await?;
+            if events.last().is_some_and(Event::ends_reading) {
+                return Ok(events);
+            }
         }
         self.drained = true;
         Ok(events)
@@ -164,9 +207,9 @@ impl ChangeStream for LogStream {
         Ok(())
     }
 
-    async fn close(self: Box<Self>) -> Result<()> {
-        let Self { mut reader, acknowledged, answerer, .. } = *self;
-        drop(acknowledged);
+    async fn close(&mut self) -> Result<()> {
+        let Self { reader, acknowledged, answerer, .. } = self;
+        drop(std::mem::take(acknowledged));
         // Closing a socket with unread data resets it, and the last acknowledgement could be lost with it.
         let hang_up = async {
             while reader.fill().await.is_ok() {

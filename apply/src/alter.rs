@@ -1,0 +1,86 @@
+//! Whether a schema change is still to be made at the target, and whether it may be.
+//!
+//! One that the target already has is passed over. So it can be made by hand, ahead of the source or before a retry.
+
+use freshet_databases::sqlite;
+use freshet_schemas::{SchemaAction, SchemaChange, Table};
+
+use crate::target::Target;
+use crate::trouble::{Cause, Trouble};
+
+pub(crate) async fn alter(target: &mut dyn Target, change: &SchemaChange, may_destroy: bool) -> Result<(), Trouble> {
+    if is_made(target, change).await? {
+        return Ok(());
+    }
+    let name = target.name_of(&change.table.name, &change.table.dialect);
+    if !change.is_addition() && !may_destroy {
+        let by_hand = match change.action {
+            SchemaAction::DropPartition => "Or discard it, which keeps the rows",
+            SchemaAction::DropTable => "Or discard it, which keeps the table",
+            _ => "Or make the change at the target yourself, and retry",
+        };
+        let problem = format!(
+            "the source has {}, and only additions are applied to {name}. Set schema_changes = \"all\" for this apply \
+             or this table, and retry. {by_hand}",
+            change.summary()
+        );
+        return Err(Cause::SchemaChange.because(problem).into());
+    }
+    target.alter(change).await.map_err(|trouble| match trouble {
+        Trouble::Refusal(mut refusal) if change.action != SchemaAction::DropPartition => {
+            let (summary, cause) = (change.summary(), refusal.message);
+            refusal.message = format!(
+                "the source has {summary}, and {name} cannot follow: {cause}. Make the change there yourself, and retry"
+            );
+            refusal.kind = Cause::SchemaChange;
+            refusal.into()
+        }
+        other => other,
+    })?;
+    tracing::info!("{name}: {}", change.summary());
+    Ok(())
+}
+
+async fn is_made(target: &mut dyn Target, change: &SchemaChange) -> Result<bool, Trouble> {
+    let SchemaChange { table, before, action, .. } = change;
+    let before = before.as_ref().unwrap_or(table);
+    if *action == SchemaAction::RenameTable {
+        let [old, new] = [before, table].map(|shape| target.name_of(&shape.name, &shape.dialect));
+        return Ok(old == new || target.describe(before).await?.is_none());
+    }
+    // A table that is missing is created in its new shape when a row comes.
+    let Some(found) = target.describe(table).await? else { return Ok(*action != SchemaAction::CreateTable) };
+    let find =
+        |name: &str| if found.dialect == sqlite::DIALECT { found.find_column(name) } else { found.column_index(name) };
+    let column = change.column.as_deref().and_then(find).map(|index| &found.columns[index]);
+    Ok(match action {
+        SchemaAction::CreateTable => true,
+        SchemaAction::AddColumn => column.is_some(),
+        SchemaAction::DropColumn => column.is_none(),
+        SchemaAction::RenameColumn => column.is_some_and(|column| {
+            let old = change.previous_name.as_deref().and_then(find).map(|index| &found.columns[index]);
+            old.is_none_or(|old| old == column && Some(&column.name) == change.column.as_ref())
+        }),
+        SchemaAction::RelaxColumn => column.is_none_or(|column| column.nullable),
+        SchemaAction::RetypeColumn => column
+            .zip(change.described_column())
+            .is_none_or(|(own, wanted)| own.native_type.eq_ignore_ascii_case(&target.type_for(table, wanted))),
+        SchemaAction::ChangeKey => {
+            let (old, new) = (before.key_names(), table.key_names());
+            (new.is_empty() || is_unique(&found, &new)) && (!is_unique(&found, &old) || is_unique(table, &old))
+        }
+        SchemaAction::AddPartition => !target.lacks_partition(change).await?,
+        SchemaAction::RenameTable | SchemaAction::DropTable | SchemaAction::DropPartition | SchemaAction::Other => {
+            false
+        }
+    })
+}
+
+fn is_unique(table: &Table, columns: &[&str]) -> bool {
+    let is_it = |key: &Vec<u16>| {
+        let has =
+            |name: &&str| key.iter().any(|&index| table.columns[usize::from(index)].name.eq_ignore_ascii_case(name));
+        !key.is_empty() && key.len() == columns.len() && columns.iter().all(has)
+    };
+    table.unique_keys.iter().chain([&table.key]).any(is_it)
+}

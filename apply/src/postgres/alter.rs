@@ -1,0 +1,143 @@
+//! The statements for a schema change. Each is sent on its own, so none can bring a second along.
+
+use freshet_databases::postgres::catalog::Relation;
+use freshet_databases::postgres::create::{column_definition, column_type, create_schema, create_types, target_name};
+use freshet_databases::postgres::values::to_text;
+use freshet_databases::postgres::{fault, literal, qualified};
+use freshet_databases::{column_list, quote};
+use freshet_schemas::{Column, Partition, QualifiedName, Result, SchemaAction, SchemaChange, Truncate};
+
+use super::{PostgresTarget, trouble};
+use crate::target::{Control, Target};
+use crate::trouble::{Trouble, unknown_change};
+
+/// A partition's bounds overlap another's, or the default partition has rows within them.
+const HAS_A_PLACE: [&str; 2] = ["42P17", "23514"];
+
+impl PostgresTarget {
+    pub(super) async fn alter_table(&mut self, change: &SchemaChange) -> Result<(), Trouble> {
+        let SchemaChange { table, action, .. } = change;
+        let name = target_name(&table.name, &table.dialect);
+        let (alter, column) =
+            (format!("alter table {}", qualified(&name)), quote(change.column.as_deref().unwrap_or_default()));
+        let statements = match (action, change.described_column()) {
+            (SchemaAction::CreateTable, _) => return Ok(self.create(table).await?),
+            (SchemaAction::AddPartition, _) => return self.add_partition(change, &name).await,
+            (SchemaAction::DropPartition, _) => {
+                return self.truncate(&[&Truncate { table: table.clone(), partition: change.partition.clone() }]).await;
+            }
+            (SchemaAction::RenameTable, _) => self.rename(change, &name).await?,
+            (SchemaAction::DropTable, _) => vec![format!("drop table {}", qualified(&name))],
+            (SchemaAction::AddColumn, Some(added)) => self.add_column(change, added, &alter).await?,
+            (SchemaAction::RenameColumn, _) => {
+                vec![format!(
+                    "{alter} rename {} to {column}",
+                    quote(change.previous_name.as_deref().unwrap_or_default())
+                )]
+            }
+            (SchemaAction::RetypeColumn, Some(retyped)) => {
+                create_types(&self.client, table).await?;
+                let was = change
+                    .before
+                    .as_ref()
+                    .and_then(|before| Some(&before.columns[before.column_index(&retyped.name)?]));
+                let new_type = column_type(table, retyped);
+                let via =
+                    if retyped.kind.is_number() && was.is_some_and(|was| was.kind.is_number()) { "" } else { "::text" };
+                // Its default might not convert, and only rows from before the column was added have needed it.
+                let default = (!via.is_empty()).then(|| format!("{alter} alter {column} drop default"));
+                let using = if retyped.generated.is_some() {
+                    String::new()
+                } else {
+                    format!(" using {column}{via}::{new_type}")
+                };
+                default
+                    .filter(|_| !using.is_empty())
+                    .into_iter()
+                    .chain([format!("{alter} alter {column} type {new_type}{using}")])
+                    .collect()
+            }
+            (SchemaAction::RelaxColumn, _) => vec![format!("{alter} alter {column} drop not null")],
+            (SchemaAction::DropColumn, _) => vec![format!("{alter} drop {column}")],
+            (SchemaAction::ChangeKey, _) => self.change_key(change, &name, &alter).await?,
+            _ => return Err(unknown_change().into()),
+        };
+        // A table with checks still pending cannot be altered.
+        self.check_deferred().await?;
+        self.note_alteration();
+        for statement in statements {
+            self.client.execute(&statement, &[]).await.map_err(trouble)?;
+        }
+        Ok(())
+    }
+
+    /// The default stays, for rows that are older than the column and arrive later: from a retry, or another source.
+    async fn add_column(&self, change: &SchemaChange, added: &Column, alter: &str) -> Result<Vec<String>> {
+        create_types(&self.client, &change.table).await?;
+        let fill = to_text(added.kind, &change.fill).filter(|_| added.generated.is_none());
+        let added = Column { nullable: added.nullable || fill.is_none(), ..added.clone() };
+        let default =
+            fill.map(|text| format!(" default {}", literal(&String::from_utf8_lossy(&text)))).unwrap_or_default();
+        let definition = column_definition(&self.client, &change.table, &added).await?;
+        Ok(Vec::from_iter(definition.map(|definition| format!("{alter} add {definition}{default}"))))
+    }
+
+    async fn rename(&self, change: &SchemaChange, name: &QualifiedName) -> Result<Vec<String>> {
+        let before = change.before.as_ref().unwrap_or(&change.table);
+        let old = target_name(&before.name, &before.dialect);
+        create_schema(&self.client, &name.schema).await?;
+        let moved = format!("alter table {} set schema {}", qualified(&old), quote(&name.schema));
+        let renamed =
+            format!("alter table {}.{} rename to {}", quote(&name.schema), quote(&old.name), quote(&name.name));
+        Ok([(old.schema != name.schema).then_some(moved), (old.name != name.name).then_some(renamed)]
+            .into_iter()
+            .flatten()
+            .collect())
+    }
+
+    async fn change_key(&self, change: &SchemaChange, name: &QualifiedName, alter: &str) -> Result<Vec<String>> {
+        const PRIMARY: &str =
+            "select conname::text from pg_constraint where conrelid = to_regclass($1) and contype = 'p'";
+        let (table, primary) =
+            (&change.table, self.client.query_opt(PRIMARY, &[&qualified(name)]).await.map_err(fault)?);
+        let dropped = primary.as_ref().filter(|_| !change.is_addition());
+        let mut statements =
+            Vec::from_iter(dropped.map(|row| format!("{alter} drop constraint {}", quote(row.get(0)))));
+        if !table.key.is_empty() {
+            let kind = if primary.is_some() && dropped.is_none() { "unique" } else { "primary key" };
+            let deferrable = if table.key_deferrable { " deferrable initially deferred" } else { "" };
+            statements.push(format!("{alter} add {kind} ({}){deferrable}", column_list(table, &table.key)));
+        }
+        statements.extend((!table.has_steady_key()).then(|| format!("{alter} replica identity full")));
+        Ok(statements)
+    }
+
+    /// Only a table that is partitioned as the source's is gets the partition.
+    pub(super) async fn has_no_partition(&self, change: &SchemaChange) -> Result<bool> {
+        const SAME_SCHEME: &str = "select coalesce(pg_get_partkeydef(to_regclass($1)) = $2, false)";
+        let name = target_name(&change.table.name, &change.table.dialect);
+        let Some(Partition { scheme, bound: Some(_), name: own, .. }) = change.partition.as_deref() else {
+            return Ok(false);
+        };
+        let is_alike = self.client.query_one(SAME_SCHEME, &[&qualified(&name), scheme]).await.map_err(fault)?.get(0);
+        Ok(is_alike && Relation::find(&self.client, &QualifiedName::new(&name.schema, &own.name)).await?.is_none())
+    }
+
+    async fn add_partition(&mut self, change: &SchemaChange, name: &QualifiedName) -> Result<(), Trouble> {
+        let Some(Partition { bound: Some(bound), name: own, .. }) = change.partition.as_deref() else { return Ok(()) };
+        let create = format!(
+            "create table {}.{} partition of {} {bound}",
+            quote(&name.schema),
+            quote(&own.name),
+            qualified(name)
+        );
+        self.check_deferred().await?;
+        self.control(Control::Savepoint).await?;
+        let created = self.client.execute(&create, &[]).await;
+        self.control(if created.is_ok() { Control::Keep } else { Control::Undo }).await?;
+        match created {
+            Err(error) if !error.code().is_some_and(|code| HAS_A_PLACE.contains(&code.code())) => Err(trouble(error)),
+            _ => Ok(()),
+        }
+    }
+}

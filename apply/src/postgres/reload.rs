@@ -1,0 +1,56 @@
+//! The list of a replacing copy's keys. They are kept as text, so that one which does not fit the table can be listed.
+
+use freshet_databases::postgres::values::to_text;
+use freshet_databases::{join, quote};
+use freshet_schemas::{Row, Shape};
+use tokio_postgres::types::ToSql;
+
+use super::statement::Text;
+use super::{PostgresTarget, trouble};
+use crate::target::Target;
+use crate::trouble::{Trouble, missing_column};
+
+impl PostgresTarget {
+    async fn create_list(&mut self, table: &Shape, list: &str) -> Result<(), Trouble> {
+        let columns = join(0..table.key.len(), ", ", |place| format!("k{place} text"));
+        self.client.batch_execute(&format!("create table if not exists {list} ({columns})")).await.map_err(trouble)
+    }
+
+    pub(super) async fn add_to_list(&mut self, table: &Shape, list: &str, keys: &[Row]) -> Result<(), Trouble> {
+        self.create_list(table, list).await?;
+        let destination = self.prepare(table).await?;
+        let array = |(place, column): (usize, usize)| -> Vec<_> {
+            let is_text = |text: &std::borrow::Cow<[u8]>| !text.contains(&0) && str::from_utf8(text).is_ok();
+            keys.iter().map(|key| to_text(destination.kinds[column], &key[place]).filter(is_text).map(Text)).collect()
+        };
+        let arrays: Vec<_> = table.key_indexes().enumerate().map(array).collect();
+        let values: Vec<_> = arrays.iter().map(|array| array as &(dyn ToSql + Sync)).collect();
+        let parameters = join(1..=arrays.len(), ", ", |number| format!("${number}::text[]"));
+        self.client
+            .execute(&format!("insert into {list} select * from unnest({parameters})"), &values)
+            .await
+            .map(drop)
+            .map_err(trouble)
+    }
+
+    pub(super) async fn remove_unlisted(&mut self, shape: &Shape, list: &str) -> Result<u64, Trouble> {
+        self.create_list(shape, list).await?;
+        let table = self.table(shape).await?;
+        let same = |(place, column): (usize, usize)| {
+            let missing = || missing_column(&table.destination.name, &shape.columns[column].name);
+            let attribute = table.columns[column].as_ref().ok_or_else(missing)?;
+            Ok(table.relation.comparison(
+                attribute,
+                &format!("t.{}", quote(&attribute.name)),
+                "=",
+                &format!("l.k{place}"),
+            ))
+        };
+        let same = shape.key_indexes().enumerate().map(same).collect::<Result<Vec<_>, Trouble>>()?.join(" and ");
+        self.client.batch_execute(&format!("analyze {list}")).await.map_err(trouble)?;
+        self.client
+            .execute(&table.removal(&format!("not exists (select from {list} l where {same})")), &[])
+            .await
+            .map_err(trouble)
+    }
+}

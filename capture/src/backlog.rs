@@ -1,0 +1,70 @@
+//! What a capture has not sent yet, for `freshet compare`. It takes nothing from the capture.
+
+use std::collections::HashSet;
+
+use freshet_config::{CaptureConfig, Method};
+use freshet_queue::{Checkpoint, Mark, Outlet, Queue};
+use freshet_schemas::{Change, Fault, QualifiedName, Result, Transaction};
+
+use crate::capture::misfit;
+use crate::known::{Known, Standing};
+use crate::schema::is_current;
+use crate::source::Event;
+use crate::state::CaptureState;
+
+pub struct Backlog {
+    /// The end of the capture's stream.
+    pub end: Mark,
+    /// The tables whose rows the stream has whole, in the shape that the source has.
+    pub settled: HashSet<QualifiedName>,
+    state: CaptureState,
+    known: Known,
+}
+
+impl Backlog {
+    pub async fn read(queue: &dyn Queue, outlet: &Outlet) -> Result<Self> {
+        let known = Known::read(queue, outlet).await?;
+        let never_run =
+            || Fault::fatal("it has never run, so the target has nothing to compare. Run `freshet run --once`");
+        let Checkpoint { end, state, .. } = Checkpoint::read(queue, outlet).await?.ok_or_else(never_run)?;
+        let settled = known.names(|table| matches!(table.standing, Standing::Live)).into_iter().collect();
+        Ok(Self { end, settled, state, known })
+    }
+
+    /// For a capture that is not running: gives each change that the source has committed since the stream's end.
+    pub async fn unsent(
+        &mut self,
+        prefix: &str,
+        config: &CaptureConfig,
+        mut visit: impl FnMut(&Transaction, Change) -> Result<()>,
+    ) -> Result<()> {
+        let unknown = |why| Fault::fatal(format!("{why}, so lag cannot be told from differences. Start the capture"));
+        if config.method.is_some_and(Method::polls) && !config.polling.state.exists() {
+            return Err(unknown(format!("{} is not here", config.polling.state.display())));
+        }
+        let mut source = crate::connect(prefix, config).await?;
+        misfit(&self.state, &source.log().await?).map_or(Ok(()), |misfit| Err(unknown(misfit)))?;
+        let (mut position, mut open, horizon) = (self.state.position, None, source.horizon().await?);
+        let mut stream = source.stream(position).await?;
+        while position < horizon {
+            stream.ready().await?;
+            for event in stream.read(&self.known).await? {
+                match event {
+                    Event::Begin(transaction) => open = config.takes(transaction.tag.as_deref()).then_some(transaction),
+                    Event::Change(change) => open.as_ref().map_or(Ok(()), |open| visit(open, change))?,
+                    Event::Gap(id) => {
+                        self.settled.retain(|name| self.known.with_id(id).is_none_or(|own| own.name() != name))
+                    }
+                    Event::Commit(reached) | Event::Idle(reached) => position = reached,
+                    Event::Shape(_) | Event::Dropped(_) | Event::Notice => {}
+                }
+            }
+        }
+        stream.close().await?;
+        let inventory = source.inventory().await?.tables.into_iter().filter(|table| table.is_settled);
+        let current: HashSet<_> =
+            inventory.filter(|table| is_current(&self.known, table)).map(|t| t.listed.name).collect();
+        self.settled.retain(|name| current.contains(name));
+        Ok(())
+    }
+}

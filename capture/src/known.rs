@@ -1,0 +1,161 @@
+//! What the stream has told of each table, and how far its copy has got. It is kept in the queue's notes.
+
+use std::collections::{BTreeSet, HashMap, HashSet};
+
+use freshet_databases::Described;
+use freshet_queue::{Notes, Outlet, Queue};
+use freshet_schemas::{Fault, QualifiedName, Result};
+use serde::{Deserialize, Serialize};
+
+use crate::state::{Bookmark, View};
+
+const FORMAT: u32 = 1;
+/// A note must fit one record. Beyond this, dropping a partition is an exception that asks for a reload.
+const MOST_DETAILED_PARTITIONS: usize = 1_500;
+
+#[derive(Clone, Serialize, Deserialize)]
+pub(crate) struct KnownTable {
+    format: u32,
+    /// As the stream's readers know it.
+    pub described: Described,
+    pub enrolment: i64,
+    pub standing: Standing,
+    /// The snapshot that `described` is from, and the one that the last rows were copied from. What the stream
+    /// still has of the transactions in these is old news.
+    pub described_at: Option<View>,
+    pub copied_at: Option<View>,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub(crate) enum Standing {
+    Live,
+    Copying(Copying),
+    /// Its changes are not being sent. It needs a new copy if it is ever wanted again.
+    Lapsed,
+}
+
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub(crate) struct Copying {
+    /// Whether targets are to remove the rows that it does not bring.
+    pub replace: bool,
+    /// Set where only the rows of some partitions are needed.
+    pub condition: Option<String>,
+    /// Set once a chunk has been sent.
+    pub bookmark: Option<Bookmark>,
+    pub rows: u64,
+    pub estimated_rows: u64,
+}
+
+impl Standing {
+    pub fn reloading() -> Self {
+        Self::Copying(Copying { replace: true, ..Copying::default() })
+    }
+}
+
+impl KnownTable {
+    pub fn new(described: Described, enrolment: i64, standing: Standing) -> Self {
+        Self { format: FORMAT, described, enrolment, standing, described_at: None, copied_at: None }
+    }
+
+    pub fn name(&self) -> &QualifiedName {
+        &self.described.shape.name
+    }
+
+    pub fn is_lapsed(&self) -> bool {
+        matches!(self.standing, Standing::Lapsed)
+    }
+
+    fn ids(&self) -> impl Iterator<Item = i64> {
+        self.described.id.into_iter().chain(self.described.partitions.keys().copied())
+    }
+}
+
+#[derive(Default)]
+pub(crate) struct Known {
+    tables: HashMap<QualifiedName, KnownTable>,
+    /// By the ids of the tables and of their partitions.
+    names: HashMap<i64, QualifiedName>,
+    pub copying: BTreeSet<QualifiedName>,
+    unsaved: HashSet<QualifiedName>,
+    /// Rises with every change.
+    pub version: u64,
+}
+
+impl Known {
+    pub async fn read(queue: &dyn Queue, outlet: &Outlet) -> Result<Self> {
+        let mut known = Self::default();
+        for (name, note) in queue.notes(outlet).await? {
+            let table = serde_json::from_slice(&note).ok().filter(|table: &KnownTable| table.format == FORMAT);
+            let unknown =
+                || format!("what {} has stored of {name} has an unknown format. Upgrade Freshet", outlet.owner);
+            known.put(table.ok_or_else(|| Fault::fatal(unknown()))?);
+        }
+        known.unsaved.clear();
+        Ok(known)
+    }
+
+    pub fn get(&self, name: &QualifiedName) -> Option<&KnownTable> {
+        self.tables.get(name)
+    }
+
+    /// The table that has this id, or a partition with it.
+    pub fn with_id(&self, id: i64) -> Option<&KnownTable> {
+        self.tables.get(self.names.get(&id)?)
+    }
+
+    pub fn all(&self) -> impl Iterator<Item = &KnownTable> {
+        self.tables.values()
+    }
+
+    pub fn names(&self, chosen: impl Fn(&KnownTable) -> bool) -> BTreeSet<QualifiedName> {
+        self.all().filter(|table| chosen(table)).map(|table| table.name().clone()).collect()
+    }
+
+    pub fn put(&mut self, table: KnownTable) {
+        let name = table.name().clone();
+        self.take(&name);
+        self.names.extend(table.ids().map(|id| (id, name.clone())));
+        self.copying.extend(matches!(table.standing, Standing::Copying(_)).then(|| name.clone()));
+        self.tables.insert(name, table);
+    }
+
+    pub fn take(&mut self, name: &QualifiedName) -> Option<KnownTable> {
+        self.unsaved.insert(name.clone());
+        self.copying.remove(name);
+        self.version += 1;
+        let table = self.tables.remove(name)?;
+        for id in table.ids() {
+            if self.names.get(&id) == Some(name) {
+                self.names.remove(&id);
+            }
+        }
+        Some(table)
+    }
+
+    pub fn edit(&mut self, name: &QualifiedName, edit: impl FnOnce(&mut KnownTable)) {
+        if let Some(mut table) = self.take(name) {
+            edit(&mut table);
+            self.put(table);
+        }
+    }
+
+    pub fn set_standing(&mut self, name: &QualifiedName, standing: Standing) {
+        self.edit(name, |table| table.standing = standing);
+    }
+
+    /// What has changed since this was last called.
+    pub fn take_notes(&mut self) -> Result<Notes> {
+        let note = |name: QualifiedName| {
+            let mut table = self.tables.get(&name).cloned();
+            let crowded = table.iter_mut().map(|table| &mut table.described.partitions);
+            for partitions in crowded.filter(|partitions| partitions.len() > MOST_DETAILED_PARTITIONS) {
+                partitions.values_mut().for_each(|details| *details = None);
+            }
+            let note = table.map(|table| serde_json::to_vec(&table)).transpose();
+            let note =
+                note.map_err(|error| Fault::fatal(format!("the state of {name} could not be written: {error}")))?;
+            Ok((name.to_string(), note.unwrap_or_default()))
+        };
+        self.unsaved.drain().map(note).collect()
+    }
+}

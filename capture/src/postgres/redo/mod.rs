@@ -1,0 +1,141 @@
+//! `method = "redo"` on PostgreSQL: a logical replication slot, a publication, and the `pgoutput` plug-in.
+
+mod install;
+mod pgoutput;
+mod stream;
+
+use std::time::Duration;
+
+use async_trait::async_trait;
+use freshet_databases::postgres::fault;
+use freshet_schemas::{Fault, Position, Result};
+use tokio::time::{Instant, sleep};
+use tokio_postgres::types::PgLsn;
+
+use super::Site;
+use super::survey::SurveyedTable;
+use crate::source::{ChangeStream, Inventory, Log, Look, Source};
+use crate::state::{Unseen, View};
+
+/// The prefix of the messages that capture and its event trigger emit.
+const OWN_MESSAGES: &str = "freshet";
+/// How long the server may take to notice that the slot's last reader has gone.
+const SLOT_RELEASE: Duration = Duration::from_secs(3);
+
+pub(crate) struct Redo(pub Site);
+
+struct Slot {
+    confirmed: Position,
+    lost: bool,
+    reader: Option<i32>,
+}
+
+fn position(lsn: PgLsn) -> Position {
+    Position::lsn(lsn.into())
+}
+
+fn judge(table: &SurveyedTable) -> (Option<i64>, Vec<String>) {
+    let (enrolment, mut warnings) = (table.enrolment(), Vec::from_iter(table.obstacle()));
+    if enrolment.is_some() && table.published().iter().any(|member| member.enrolment.is_none()) {
+        warnings.push(format!("a new partition of {} is not being captured. Run `freshet setup`", table.root.name));
+    }
+    (enrolment, warnings)
+}
+
+/// From a snapshot's text, `xmin:xmax:id,id`. The log gives an id's lower half.
+fn unseen(snapshot: &str) -> Unseen {
+    let mut ids = snapshot.split([':', ',']).filter_map(|id| id.parse::<u64>().ok()).map(|id| id as u32).skip(1);
+    Unseen { from_id: ids.next().unwrap_or_default(), ids: ids.collect() }
+}
+
+impl Redo {
+    async fn slot(&self) -> Result<Option<Slot>> {
+        const QUERY: &str = "
+            select confirmed_flush_lsn, wal_status is not distinct from 'lost', active_pid from pg_replication_slots
+            where slot_name = $1::text and database = current_database() and confirmed_flush_lsn is not null";
+        let row = self.0.session.client.query_opt(QUERY, &[&self.0.slot]).await.map_err(fault)?;
+        Ok(row.map(|row| Slot { confirmed: position(row.get(0)), lost: row.get(1), reader: row.get(2) }))
+    }
+
+    async fn wait_for_free_slot(&self) -> Result<()> {
+        let deadline = Instant::now() + SLOT_RELEASE;
+        while let Some(reader) = self.slot().await?.and_then(|slot| slot.reader) {
+            if Instant::now() > deadline {
+                let slot = &self.0.slot;
+                return Err(Fault::passing(format!(
+                    "the slot {slot} is in use by server process {reader}. Stop its reader"
+                )));
+            }
+            sleep(Duration::from_millis(20)).await;
+        }
+        Ok(())
+    }
+
+    fn lost_slot(&self) -> Fault {
+        Fault::gap(format!("the server has discarded log that the slot {} needs (max_slot_wal_keep_size)", self.0.slot))
+    }
+}
+
+#[async_trait]
+impl Source for Redo {
+    async fn log(&mut self) -> Result<Log> {
+        const QUERY: &str = "
+            select system_identifier::text, pg_current_wal_insert_lsn() from pg_control_system(), pg_publication
+            where pubname = $1::text";
+        let found = self.0.session.client.query_opt(QUERY, &[&self.0.slot]).await.map_err(fault)?;
+        match (self.slot().await?, found) {
+            (Some(slot), _) if slot.lost => Err(self.lost_slot()),
+            (Some(slot), Some(row)) => {
+                Ok(Log { identity: row.get(0), oldest: slot.confirmed, newest: position(row.get(1)) })
+            }
+            _ => Err(Fault::usage(format!(
+                "the source has no slot and publication {}. Run `freshet setup`",
+                self.0.slot
+            ))),
+        }
+    }
+
+    async fn start_afresh(&mut self, _: Position) -> Result<bool> {
+        Ok(false)
+    }
+
+    async fn keep_up(&mut self) -> Result<()> {
+        self.0.keep_up(|table| self.upkeep(table)).await
+    }
+
+    async fn inventory(&mut self) -> Result<Inventory> {
+        let tagging = self.0.tagging().await?;
+        if tagging.has_table && !tagging.is_published {
+            let problem = "applied changes could not be told from others, since freshet.origin is not published";
+            return Err(Fault::passing(format!("{problem}. Run `freshet setup`")));
+        }
+        self.0.inventory(judge).await
+    }
+
+    async fn horizon(&mut self) -> Result<Position> {
+        // The end of the log may not be on disk, and the stream gets only that far. A commit of our own flushes it.
+        const QUERY: &str = "
+            select pg_logical_emit_message(true, $1, ''), set_config('synchronous_commit', 'local', true)";
+        Ok(position(self.0.session.client.query_one(QUERY, &[&OWN_MESSAGES]).await.map_err(fault)?.get(0)))
+    }
+
+    async fn look(&mut self) -> Result<Look> {
+        let (reader, snapshot) = self.0.snapshot().await?;
+        let view = View { horizon: self.horizon().await?, unseen: Some(unseen(&snapshot)) };
+        let (inventory, tables) = self.0.inventory_in(reader, judge).await?;
+        Ok(Look { view, inventory, snapshot: Box::new(tables) })
+    }
+
+    async fn stream(&mut self, from: Position) -> Result<Box<dyn ChangeStream>> {
+        self.wait_for_free_slot().await?;
+        let stream = stream::LogStream::start(&self.0, from).await?;
+        // Asked once the slot is ours. The server would start from the slot's later position without a word.
+        match self.slot().await? {
+            Some(slot) if slot.confirmed > from => Err(Fault::gap(format!(
+                "something else has moved the slot {} from {from} to {}",
+                self.0.slot, slot.confirmed
+            ))),
+            _ => Ok(Box::new(stream)),
+        }
+    }
+}

@@ -1,0 +1,97 @@
+//! The shape of a table that has changed unannounced, from what the log and today's catalog say of it.
+
+use std::collections::HashSet;
+use std::sync::Arc;
+
+use freshet_databases::Described;
+use freshet_databases::postgres::catalog::{Attribute, Relation};
+use freshet_databases::postgres::types::TypeId;
+use freshet_databases::postgres::{fault, types};
+use freshet_schemas::Result;
+
+use super::{Logged, Relations};
+
+impl Relations {
+    /// The log does not say which columns take NULL. Telling that early does no harm, and telling it late does.
+    pub(super) async fn relaxed(&self, root: u32, told: &Described) -> Result<Described> {
+        const NULLABLE: &str =
+            "select attnum::int from pg_attribute where attrelid = $1 and not attnotnull and not attisdropped";
+        let rows = self.session.client.query(NULLABLE, &[&root]).await.map_err(fault)?;
+        let (nullable, mut described) =
+            (rows.iter().map(|row| row.get(0)).collect::<HashSet<Option<i32>>>(), told.clone());
+        for (place, identity) in told.identities.iter().enumerate() {
+            if nullable.contains(&identity.number) && !told.shape.columns[place].nullable {
+                Arc::make_mut(&mut described.shape).columns[place].nullable = true;
+            }
+        }
+        Ok(described)
+    }
+
+    pub(super) async fn infer(
+        &self,
+        logged: &Logged,
+        root: u32,
+        told: Option<&Described>,
+    ) -> Result<Option<Described>> {
+        let client = &self.session.client;
+        let today = Relation::with_oid(client, root).await?;
+        let own_name = logged.name.as_ref().filter(|_| root == logged.oid);
+        let name = own_name.or(told.map(|told| &told.shape.name)).or(today.as_ref().map(|today| &today.name)).cloned();
+        let Some(name) = name else { return Ok(None) };
+        let today = today.unwrap_or_else(|| Relation::empty(root, name.clone()));
+        let attributes = self.attributes(logged, &today, told).await?;
+        let mut described = Relation { name, attributes, ..today }.described(&self.session).await?;
+        // The rest of what today's catalog says is left to a look, which takes it in its place.
+        described.signature.clear();
+        if let Some(told) = told {
+            described.partitions.retain(|id, _| *id == i64::from(logged.oid));
+            described.partitions.extend(told.partitions.clone());
+            let follow = |old: usize| {
+                let by_number = described
+                    .identities
+                    .iter()
+                    .position(|own| own.number.is_some() && own.number == told.identities[old].number);
+                u16::try_from(by_number.or_else(|| described.shape.column_index(&told.shape.columns[old].name))?).ok()
+            };
+            let key = told.shape.key_indexes().map(follow).collect::<Option<Vec<_>>>().unwrap_or_default();
+            Arc::make_mut(&mut described.shape).key = key;
+        }
+        Ok(Some(described))
+    }
+
+    /// The logged columns, each with the number that it most likely has, and the generated ones that are not logged.
+    async fn attributes(&self, logged: &Logged, today: &Relation, told: Option<&Described>) -> Result<Vec<Attribute>> {
+        const TEXT: TypeId = (25, -1);
+        let is_logged = |name: &str| logged.columns.iter().any(|column| column.name == name);
+        let is_today = today.attributes.iter().all(|own| own.generated.is_some() || is_logged(&own.name))
+            && logged.columns.iter().all(|column| today.attribute(&column.name).is_some());
+        let mut attributes: Vec<Attribute> = Vec::new();
+        for column in &logged.columns {
+            let earlier = told.and_then(|told| Some(&told.identities[told.shape.column_index(&column.name)?]));
+            let number = earlier.filter(|_| !is_today).and_then(|earlier| earlier.number);
+            let number = number.or_else(|| today.attribute(&column.name)?.number);
+            let number = number.filter(|_| attributes.iter().all(|other| other.number != number));
+            let current = today.attributes.iter().find(|own| own.number == number);
+            let type_id = column
+                .type_id
+                .or(current.map(|own| own.column_type.id))
+                .or(earlier.and_then(|own| own.type_code).map(types::id));
+            for column_type in types::resolve(&self.session.client, &[type_id.unwrap_or(TEXT)]).await? {
+                let base = current.cloned().unwrap_or_else(|| Attribute::plain("", column_type.clone()));
+                attributes.push(Attribute { name: column.name.clone(), number, column_type, ..base });
+            }
+        }
+        let is_told = |own: &Attribute| {
+            is_today || told.is_some_and(|told| told.identities.iter().any(|one| one.number == own.number))
+        };
+        let computed =
+            today.attributes.iter().filter(|own| own.generated.is_some() && !is_logged(&own.name) && is_told(own));
+        let computed: Vec<_> =
+            computed.filter(|own| attributes.iter().all(|other| other.number != own.number)).cloned().collect();
+        attributes.extend(computed);
+        if attributes.iter().all(|attribute| attribute.number.is_some()) {
+            attributes.sort_by_key(|attribute| attribute.number);
+        }
+        Ok(attributes)
+    }
+}

@@ -1,0 +1,183 @@
+//! Turns logged tuples into rows of a table's shape.
+//!
+//! The log names the columns as they were at the time. Where they are those that the stream has told, rows get the
+//! shape that it has told. Where not, the table has changed unannounced, and today's catalog helps to say how.
+//! A partition's rows count as its root's, in the root's order of columns.
+
+mod infer;
+mod truncates;
+
+use std::collections::{HashMap, HashSet};
+use std::sync::Arc;
+
+use freshet_databases::Described;
+use freshet_databases::postgres::types::TypeId;
+use freshet_databases::postgres::{Session, fault, types, values};
+use freshet_schemas::{Fault, QualifiedName, Result, Row, RowChange, Shape, Table, Value};
+
+use crate::known::Known;
+use crate::source::{Certainty, Event, Sighting};
+
+/// A table or a partition as the log describes it.
+#[derive(Clone, Debug, PartialEq)]
+pub(super) struct Logged {
+    pub oid: u32,
+    pub name: Option<QualifiedName>,
+    pub logs_old_values: bool,
+    pub columns: Vec<LoggedColumn>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub(super) struct LoggedColumn {
+    pub name: String,
+    pub type_id: Option<TypeId>,
+    pub in_identity: bool,
+}
+
+#[derive(Debug, PartialEq)]
+pub(super) struct Tuple<'a> {
+    /// Whether the columns outside the replica identity are mere padding.
+    pub key_only: bool,
+    pub cells: Vec<Cell<'a>>,
+}
+
+#[derive(Debug, PartialEq)]
+pub(super) enum Cell<'a> {
+    Null,
+    Unchanged,
+    Text(&'a [u8]),
+}
+
+pub(super) struct Relations {
+    session: Arc<Session>,
+    layouts: HashMap<u32, Layout>,
+    /// The version of the known tables that the layouts have been checked against.
+    version: u64,
+}
+
+pub(super) struct Layout {
+    pub table: Shape,
+    logged: Logged,
+    /// For each logged column, its index in the shape.
+    places: Vec<usize>,
+    root: u32,
+    /// The shape that the stream had told when this was worked out.
+    told: Option<Shape>,
+}
+
+impl Logged {
+    /// Whether these are the described columns. A partition may have them in another order.
+    fn fits(&self, described: &Described, is_partition: bool) -> bool {
+        let Described { shape, identities, .. } = described;
+        let place = |column: &LoggedColumn| {
+            let has_type =
+                |&place: &usize| column.type_id.is_none_or(|id| identities[place].type_code == Some(types::code(id)));
+            shape.column_index(&column.name).filter(has_type)
+        };
+        self.columns.iter().map(place).collect::<Option<Vec<_>>>().is_some_and(|places| {
+            let is_whole = (0..shape.columns.len())
+                .all(|place| places.contains(&place) || shape.columns[place].generated.is_some());
+            is_whole
+                && (is_partition || places.is_sorted() && self.name.as_ref().is_none_or(|name| *name == shape.name))
+        })
+    }
+}
+
+impl Relations {
+    pub fn new(session: Arc<Session>) -> Self {
+        Self { session, layouts: HashMap::new(), version: 0 }
+    }
+
+    pub fn layout(&self, oid: u32) -> Result<&Layout> {
+        self.layouts
+            .get(&oid)
+            .ok_or_else(|| Fault::fatal(format!("the log has a change of relation {oid}, undescribed")))
+    }
+
+    /// Gives layouts the shapes that the stream has told since, such as one with a new key.
+    pub fn refresh(&mut self, known: &Known) {
+        if std::mem::replace(&mut self.version, known.version) == known.version {
+            return;
+        }
+        for layout in self.layouts.values_mut() {
+            let Some(described) = known.with_id(layout.root.into()).map(|table| &table.described) else { continue };
+            let is_new = !layout.told.as_ref().is_some_and(|told| Arc::ptr_eq(told, &described.shape));
+            if is_new && layout.logged.fits(described, layout.root != layout.logged.oid) {
+                *layout = Layout::new(layout.logged.clone(), layout.root, &described.shape, Some(described));
+            }
+        }
+    }
+
+    /// Gives the table's shape where that is news. No layout comes of a table that is gone and was never known.
+    pub async fn learn(&mut self, logged: Logged, known: &Known) -> Result<Option<Event>> {
+        const ROOT: &str = "select coalesce(pg_partition_root($1::oid)::oid, $1)";
+        let client = &self.session.client;
+        let root: u32 = match known.with_id(logged.oid.into()).and_then(|table| table.described.id?.try_into().ok()) {
+            Some(root) => root,
+            None => client.query_one(ROOT, &[&logged.oid]).await.map_err(fault)?.get(0),
+        };
+        let told = known.with_id(root.into()).map(|table| &table.described);
+        let is_new_part = |told: &Described| root != logged.oid && !told.partitions.contains_key(&logged.oid.into());
+        let described = match told {
+            Some(told) if logged.fits(told, root != logged.oid) && !is_new_part(told) => {
+                Some(self.relaxed(root, told).await?)
+            }
+            _ => self.infer(&logged, root, told).await?,
+        };
+        let Some(described) = described else { return Ok(None) };
+        self.layouts.insert(logged.oid, Layout::new(logged, root, &described.shape, told));
+        let is_news = told.is_none_or(|told| !Arc::ptr_eq(&told.shape, &described.shape));
+        Ok(is_news
+            .then(|| Event::Shape(Sighting { described, enrolment: None, certainty: Certainty::Inferred }.into())))
+    }
+
+    pub fn has(&self, oid: u32) -> bool {
+        self.layouts.contains_key(&oid)
+    }
+}
+
+impl Layout {
+    fn new(logged: Logged, root: u32, shape: &Shape, told: Option<&Described>) -> Self {
+        let places: Vec<_> = logged.columns.iter().filter_map(|column| shape.column_index(&column.name)).collect();
+        // A row is found by what is logged of it.
+        let identity =
+            places.iter().zip(&logged.columns).filter(|(_, column)| column.in_identity).map(|(place, _)| *place);
+        let table = match logged.logs_old_values
+            || identity.clone().collect::<HashSet<_>>() == shape.key_indexes().collect()
+        {
+            true => shape.clone(),
+            false => Table { key: identity.filter_map(|place| place.try_into().ok()).collect(), ..Table::clone(shape) }
+                .into(),
+        };
+        Self { table, logged, places, root, told: told.map(|told| told.shape.clone()) }
+    }
+
+    pub fn row(&self, tuple: &Tuple) -> Result<Row> {
+        let mut row = vec![Value::Absent; self.table.columns.len()];
+        if tuple.cells.len() != self.places.len() {
+            return Err(Fault::fatal(format!("the log has a row that is not as wide as {}", self.table.name)));
+        }
+        for ((cell, &place), logged) in tuple.cells.iter().zip(&self.places).zip(&self.logged.columns) {
+            let column = &self.table.columns[place];
+            row[place] = match cell {
+                _ if tuple.key_only && !logged.in_identity || !column.carried => Value::Absent,
+                Cell::Unchanged => Value::Absent,
+                Cell::Null => Value::Null,
+                Cell::Text(text) => values::from_text(column.kind, text).ok_or_else(|| {
+                    Fault::fatal(format!(
+                        "the log has a value of {}.{} that is not of its type",
+                        self.table.name, column.name
+                    ))
+                })?,
+            };
+        }
+        Ok(row)
+    }
+
+    /// No old row is logged where only the key is kept and the key has not changed.
+    pub fn update(&self, old: Option<&Tuple>, new: &Tuple) -> Result<RowChange> {
+        let new = self.row(new)?;
+        let old = old.map_or_else(|| Ok(self.table.only_key(&new)), |old| self.row(old))?;
+        Ok(RowChange::update(&self.table, old, new))
+    }
+}

@@ -1,0 +1,194 @@
+//! `check`, `setup` and `teardown` for the triggers on a PostgreSQL source.
+
+use async_trait::async_trait;
+use freshet_databases::origin::{PATH_SETTING, TAG_SETTING};
+use freshet_databases::postgres::{OWN_SCHEMA, VALUE_SETTINGS, fault, literal, qualified};
+use freshet_databases::{join, quote};
+use freshet_runtime::Finding;
+use freshet_schemas::{Result, Table};
+
+use super::{FORMAT, Names, Triggers, enrolment, obstacle};
+use crate::postgres::survey::{Member, SurveyedTable};
+use crate::postgres::watch::{Watch, dollar_quoted};
+use crate::postgres::{LOCK_ATTEMPTS, with_lock_timeout};
+use crate::source::{Installer, Plan, Step};
+
+/// Whether the function exists and which body it has, whether the tables do, and a publication of all tables.
+const INSTALLED: &str = "
+    select (select prosrc from pg_proc where pronamespace = n.oid and proname = $2::text || '_log'),
+           exists (select from pg_class where relnamespace = n.oid and relname = $2::text || '_state'),
+           (select min(pubname::text) from pg_publication where puballtables), pg_is_in_recovery()
+    from (select) one left join pg_namespace n on nspname = $1::text";
+
+#[async_trait]
+impl Installer for Triggers {
+    async fn plan(&mut self) -> Result<Plan> {
+        let (site, mut plan) = (&self.0, Plan::default());
+        let installed = site.session.client.query_one(INSTALLED, &[&OWN_SCHEMA, &site.stem]).await.map_err(fault)?;
+        if let Some(publication) = installed.get::<_, Option<&str>>(2) {
+            plan.findings.push(Finding::warning(format!(
+                "the publication {publication} of all tables sends the change table to its subscribers. \
+                 Create Freshet's tables there too, or make it list its tables"
+            )));
+        }
+        if installed.get(3) {
+            plan.findings.push(Finding::problem("the source is a standby. Point `source` at the primary"));
+        }
+        plan.steps.extend(site.plan_tagging(false).await?);
+        plan.steps.extend((!installed.get::<_, bool>(1)).then(|| self.change_table()));
+        let body = self.logging();
+        if installed.get::<_, Option<&str>>(0) != Some(&body) {
+            // It runs with its owner's rights, so that the tables' writers need none.
+            let sql = format!(
+                "create or replace function {}() returns trigger language plpgsql security definer\n\
+                 set search_path = pg_catalog, pg_temp {VALUE_SETTINGS} as {};",
+                site.own("log"),
+                dollar_quoted(&body)
+            );
+            plan.steps.push(Step::new("create the function that logs a change", sql));
+        }
+        plan.steps.extend(site.plan_watch(&self.watch()).await?);
+        let survey = site.survey(&site.session).await?;
+        plan.findings.extend(survey.unmatched(&site.config));
+        for table in &survey.wanted {
+            match obstacle(table) {
+                Some(obstacle) => plan.findings.push(Finding::warning(obstacle)),
+                None => table.plan(self.enrolment(table), &site.user, &mut plan),
+            }
+        }
+        plan.steps.extend(survey.surplus.iter().filter(|member| member.has_trigger).map(|member| self.removal(member)));
+        Ok(plan)
+    }
+
+    async fn shapes(&mut self) -> Result<Vec<Table>> {
+        self.0.shapes(|table| obstacle(table).is_none().then_some(false)).await
+    }
+
+    async fn execute(&mut self, step: &Step) -> Result<()> {
+        self.0.execute(step, LOCK_ATTEMPTS).await
+    }
+
+    async fn teardown(&mut self) -> Result<Vec<String>> {
+        let (site, Names { changes, commits, state }) = (&self.0, self.names());
+        let mut removed = Vec::from_iter(site.remove_watch().await?);
+        if site.session.client.query_one(INSTALLED, &[&OWN_SCHEMA, &site.stem]).await.map_err(fault)?.get(1) {
+            // One table at a time, so that no writer waits for the locks on the others.
+            let survey = site.survey(&site.session).await?;
+            let wanted = survey.wanted.iter().flat_map(|table| [&table.root].into_iter().chain(&table.leaves));
+            let members = wanted.chain(&survey.surplus).filter(|member| member.has_trigger);
+            for step in members.map(|member| self.removal(member)).collect::<Vec<_>>() {
+                site.execute(&step, LOCK_ATTEMPTS).await?;
+            }
+            let drop = format!(
+                "drop function if exists {} cascade; drop table {changes}, {commits}, {state}",
+                site.own("log")
+            );
+            site.execute(&Step::new("", with_lock_timeout(&drop)), LOCK_ATTEMPTS).await?;
+            removed.push("the triggers and the change table".to_owned());
+        }
+        removed.extend(site.remove_tagging().await?);
+        Ok(removed)
+    }
+}
+
+impl Triggers {
+    fn change_table(&self) -> Step {
+        let (Names { changes, commits, state }, user) = (self.names(), &self.0.user);
+        let sql = format!(
+            "begin;
+create table {changes} (
+    xid xid8 default pg_current_xact_id(), seq bigint generated always as identity, at timestamptz default clock_timestamp(),
+    tag text default nullif(current_setting('{TAG_SETTING}', true), ''), path text default current_setting('{PATH_SETTING}', true),
+    op text not null, relation oid, layout text, old_row text, new_row text, primary key (xid, seq));
+create table {commits} (position bigint primary key, xid xid8 not null, changes bigint not null, at timestamptz not null);
+create table {state} (
+    format int primary key, identity text not null, numbered pg_snapshot not null, newest bigint not null, purged bigint not null);
+insert into {state} values ({FORMAT}, gen_random_uuid(), pg_current_snapshot(), 0, 0);
+grant select, insert, update, delete on {changes}, {commits}, {state} to {user};
+commit;"
+        );
+        Step::new("create the change table", sql)
+    }
+
+    /// It names no table and no column, so no ALTER can break it. `record_out` runs no cast that a user has made.
+    ///
+    /// Under a snapshot that is older than an ALTER, the catalog's tables show the old columns, and only its
+    /// functions the ones that the row has.
+    fn logging(&self) -> String {
+        format!(
+            "
+declare
+    layout text;
+begin
+    if current_setting('transaction_isolation') = 'read committed' then
+        select json_agg(json_build_array(attname, array[atttypid::int8, atttypmod]) order by attnum) into layout
+        from pg_attribute where attrelid = tg_relid and attnum > 0 and not attisdropped;
+    else
+        select json_agg(json_build_array((pg_identify_object_as_address('pg_class'::regclass, tg_relid, n)).object_names[3], null)
+                        order by n) into layout
+        from generate_series(1, coalesce((select relnatts + 50 from pg_class where oid = tg_relid), 1600)) n
+        where has_column_privilege(tg_relid, n::int2, 'select') is not null;
+    end if;
+    insert into {} (op, relation, layout, old_row, new_row) values (tg_op, tg_relid, coalesce(layout, '[]'),
+        case when tg_op in ('UPDATE', 'DELETE') then textin(record_out(old)) end,
+        case when tg_op in ('UPDATE', 'INSERT') then textin(record_out(new)) end);
+    return null;
+end",
+            self.names().changes
+        )
+    }
+
+    /// The statements for the trigger on rows and for that on truncates. They fire for what an apply writes too.
+    fn creation(&self, table: &str) -> [String; 2] {
+        let ([rows, truncates], log) = (self.0.trigger_names().map(|name| quote(&name)), self.0.own("log"));
+        [(rows, "insert or update or delete", "row"), (truncates, "truncate", "statement")].map(
+            |(name, events, each)| {
+                format!(
+                    "create trigger {name} after {events} on {table} for each {each} execute function {log}(); \
+                 alter table {table} enable always trigger {name}"
+                )
+            },
+        )
+    }
+
+    /// A disabled trigger is made anew, so that its enrolment shows the break.
+    pub(super) fn enrolment(&self, table: &SurveyedTable) -> Vec<Step> {
+        let for_rows = enrolment(table).is_none().then_some((0, &table.root));
+        let for_truncates = table.leaves.iter().filter(|leaf| leaf.truncate_trigger.is_none()).map(|leaf| (1, leaf));
+        let statements = join(for_rows.into_iter().chain(for_truncates), ";\n", |(which, member)| {
+            let (table, name) = (qualified(&member.name), quote(&self.0.trigger_names()[which]));
+            let drop = member.has_trigger.then(|| format!("drop trigger if exists {name} on {table}; "));
+            format!("{}{}", drop.unwrap_or_default(), self.creation(&table)[which])
+        });
+        let step = || Step::new(format!("install triggers on {}", table.root.name), with_lock_timeout(&statements));
+        Vec::from_iter((!statements.is_empty() && obstacle(table).is_none()).then(step))
+    }
+
+    fn removal(&self, member: &Member) -> Step {
+        let table = qualified(&member.name);
+        // A partition's trigger on rows is its root's, and goes with that.
+        let names = self.0.trigger_names().into_iter().skip(member.is_partition.into());
+        let drops = join(names, "; ", |name| format!("drop trigger if exists {} on {table}", quote(&name)));
+        Step::new(format!("remove the triggers from {}", member.name), with_lock_timeout(&drops))
+    }
+
+    fn watch(&self) -> Watch {
+        let [for_rows, for_truncates] = self.creation("%1$s").map(|statements| literal(&statements));
+        let [rows, truncates] = self.0.trigger_names().map(|name| literal(&name));
+        Watch {
+            emit: format!("insert into {} (op, new_row) values ('SCHEMA', note);", self.names().changes),
+            is_enrolled: format!("exists (select from pg_trigger where tgrelid = root and tgname = {rows})"),
+            enrol: format!(
+                "if subject = root then
+                    execute format({for_rows}, subject::regclass);
+                end if;
+                if made.relkind = 'r' then
+                    execute format({for_truncates}, subject::regclass);
+                end if;
+                select max(oid) into enrolment from pg_trigger
+                where tgrelid = subject and tgname in ({rows}, {truncates}) and tgparentid = 0;"
+            ),
+            preparation: String::new(),
+        }
+    }
+}

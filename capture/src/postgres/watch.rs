@@ -1,0 +1,196 @@
+//! The event trigger that puts each schema change into the log, at its place among the rows.
+//!
+//! It also has a new table logged from its first moment. It never makes a statement fail: what it misses, capture
+//! finds by the table's changed shape, as it does where there is no such trigger.
+
+use freshet_databases::postgres::catalog::Relation;
+use freshet_databases::postgres::description::{self, Description};
+use freshet_databases::postgres::{OWN_SCHEMA, Session, VALUE_SETTINGS, fault, literal};
+use freshet_databases::{join, quote};
+use freshet_schemas::{Fault, Result};
+use serde::Deserialize;
+
+use super::Site;
+use crate::source::{Certainty, Event, Sighting, Step};
+
+const EVENTS: [&str; 3] = ["ddl_command_end", "sql_drop", "table_rewrite"];
+/// Set while the trigger alters a table itself.
+const GUARD: &str = "freshet.enrolling";
+
+/// The parts of the trigger that a method gives, in PL/pgSQL.
+pub(super) struct Watch {
+    /// Logs the text `note`.
+    pub emit: String,
+    /// Whether the table `root` is being logged.
+    pub is_enrolled: String,
+    /// Has the new table or partition `made`, a row of `pg_class`, logged, and sets `enrolment`.
+    pub enrol: String,
+    /// What must exist first.
+    pub preparation: String,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "lowercase")]
+enum Note {
+    Changed { table: Box<Description>, created: Option<i64>, enrolment: Option<i64> },
+    Dropped(Vec<i64>),
+    Rewritten(i64),
+}
+
+pub(super) async fn read_note(session: &Session, note: &[u8]) -> Result<Event> {
+    let unknown =
+        |_| Fault::fatal("the source's event trigger has written what this version cannot read. Upgrade Freshet");
+    Ok(match serde_json::from_slice(note).map_err(unknown)? {
+        Note::Changed { table, created, enrolment } => {
+            let described = Relation::of(&session.client, *table).await?.described(session).await?;
+            let certainty = created.map_or(Certainty::Exact, Certainty::Created);
+            Event::Shape(Sighting { described, enrolment, certainty }.into())
+        }
+        Note::Dropped(ids) => Event::Dropped(ids),
+        Note::Rewritten(id) => Event::Gap(id),
+    })
+}
+
+impl Site {
+    fn watch_body(&self, Watch { emit, is_enrolled, enrol, .. }: &Watch) -> String {
+        let matches =
+            |[schema, table]: [String; 2]| format!("nspname ~ {} and relname ~ {}", literal(&schema), literal(&table));
+        let is_wanted = join(self.config.tables.iter().map(|pattern| pattern.regexes()), " or ", matches);
+        let describe = description::query("root", "(not is_new or part.oid = made.oid)");
+        // Bits 2 and 4 of a rewrite's reason: a new column's values, and a column's type.
+        format!(
+            "
+declare
+    note text; root oid; made pg_class; is_new bool; is_empty bool; is_wanted bool; enrolment oid; subject oid;
+begin
+    if current_setting('{GUARD}', true) = 'on' then
+        return;
+    elsif tg_event = 'table_rewrite' then
+        subject := pg_event_trigger_table_rewrite_oid();
+        if pg_event_trigger_table_rewrite_reason() & 6 <> 0 then
+            note := json_build_object('rewritten', subject::int8);
+            {emit}
+        end if;
+    elsif tg_event = 'sql_drop' then
+        select json_build_object('dropped', array_agg(objid::int8)) into note from pg_event_trigger_dropped_objects()
+        where object_type = 'table' and not is_temporary having count(*) > 0;
+        if found then
+            {emit}
+        end if;
+    else
+        for subject, is_new, is_empty in
+            with recursive command as (select classid, objid, command_tag from pg_event_trigger_ddl_commands()),
+            touched (oid, tag) as (
+                select objid, command_tag from command where classid = 'pg_class'::regclass
+                union select indrelid, '' from command join pg_index on indexrelid = objid and classid = 'pg_class'::regclass
+                union select pg_class.oid, '' from command join pg_class on relnamespace = objid
+                      where classid = 'pg_namespace'::regclass
+                union select inhrelid, '' from touched join pg_inherits on inhparent = touched.oid
+                      join pg_class on pg_class.oid = inhrelid and not relispartition)
+            select oid, bool_or(tag in ('CREATE TABLE', 'CREATE TABLE AS', 'SELECT INTO')), bool_or(tag = 'CREATE TABLE')
+            from touched join pg_class using (oid) where relkind in ('r', 'p') and relpersistence = 'p' group by oid order by oid
+        loop
+            select * into made from pg_class where oid = subject;
+            root := coalesce(pg_partition_root(subject)::oid, subject);
+            enrolment := null;
+            select nspname <> '{OWN_SCHEMA}' and ({is_wanted}) into is_wanted
+            from pg_class join pg_namespace n on n.oid = relnamespace where pg_class.oid = root;
+            if is_new and is_wanted then
+                perform set_config('{GUARD}', 'on', true);
+                {enrol}
+                perform set_config('{GUARD}', 'off', true);
+            end if;
+            if {is_enrolled} then
+                note := json_build_object('changed', json_build_object('table', ({describe})::json,
+                    'created', case when is_empty then subject::int8 end, 'enrolment', enrolment::int8));
+                {emit}
+            end if;
+        end loop;
+    end if;
+exception when others then
+    raise warning 'Freshet could not log this schema change, and will find it later: %', sqlerrm;
+end"
+        )
+    }
+
+    fn event_trigger(&self, event: &str) -> String {
+        quote(&format!("{}_{event}", self.stem))
+    }
+
+    fn watch_removal(&self) -> String {
+        format!("drop function {} cascade; drop materialized view if exists {};", self.own("watch"), self.own("token"))
+    }
+
+    /// The body of the function, and whether all its triggers fire, if it exists. Then whether this is a superuser.
+    async fn installed_watch(&self) -> Result<(Option<(String, bool)>, bool)> {
+        const QUERY: &str = "
+            select prosrc, (select count(*) from pg_event_trigger where evtfoid = p.oid and evtenabled = 'A'),
+                   current_setting('is_superuser')::bool
+            from (select) one left join pg_proc p on proname = $2::text::name
+                 and pronamespace = (select oid from pg_namespace where nspname = $1::text::name)";
+        let row = self
+            .session
+            .client
+            .query_one(QUERY, &[&OWN_SCHEMA, &format!("{}_watch", self.stem)])
+            .await
+            .map_err(fault)?;
+        let fire = row.get::<_, i64>(1) == EVENTS.len() as i64;
+        Ok((row.get::<_, Option<String>>(0).map(|body| (body, fire)), row.get(2)))
+    }
+
+    pub(super) async fn plan_watch(&self, watch: &Watch) -> Result<Option<Step>> {
+        let ((installed, is_superuser), body) = (self.installed_watch().await?, self.watch_body(watch));
+        let (purpose, sql, loss) = match (self.config.event_trigger, installed) {
+            (false, None) => return Ok(None),
+            (true, Some((found, true))) if found == body => return Ok(None),
+            (false, Some(_)) => ("remove the event trigger", self.watch_removal(), "it stays in use"),
+            (true, _) => {
+                let function = self.own("watch");
+                let trigger = |event: &str| {
+                    let name = self.event_trigger(event);
+                    format!(
+                        "drop event trigger if exists {name};\n\
+                         create event trigger {name} on {event} execute function {function}();\n\
+                         alter event trigger {name} enable always;"
+                    )
+                };
+                let sql = format!(
+                    "begin;\n{}create or replace function {function}() returns event_trigger language plpgsql security definer\n\
+                     set search_path = pg_catalog, pg_temp set jit = off {VALUE_SETTINGS} as {};\n{}\ncommit;",
+                    watch.preparation,
+                    dollar_quoted(&body),
+                    join(EVENTS, "\n", trigger)
+                );
+                let loss =
+                    "schema changes are inferred from the tables' shapes, and a new table is copied a moment later";
+                ("install the event trigger that logs schema changes", sql, loss)
+            }
+        };
+        let remedy = "Give the output of `freshet setup --print` to one, or set event_trigger = false";
+        let if_left = (!is_superuser).then(|| format!("only a superuser may {purpose}. Until then {loss}. {remedy}"));
+        Ok(Some(Step { if_left, ..Step::new(purpose, sql) }))
+    }
+
+    pub(super) async fn remove_watch(&self) -> Result<Option<String>> {
+        if self.installed_watch().await?.0.is_none() {
+            return Ok(None);
+        }
+        let removal = self.watch_removal();
+        Ok(Some(match self.session.client.batch_execute(&removal).await {
+            Ok(()) => "the event trigger".to_owned(),
+            Err(error) if error.as_db_error().is_some() => {
+                format!("all but the event trigger. Have a superuser run: {removal}")
+            }
+            Err(error) => return Err(fault(error)),
+        }))
+    }
+}
+
+/// With a tag that the text does not have.
+pub(super) fn dollar_quoted(text: &str) -> String {
+    let mut tag = "$body$".to_owned();
+    while text.contains(&tag) {
+        tag.insert(1, '_');
+    }
+    format!("{tag}{text}{tag}")
+}

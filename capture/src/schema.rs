@@ -1,0 +1,223 @@
+//! Keeps what the stream has told of the tables in step with the source, and sends the differences as records.
+//!
+//! A change is learnt from the log where that tells it, and otherwise by a look at the source, once the stream has
+//! come up to that look's snapshot. Either way it stands after all rows of the old shape and before all of the new.
+
+use std::collections::HashMap;
+
+use freshet_databases::Described;
+use freshet_databases::reader::Listed;
+use freshet_schemas::{Change, QualifiedName, Result, SchemaAction, SchemaChange, Time, Transaction, Value};
+
+use crate::capture::Capture;
+use crate::drift::{Drift, Need, drift};
+use crate::known::{Copying, Known, KnownTable, Standing};
+use crate::source::{Certainty, Inventory, Look, Sighting, SourceTable};
+
+const UNKNOWN_ENROLMENT: i64 = 0;
+
+/// Whether the stream has told all that the inventory says of the table.
+pub(crate) fn is_current(known: &Known, SourceTable { listed, enrolment, .. }: &SourceTable) -> bool {
+    known.get(&listed.name).is_some_and(|KnownTable { described, enrolment: told, standing, .. }| {
+        let is_same = described.id == listed.id && described.signature == listed.signature;
+        is_same && told >= enrolment && !matches!(standing, Standing::Lapsed)
+    })
+}
+
+impl Capture<'_> {
+    fn sends(&self, table: &QualifiedName) -> bool {
+        self.config.wants(table) && !self.rules.drops_table(table)
+    }
+
+    /// Takes the inventory, and notes whether it calls for a look. Call it between transactions.
+    pub async fn survey(&mut self) -> Result<()> {
+        self.source.keep_up().await?;
+        let inventory = self.source.inventory().await?;
+        self.take_stock(&inventory);
+        let sent: Vec<_> = inventory.tables.iter().filter(|table| self.sends(&table.listed.name)).collect();
+        self.is_look_due |= sent.iter().any(|table| table.is_settled && !is_current(&self.known, table))
+            || self.known.all().filter(|table| !table.is_lapsed()).count() > sent.len()
+            || !self.state.has_looked;
+        Ok(())
+    }
+
+    fn take_stock(&mut self, inventory: &Inventory) {
+        self.stage.set_warnings(inventory.warnings.clone());
+        self.rules.adopt(self.stage.rules(), &mut self.state.progress.rules);
+        let unsettled = inventory.tables.iter().filter(|table| !table.is_settled);
+        self.unsettled = unsettled.map(|table| table.listed.name.clone()).collect();
+        for name in self.known.names(|table| !table.is_lapsed() && !self.sends(table.name())) {
+            self.known.set_standing(&name, Standing::Lapsed);
+        }
+    }
+
+    /// The stream must have come up to the look's view.
+    pub async fn reconcile(&mut self, Look { view, inventory, snapshot }: &mut Look) -> Result<()> {
+        self.take_stock(inventory);
+        self.begin(Transaction::new(&self.stage.name, "schema", self.state.position, Time::now()))?;
+        let is_due = |table: &&SourceTable| table.is_settled && self.sends(&table.listed.name);
+        let mut due: Vec<_> = inventory.tables.iter().filter(is_due).filter(|t| !is_current(&self.known, t)).collect();
+        // A table that has moved to a free name makes room for another.
+        due.sort_by_key(|table| self.known.get(&table.listed.name).is_some());
+        for SourceTable { listed, enrolment, described, .. } in due {
+            let described = match described {
+                Some(described) => described.clone(),
+                None => snapshot.describe(&listed.name).await?,
+            };
+            let described = Described { id: listed.id, signature: listed.signature.clone(), ..described };
+            if self.predecessor(&described).is_some() {
+                self.evolve(Sighting { described, enrolment: Some(*enrolment), certainty: Certainty::Inferred })?;
+            } else {
+                self.introduce(described, *enrolment, !self.config.copy)?;
+            }
+            self.known.edit(&listed.name, |table| table.described_at = Some(view.clone()));
+        }
+        self.forget_missing_tables(inventory)?;
+        (self.state.has_looked, self.is_look_due) = (true, false);
+        self.finish()
+    }
+
+    fn forget_missing_tables(&mut self, inventory: &Inventory) -> Result<()> {
+        let logged = inventory.tables.iter().map(|table| (&table.listed, true));
+        let all: Vec<(&Listed, bool)> = logged.chain(inventory.others.iter().map(|listed| (listed, false))).collect();
+        let by_name: HashMap<_, _> = all.iter().map(|(listed, is_logged)| (&listed.name, *is_logged)).collect();
+        let by_id: HashMap<_, _> = all.iter().filter_map(|(listed, _)| Some((listed.id?, &listed.name))).collect();
+        for name in self.known.names(|table| by_name.get(table.name()) != Some(&true)) {
+            let Some(table) = self.known.get(&name) else { continue };
+            match table.described.id.and_then(|id| by_id.get(&id)) {
+                Some(renamed) if self.unsettled.contains(*renamed) => {}
+                None if !by_name.contains_key(&name) => self.drop_table(&name)?,
+                _ if table.is_lapsed() => {}
+                _ => self.known.set_standing(&name, Standing::Lapsed),
+            }
+        }
+        Ok(())
+    }
+
+    /// The table that the stream's readers know by this one's name, or else by its id.
+    fn predecessor(&self, described: &Described) -> Option<&KnownTable> {
+        let by_id = || self.known.with_id(described.id?).filter(|table| table.described.id == described.id);
+        self.known.get(&described.shape.name).or_else(by_id)
+    }
+
+    fn introduce(&mut self, described: Described, enrolment: i64, needs_no_copy: bool) -> Result<()> {
+        if self.state.has_looked {
+            self.tell(SchemaChange::new(SchemaAction::CreateTable, None, &described.shape), true)?;
+        }
+        self.uncopied.extend(needs_no_copy.then(|| described.shape.clone()));
+        let standing = if needs_no_copy { Standing::Live } else { Standing::Copying(Copying::default()) };
+        self.known.put(KnownTable::new(described, enrolment, standing));
+        Ok(())
+    }
+
+    /// Takes a shape from the log, in the open transaction.
+    pub fn sight(&mut self, sighting: Sighting) -> Result<()> {
+        let (name, open) = (&sighting.described.shape.name, self.open_transaction());
+        let is_old_news =
+            |table: &KnownTable| table.described_at.iter().zip(open).any(|(view, open)| view.contains(open));
+        let is_made = sighting.described.id.is_some_and(|id| sighting.certainty == Certainty::Created(id));
+        match (self.predecessor(&sighting.described), sighting.enrolment) {
+            (Some(table), _) if is_old_news(table) => {}
+            (Some(table), _) if !self.sends(name) => self.known.set_standing(&table.name().clone(), Standing::Lapsed),
+            (Some(table), _) if !table.is_lapsed() => self.evolve(sighting)?,
+            (None, Some(enrolment)) if is_made && self.sends(name) && self.state.has_looked => {
+                self.introduce(sighting.described, enrolment, true)?;
+            }
+            (None, enrolment) if !self.config.copy && self.sends(name) => {
+                self.introduce(sighting.described, enrolment.unwrap_or(UNKNOWN_ENROLMENT), true)?;
+            }
+            _ => self.is_survey_due |= self.sends(name),
+        }
+        Ok(())
+    }
+
+    fn evolve(&mut self, Sighting { mut described, enrolment, certainty }: Sighting) -> Result<()> {
+        let Some(mut table) = self.predecessor(&described).cloned() else { return Ok(()) };
+        let is_another = table.described.id != described.id;
+        if let Some(left) = described.id.and_then(|id| self.known.with_id(id)).filter(|_| is_another) {
+            // It has taken another's place, so what is known under its old name is gone.
+            self.known.edit(&left.name().clone(), |left| left.described.id = None);
+        }
+        for (id, details) in described.partitions.iter_mut().filter(|(_, details)| details.is_none()) {
+            *details = table.described.partitions.get(id).cloned().flatten();
+        }
+        let Drift { changes, mut needs } = drift(&table.described, &described, certainty);
+        let has_break = certainty == Certainty::Inferred
+            && table.enrolment != UNKNOWN_ENROLMENT
+            && enrolment > Some(table.enrolment);
+        let copying = if let Standing::Copying(copying) = &table.standing { Some(copying) } else { None };
+        // Its bookmark and its condition speak of columns as they were.
+        let is_upset = |change: &SchemaChange| !change.is_addition() && change.partition.is_none();
+        let is_partial = copying.is_some_and(|copying| copying.condition.is_some() || copying.bookmark.is_some());
+        if is_another || has_break || table.is_lapsed() || is_partial && changes.iter().any(is_upset) {
+            needs = Need::Everything;
+        }
+        let awaits_copy = copying.is_some_and(|copying| copying.replace && !is_partial);
+        self.known.take(&table.name().clone());
+        let name = described.shape.name.clone();
+        (table.described, table.enrolment) = (described, table.enrolment.max(enrolment.unwrap_or_default()));
+        self.known.put(table);
+        for mut change in changes {
+            if awaits_copy && change.fill == Value::Null {
+                change.fill = Value::Absent;
+            }
+            self.tell(change, certainty != Certainty::Inferred)?;
+        }
+        self.recopy(&name, needs, certainty != Certainty::Inferred);
+        Ok(())
+    }
+
+    /// An exact change is its transaction's own, and is passed over with it. Another was only noticed there.
+    fn tell(&mut self, change: SchemaChange, is_exact: bool) -> Result<()> {
+        if is_exact && !self.is_taken {
+            self.count_filtered();
+            return Ok(());
+        }
+        self.push(Change::Schema(change.into()))
+    }
+
+    pub fn recopy(&mut self, name: &QualifiedName, needs: Need, is_exact: bool) {
+        let Some(table) = self.known.get(name).filter(|_| needs != Need::Nothing && (self.is_taken || !is_exact))
+        else {
+            return;
+        };
+        let standing = match (&table.standing, needs) {
+            (standing, _) if !self.config.copy => {
+                tracing::warn!(
+                    "rows of {name} may have changed unseen, and `copy` is off. Run `freshet reload {name}`"
+                );
+                if let Standing::Lapsed = standing { Standing::Live } else { return }
+            }
+            (Standing::Copying(Copying { bookmark: None, condition: None, .. }), _) if table.copied_at.is_none() => {
+                return;
+            }
+            (Standing::Live, Need::Rows(rows)) => {
+                Standing::Copying(Copying { condition: Some(rows), ..Copying::default() })
+            }
+            (Standing::Copying(Copying { condition: Some(earlier), .. }), Need::Rows(rows)) => {
+                Standing::Copying(Copying { condition: Some(format!("{earlier} or {rows}")), ..Copying::default() })
+            }
+            _ => Standing::reloading(),
+        };
+        self.known.set_standing(name, standing);
+    }
+
+    /// Takes the ids of tables and partitions that the open transaction drops.
+    pub fn drop_ids(&mut self, mut ids: Vec<i64>) -> Result<()> {
+        // A table takes its partitions along.
+        ids.sort_by_key(|id| self.known.with_id(*id).is_some_and(|table| table.described.id != Some(*id)));
+        for id in ids {
+            let Some(mut described) = self.known.with_id(id).map(|table| table.described.clone()) else { continue };
+            match described.partitions.remove(&id) {
+                Some(_) => self.sight(Sighting { described, enrolment: None, certainty: Certainty::Exact })?,
+                None => self.drop_table(&described.shape.name)?,
+            }
+        }
+        Ok(())
+    }
+
+    fn drop_table(&mut self, name: &QualifiedName) -> Result<()> {
+        let Some(table) = self.known.take(name).filter(|table| !table.is_lapsed()) else { return Ok(()) };
+        self.tell(SchemaChange::new(SchemaAction::DropTable, None, &table.described.shape), true)
+    }
+}

@@ -1,0 +1,111 @@
+//! A change to a table's definition. `message.v1.avsc` documents each field.
+
+use serde::{Deserialize, Serialize};
+
+use crate::{Column, Partition, Shape, Value};
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct SchemaChange<T = Shape> {
+    pub table: T,
+    pub before: Option<T>,
+    pub action: SchemaAction,
+    pub column: Option<String>,
+    pub previous_name: Option<String>,
+    pub partition: Option<Box<Partition>>,
+    pub fill: Value,
+    pub statement: Option<String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum SchemaAction {
+    CreateTable,
+    RenameTable,
+    DropTable,
+    AddColumn,
+    RenameColumn,
+    RetypeColumn,
+    /// It takes NULL from now on.
+    RelaxColumn,
+    DropColumn,
+    AddPartition,
+    DropPartition,
+    ChangeKey,
+    Other,
+}
+
+impl SchemaAction {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::CreateTable => "create_table",
+            Self::RenameTable => "rename_table",
+            Self::DropTable => "drop_table",
+            Self::AddColumn => "add_column",
+            Self::RenameColumn => "rename_column",
+            Self::RetypeColumn => "retype_column",
+            Self::RelaxColumn => "relax_column",
+            Self::DropColumn => "drop_column",
+            Self::AddPartition => "add_partition",
+            Self::DropPartition => "drop_partition",
+            Self::ChangeKey => "change_key",
+            Self::Other => "other",
+        }
+    }
+}
+
+impl SchemaChange {
+    pub fn new(action: SchemaAction, before: Option<&Shape>, table: &Shape) -> Self {
+        let (table, before, fill) = (table.clone(), before.cloned(), Value::Absent);
+        Self { table, before, action, column: None, previous_name: None, partition: None, fill, statement: None }
+    }
+
+    /// Whether all that could be read before still can. A table's first key counts as one.
+    pub fn is_addition(&self) -> bool {
+        use SchemaAction::{AddColumn, AddPartition, ChangeKey, CreateTable, RelaxColumn};
+        matches!(self.action, CreateTable | AddColumn | RelaxColumn | AddPartition)
+            || self.action == ChangeKey && self.before.as_ref().is_some_and(|before| before.key.is_empty())
+    }
+
+    /// For people, after "the source has".
+    pub fn summary(&self) -> String {
+        let (column, previously) = (self.column.as_deref().unwrap_or_default(), self.previously().unwrap_or_default());
+        let partition = self.partition.as_ref().map(|partition| partition.name.to_string()).unwrap_or_default();
+        match self.action {
+            SchemaAction::CreateTable => "created the table".to_owned(),
+            SchemaAction::RenameTable => format!("renamed {previously} to {}", self.table.name),
+            SchemaAction::DropTable => "dropped the table".to_owned(),
+            SchemaAction::AddColumn => format!("added the column `{column}`"),
+            SchemaAction::RenameColumn => format!("renamed the column `{previously}` to `{column}`"),
+            SchemaAction::RetypeColumn => {
+                format!(
+                    "made the column `{column}` {}",
+                    self.described_column().map(Column::type_name).unwrap_or_default()
+                )
+            }
+            SchemaAction::RelaxColumn => format!("let the column `{column}` take NULL"),
+            SchemaAction::DropColumn => format!("dropped the column `{column}`"),
+            SchemaAction::AddPartition => format!("added the partition {partition}"),
+            SchemaAction::DropPartition => format!("dropped or detached the partition {partition}"),
+            SchemaAction::ChangeKey => format!("made the key ({})", self.table.key_names().join(", ")),
+            SchemaAction::Other => "changed the table".to_owned(),
+        }
+    }
+
+    /// The column as the change leaves it.
+    pub fn described_column(&self) -> Option<&Column> {
+        Some(&self.table.columns[self.table.column_index(self.column.as_ref()?)?])
+    }
+
+    /// The table's name before the change, or the column's.
+    pub fn previously(&self) -> Option<String> {
+        let table = self.before.as_ref().filter(|_| self.action == SchemaAction::RenameTable);
+        table.map(|table| table.name.to_string()).or_else(|| self.previous_name.clone())
+    }
+}
+
+impl<T> SchemaChange<T> {
+    pub(crate) fn map_tables<U, E>(self, map: &mut impl FnMut(T) -> Result<U, E>) -> Result<SchemaChange<U>, E> {
+        let Self { table, before, action, column, previous_name, partition, fill, statement } = self;
+        let (table, before) = (map(table)?, before.map(map).transpose()?);
+        Ok(SchemaChange { table, before, action, column, previous_name, partition, fill, statement })
+    }
+}

@@ -1,0 +1,1 @@
+update soft set freshet_deleted = true where id = 4;
