@@ -141,6 +141,7 @@ impl Capture<'_> {
         for (id, details) in described.partitions.iter_mut().filter(|(_, details)| details.is_none()) {
             *details = table.described.partitions.get(id).cloned().flatten();
         }
+        self.forget_attached_tables(&described);
         let Drift { changes, mut needs } = drift(&table.described, &described, certainty);
         let has_break = certainty == Certainty::Inferred
             && table.enrolment != UNKNOWN_ENROLMENT
@@ -165,6 +166,17 @@ impl Capture<'_> {
         }
         self.recopy(&name, needs, certainty != Certainty::Inferred);
         Ok(())
+    }
+
+    /// No record drops them: a target that is partitioned alike attaches its own copy.
+    fn forget_attached_tables(&mut self, root: &Described) {
+        for &id in root.partitions.keys() {
+            if let Some(table) = self.known.with_id(id).filter(|table| table.described.id == Some(id)) {
+                let name = table.name().clone();
+                tracing::info!("{name} is now a partition, so its rows travel as those of {}", root.shape.name);
+                self.known.take(&name);
+            }
+        }
     }
 
     /// An exact change is its transaction's own, and is passed over with it. Another was only noticed there.

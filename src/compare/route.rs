@@ -68,6 +68,10 @@ impl<'a> Route<'a> {
         })
     }
 
+    pub fn is_handled(&self, apply: &str, table: &Shape) -> bool {
+        self.rules[apply][0].rules().handles_rows(&table.name)
+    }
+
     pub fn has_transforms(&self, entries: &[&str]) -> bool {
         entries.iter().any(|entry| self.rules[entry][0].rules().has_transforms())
     }

@@ -174,7 +174,11 @@ impl Comparer<'_> {
         for (number, (name, members)) in groups.into_iter().enumerate() {
             let counterpart = self.ledger.counterpart(self.apply, &members[0].output).await?;
             let found = target.describe(&name).await?;
+            let is_handled = members.iter().any(|member| self.route.is_handled(&self.apply.name, &member.output));
             let mut subject = Subject::new(number, counterpart, members, found.as_ref().map(|found| &*found.shape));
+            if is_handled {
+                subject.tally.skipped = Some("a DML handler decides what it holds".to_owned());
+            }
             subject.sequences.extend(target.sequences(&name).await?.into_iter().map(|sequence| (sequence, None)));
             subjects.push(subject);
         }

@@ -45,7 +45,7 @@ fn it_finds_exactly_three_differences_among_a_million_rows_under_load() {
 #[ignore = "needs servers"]
 fn it_goes_through_the_rules_and_across_kinds() {
     let rig = Rig::new(Kind::Postgres, Kind::Sqlite, &on_embedded_queue(PIPELINE));
-    rig.write("capture.rhai", r#"subset("t", |row| row.id < 9); transform("t", |row| { row.name = row.name.to_upper(); row.seen = now(); row });"#);
+    rig.write("capture.rhai", r#"include("log"); subset("t", |row| row.id < 9); transform("t", |row| { row.name = row.name.to_upper(); row.seen = now(); row });"#);
     rig.write(
         "apply.rhai",
         r#"rename_table("t", "u"); rename_column("t", "name", "title"); add_column("t", "loaded", now());"#,
@@ -139,4 +139,18 @@ fn a_row_behind_an_exception_is_reported_and_not_repaired() {
     rig.freshet("exceptions discard --all").expect(0);
     rig.freshet("compare --repair").expect(0);
     rig.assert_same("select * from t");
+}
+
+#[test]
+fn a_history_and_what_a_handler_writes_are_left_alone() {
+    let rig = Rig::sqlite();
+    rig.configure("[[apply.warehouse.table]]\ntable = 'past'\nmode = 'history'");
+    rig.write("apply.rhai", r#"dml_handler("own", |change| ());"#);
+    let rig = rig.with_source(
+        "create table past (id integer primary key); create table own (id integer primary key);
+         insert into past values (1); insert into own values (1)",
+    );
+    rig.freshet("run --once").expect(0);
+    rig.freshet("compare --repair").expect(0).says("it is a history").says("a DML handler decides");
+    assert_eq!(rig.target.rows("select (select count(*) from own), count(*) from past"), ["0|1"]);
 }

@@ -6,7 +6,7 @@ fn follows_new_rules_and_clears_the_way(target: Kind) {
     let rig = Rig::new(Kind::Sqlite, target, &on_embedded_queue(PIPELINE));
     let rules = |region| {
         format!(
-            r#"subset("t", |row| row.region {region}); transform("t", |row| {{ row.code = row.code.hash("k"); row }});"#
+            r#"include("log"); subset("t", |row| row.region {region}); transform("t", |row| {{ row.code = row.code.hash("k"); row }});"#
         )
     };
     rig.write("staging.rhai", &rules("< \"c\""));

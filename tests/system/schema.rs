@@ -88,8 +88,9 @@ fn partitions_come_and_go(settings: &str) {
         "create table sale_2 partition of sale for values from (10) to (20); insert into sale values (11, 2)",
         "create table staged (id int not null, day int not null); insert into staged values (3, 21), (4, 22);
          alter table sale attach partition staged for values from (20) to (30); update sale set id = 5 where id = 4",
-        "insert into sale values (2, 6); drop table sale_1",
+        "insert into sale values (25, 7), (2, 6); drop table sale_1",
         "truncate sale_2",
+        "alter table sale detach partition staged; insert into staged values (7, 99)",
     ] {
         rig.source.run(step);
         let outcome = rig.freshet("run --once");
@@ -97,6 +98,7 @@ fn partitions_come_and_go(settings: &str) {
         outcome.expect(0);
         rig.assert_same("select tableoid::regclass, * from sale order by day");
     }
+    rig.assert_same("select id, day from staged order by id");
 }
 
 #[test]

@@ -1,5 +1,7 @@
 //! `method = "trigger"` on PostgreSQL, beyond the shared suite.
 
+use serde_json::Value as Json;
+
 use crate::rig::{Rig, wait_for};
 
 fn rig(settings: &str, tables: &str) -> Rig {
@@ -26,18 +28,12 @@ fn a_late_commit_arrives_whole_and_after_what_it_has_waited_for() {
     rig.source.run("truncate t; insert into t values (4, 0)");
     rig.freshet("run --once").expect(0);
     let lines = rig.freshet("tail shop").json_lines();
-    let told = |line: &serde_json::Value| {
-        format!("{} {} {} {}", line["position"], line["op"], line["old"]["n"], line["new"]["id"]).replace('"', "")
-    };
-    let expected = [
-        "1 insert null 3",
-        "2 update 0 1",
-        "3 insert null 2",
-        "3 update 1 1",
-        "4 truncate null null",
-        "4 insert null 4",
-    ];
-    assert_eq!(Vec::from_iter(lines[3..].iter().map(told)), expected);
+    let told = |line: &Json| format!("{} {} {}", line["op"], line["old"]["n"], line["new"]["id"]).replace('"', "");
+    let transactions = lines[3..].chunk_by(|a, b| a["position"] == b["position"]);
+    assert_eq!(
+        Vec::from_iter(transactions.map(|lines| Vec::from_iter(lines.iter().map(told)).join(", "))),
+        ["insert null 3", "update 0 1", "insert null 2, update 1 1", "truncate null null, insert null 4"]
+    );
     assert_eq!(rig.source.rows(&format!("select count(*) from {}", change_table(&rig))), ["0"]);
 }
 

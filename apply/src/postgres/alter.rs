@@ -1,18 +1,14 @@
 //! The statements for a schema change. Each is sent on its own, so none can bring a second along.
 
-use freshet_databases::postgres::catalog::Relation;
 use freshet_databases::postgres::create::{column_definition, column_type, create_schema, create_types, target_name};
 use freshet_databases::postgres::values::to_text;
 use freshet_databases::postgres::{fault, literal, qualified};
 use freshet_databases::{column_list, quote};
-use freshet_schemas::{Column, Partition, QualifiedName, Result, SchemaAction, SchemaChange, Truncate};
+use freshet_schemas::{Column, QualifiedName, Result, SchemaAction, SchemaChange};
 
 use super::{PostgresTarget, trouble};
-use crate::target::{Control, Target};
+use crate::target::Target;
 use crate::trouble::{Trouble, unknown_change};
-
-/// A partition's bounds overlap another's, or the default partition has rows within them.
-const HAS_A_PLACE: [&str; 2] = ["42P17", "23514"];
 
 impl PostgresTarget {
     pub(super) async fn alter_table(&mut self, change: &SchemaChange) -> Result<(), Trouble> {
@@ -23,9 +19,7 @@ impl PostgresTarget {
         let statements = match (action, change.described_column()) {
             (SchemaAction::CreateTable, _) => return Ok(self.create(table).await?),
             (SchemaAction::AddPartition, _) => return self.add_partition(change, &name).await,
-            (SchemaAction::DropPartition, _) => {
-                return self.truncate(&[&Truncate { table: table.clone(), partition: change.partition.clone() }]).await;
-            }
+            (SchemaAction::DropPartition, _) => return self.drop_partition(change).await,
             (SchemaAction::RenameTable, _) => self.rename(change, &name).await?,
             (SchemaAction::DropTable, _) => vec![format!("drop table {}", qualified(&name))],
             (SchemaAction::AddColumn, Some(added)) => self.add_column(change, added, &alter).await?,
@@ -110,34 +104,5 @@ impl PostgresTarget {
         }
         statements.extend((!table.has_steady_key()).then(|| format!("{alter} replica identity full")));
         Ok(statements)
-    }
-
-    /// Only a table that is partitioned as the source's is gets the partition.
-    pub(super) async fn has_no_partition(&self, change: &SchemaChange) -> Result<bool> {
-        const SAME_SCHEME: &str = "select coalesce(pg_get_partkeydef(to_regclass($1)) = $2, false)";
-        let name = target_name(&change.table.name, &change.table.dialect);
-        let Some(Partition { scheme, bound: Some(_), name: own, .. }) = change.partition.as_deref() else {
-            return Ok(false);
-        };
-        let is_alike = self.client.query_one(SAME_SCHEME, &[&qualified(&name), scheme]).await.map_err(fault)?.get(0);
-        Ok(is_alike && Relation::find(&self.client, &QualifiedName::new(&name.schema, &own.name)).await?.is_none())
-    }
-
-    async fn add_partition(&mut self, change: &SchemaChange, name: &QualifiedName) -> Result<(), Trouble> {
-        let Some(Partition { bound: Some(bound), name: own, .. }) = change.partition.as_deref() else { return Ok(()) };
-        let create = format!(
-            "create table {}.{} partition of {} {bound}",
-            quote(&name.schema),
-            quote(&own.name),
-            qualified(name)
-        );
-        self.check_deferred().await?;
-        self.control(Control::Savepoint).await?;
-        let created = self.client.execute(&create, &[]).await;
-        self.control(if created.is_ok() { Control::Keep } else { Control::Undo }).await?;
-        match created {
-            Err(error) if !error.code().is_some_and(|code| HAS_A_PLACE.contains(&code.code())) => Err(trouble(error)),
-            _ => Ok(()),
-        }
     }
 }

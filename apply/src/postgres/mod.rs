@@ -2,6 +2,7 @@
 
 mod alter;
 mod fit;
+mod partitions;
 mod reload;
 mod script;
 mod statement;

@@ -17,7 +17,6 @@ use crate::source::{Plan, Step, unmatched};
 pub(super) struct Member {
     pub name: QualifiedName,
     pub partitioned: bool,
-    pub is_partition: bool,
     pub logged: bool,
     pub logs_old_values: bool,
     /// Whether its replica identity is a usable index.
@@ -33,7 +32,7 @@ pub(super) struct Member {
     /// The oids of our triggers on it, where they always fire.
     pub row_trigger: Option<u32>,
     pub truncate_trigger: Option<u32>,
-    /// Whether it has one that does not come from its parent, even if that is disabled.
+    /// Whether it has one, even if that is disabled.
     pub has_trigger: bool,
 }
 
@@ -62,6 +61,10 @@ impl Survey {
 }
 
 impl SurveyedTable {
+    pub fn members(&self) -> impl Iterator<Item = &Member> {
+        self.root.partitioned.then_some(&self.root).into_iter().chain(&self.leaves)
+    }
+
     /// A published root takes in future partitions, which is safe only where they inherit a primary key:
     /// PostgreSQL refuses updates and deletes on a published table that has no replica identity.
     pub fn published(&self) -> &[Member] {
@@ -135,13 +138,12 @@ const MEMBERS: &str = "
                 then 'is in a publication that leaves out its generated columns' end,
            pg_has_role(c.relowner, 'usage'),
            has_schema_privilege(n.oid, 'usage') and has_table_privilege(c.oid, 'select'), row_security_active(c.oid),
-           entry.oid, ours.for_rows, ours.for_truncates, coalesce(ours.has_own, false)
+           entry.oid, ours.for_rows, ours.for_truncates, tgrelid is not null
     from pg_class c join pg_namespace n on n.oid = c.relnamespace
     left join pg_publication_rel entry
         on entry.prrelid = c.oid and entry.prpubid = (select oid from pg_publication where pubname = $1::text)
     left join (select tgrelid, max(oid) filter (where tgname = $3::text and tgenabled = 'A') as for_rows,
-                      max(oid) filter (where tgname = $4::text and tgenabled = 'A') as for_truncates,
-                      bool_or(tgparentid = 0) as has_own
+                      max(oid) filter (where tgname = $4::text and tgenabled = 'A') as for_truncates
                from pg_trigger where tgname in ($3, $4) group by 1) ours on tgrelid = c.oid
     where (c.relkind in ('r', 'p') or c.relkind = 'f' and c.relispartition) and c.relpersistence <> 't'
       and n.nspname not in ('pg_catalog', 'information_schema', $2::text)
@@ -175,7 +177,6 @@ impl Site {
         let member = |row: &tokio_postgres::Row| Member {
             name: QualifiedName { schema: row.get(2), name: row.get(3) },
             partitioned: row.get(4),
-            is_partition: row.get::<_, u32>(0) != row.get::<_, u32>(1),
             logged: row.get(5),
             logs_old_values: row.get(6),
             logs_key: row.get(7),

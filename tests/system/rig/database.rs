@@ -88,9 +88,11 @@ impl Database {
             }
             Self::Sqlite { db, .. } => {
                 let mut statement = db.prepare(sql).map_err(|error| error.to_string())?;
-                let width = statement.column_count();
                 let line = |row: &rusqlite::Row| {
-                    Ok((0..width).map(|i| text(row.get_ref_unwrap(i))).collect::<Vec<_>>().join("|"))
+                    Ok((0..row.as_ref().column_count())
+                        .map(|i| text(row.get_ref_unwrap(i)))
+                        .collect::<Vec<_>>()
+                        .join("|"))
                 };
                 statement.query_map([], line).and_then(Iterator::collect).map_err(|error| error.to_string())
             }

@@ -7,7 +7,7 @@ use freshet_databases::{join, quote};
 use freshet_runtime::Finding;
 use freshet_schemas::{Result, Table};
 
-use super::{FORMAT, Names, Triggers, enrolment, obstacle};
+use super::{FORMAT, Names, Triggers, is_logged, obstacle};
 use crate::postgres::survey::{Member, SurveyedTable};
 use crate::postgres::watch::{Watch, dollar_quoted};
 use crate::postgres::{LOCK_ATTEMPTS, with_lock_timeout};
@@ -74,7 +74,7 @@ impl Installer for Triggers {
         if site.session.client.query_one(INSTALLED, &[&OWN_SCHEMA, &site.stem]).await.map_err(fault)?.get(1) {
             // One table at a time, so that no writer waits for the locks on the others.
             let survey = site.survey(&site.session).await?;
-            let wanted = survey.wanted.iter().flat_map(|table| [&table.root].into_iter().chain(&table.leaves));
+            let wanted = survey.wanted.iter().flat_map(SurveyedTable::members);
             let members = wanted.chain(&survey.surplus).filter(|member| member.has_trigger);
             for step in members.map(|member| self.removal(member)).collect::<Vec<_>>() {
                 site.execute(&step, LOCK_ATTEMPTS).await?;
@@ -139,54 +139,59 @@ end",
     }
 
     /// The statements for the trigger on rows and for that on truncates. They fire for what an apply writes too.
-    fn creation(&self, table: &str) -> [String; 2] {
+    ///
+    /// Each partition has its own. One that it got from its root would keep a table that has one from being attached.
+    /// So a partitioned table's trigger never fires, and only says since when the table is being logged.
+    fn creation(&self, table: &str, is_partitioned: bool) -> [String; 2] {
         let ([rows, truncates], log) = (self.0.trigger_names().map(|name| quote(&name)), self.0.own("log"));
-        [(rows, "insert or update or delete", "row"), (truncates, "truncate", "statement")].map(
+        let on_rows = if is_partitioned { "statement when (false)" } else { "row" };
+        [(rows, "insert or update or delete", on_rows), (truncates, "truncate", "statement")].map(
             |(name, events, each)| {
                 format!(
                     "create trigger {name} after {events} on {table} for each {each} execute function {log}(); \
-                 alter table {table} enable always trigger {name}"
+                     alter table {table} enable always trigger {name}"
                 )
             },
         )
     }
 
+    fn drops(&self, member: &Member) -> String {
+        let table = qualified(&member.name);
+        join(self.0.trigger_names(), "; ", |name| format!("drop trigger if exists {} on {table}", quote(&name)))
+    }
+
     /// A disabled trigger is made anew, so that its enrolment shows the break.
     pub(super) fn enrolment(&self, table: &SurveyedTable) -> Vec<Step> {
-        let for_rows = enrolment(table).is_none().then_some((0, &table.root));
-        let for_truncates = table.leaves.iter().filter(|leaf| leaf.truncate_trigger.is_none()).map(|leaf| (1, leaf));
-        let statements = join(for_rows.into_iter().chain(for_truncates), ";\n", |(which, member)| {
-            let (table, name) = (qualified(&member.name), quote(&self.0.trigger_names()[which]));
-            let drop = member.has_trigger.then(|| format!("drop trigger if exists {name} on {table}; "));
-            format!("{}{}", drop.unwrap_or_default(), self.creation(&table)[which])
+        let lacking = table.members().filter(|member| !is_logged(member));
+        let statements = join(lacking, ";\n", |member| {
+            let drops = member.has_trigger.then(|| self.drops(member));
+            let creation = self.creation(&qualified(&member.name), member.partitioned);
+            join(drops.into_iter().chain(creation.into_iter().take(2 - usize::from(member.partitioned))), "; ", |sql| {
+                sql
+            })
         });
         let step = || Step::new(format!("install triggers on {}", table.root.name), with_lock_timeout(&statements));
         Vec::from_iter((!statements.is_empty() && obstacle(table).is_none()).then(step))
     }
 
     fn removal(&self, member: &Member) -> Step {
-        let table = qualified(&member.name);
-        // A partition's trigger on rows is its root's, and goes with that.
-        let names = self.0.trigger_names().into_iter().skip(member.is_partition.into());
-        let drops = join(names, "; ", |name| format!("drop trigger if exists {} on {table}", quote(&name)));
-        Step::new(format!("remove the triggers from {}", member.name), with_lock_timeout(&drops))
+        Step::new(format!("remove the triggers from {}", member.name), with_lock_timeout(&self.drops(member)))
     }
 
     fn watch(&self) -> Watch {
-        let [for_rows, for_truncates] = self.creation("%1$s").map(|statements| literal(&statements));
+        let (for_leaf, [for_root, _]) = (self.creation("%1$s", false).join("; "), self.creation("%1$s", true));
+        let [for_leaf, for_root] = [for_leaf, for_root].map(|statements| literal(&statements));
         let [rows, truncates] = self.0.trigger_names().map(|name| literal(&name));
         Watch {
             emit: format!("insert into {} (op, new_row) values ('SCHEMA', note);", self.names().changes),
             is_enrolled: format!("exists (select from pg_trigger where tgrelid = root and tgname = {rows})"),
             enrol: format!(
-                "if subject = root then
-                    execute format({for_rows}, subject::regclass);
+                "if made.relkind = 'r' then
+                    execute format({for_leaf}, subject::regclass);
+                elsif subject = root then
+                    execute format({for_root}, subject::regclass);
                 end if;
-                if made.relkind = 'r' then
-                    execute format({for_truncates}, subject::regclass);
-                end if;
-                select max(oid) into enrolment from pg_trigger
-                where tgrelid = subject and tgname in ({rows}, {truncates}) and tgparentid = 0;"
+                select max(oid) into enrolment from pg_trigger where tgrelid = subject and tgname in ({rows}, {truncates});"
             ),
             preparation: String::new(),
         }

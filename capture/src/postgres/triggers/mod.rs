@@ -13,7 +13,7 @@ use freshet_databases::postgres::{Session, fault, is_about_data};
 use freshet_schemas::{Fault, Position, Result};
 
 use super::Site;
-use super::survey::SurveyedTable;
+use super::survey::{Member, SurveyedTable};
 use crate::source::{ChangeStream, Inventory, Log, Look, Source};
 use crate::state::View;
 
@@ -29,10 +29,14 @@ struct Names {
     state: String,
 }
 
-/// A partition that has had no trigger for truncates may have been emptied unseen.
-fn enrolment(SurveyedTable { root, leaves }: &SurveyedTable) -> Option<i64> {
-    let for_rows = root.row_trigger.filter(|_| leaves.iter().all(|leaf| leaf.row_trigger.is_some()))?;
-    Some(leaves.iter().filter_map(|leaf| leaf.truncate_trigger).fold(for_rows, u32::max).into())
+fn is_logged(member: &Member) -> bool {
+    member.row_trigger.is_some() && (member.partitioned || member.truncate_trigger.is_some())
+}
+
+/// It rises with each trigger that is made, since rows may have changed unseen until then.
+fn enrolment(table: &SurveyedTable) -> Option<i64> {
+    let triggers = table.members().flat_map(|member| [member.row_trigger, member.truncate_trigger]);
+    triggers.flatten().max().filter(|_| is_logged(&table.root)).map(i64::from)
 }
 
 fn obstacle(table: &SurveyedTable) -> Option<String> {
@@ -45,10 +49,8 @@ fn obstacle(table: &SurveyedTable) -> Option<String> {
 
 fn judge(table: &SurveyedTable) -> (Option<i64>, Vec<String>) {
     let (name, mut warnings) = (&table.root.name, Vec::from_iter(obstacle(table)));
-    if enrolment(table).is_some() && table.leaves.iter().any(|leaf| leaf.truncate_trigger.is_none()) {
-        warnings.push(format!(
-            "a truncate of {name}, or of a new partition of it, would not be captured. Run `freshet setup`"
-        ));
+    if let Some(leaf) = table.leaves.iter().find(|leaf| is_logged(&table.root) && !is_logged(leaf)) {
+        warnings.push(format!("{}, a partition of {name}, is not being captured. Run `freshet setup`", leaf.name));
     }
     (enrolment(table), warnings)
 }
