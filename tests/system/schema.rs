@@ -89,7 +89,7 @@ fn partitions_come_and_go(settings: &str) {
         "create table staged (id int not null, day int not null); insert into staged values (3, 21), (4, 22);
          alter table sale attach partition staged for values from (20) to (30); update sale set id = 5 where id = 4",
         "insert into sale values (25, 7), (2, 6); drop table sale_1",
-        "truncate sale_2",
+        "truncate sale_2; insert into sale values (12, 8)",
         "alter table sale detach partition staged; insert into staged values (7, 99)",
     ] {
         rig.source.run(step);
@@ -111,6 +111,24 @@ fn partitions_come_and_go_in_the_log() {
 #[ignore = "needs servers"]
 fn partitions_come_and_go_under_triggers() {
     ["method = 'trigger'", "method = 'trigger'\nevent_trigger = false"].into_iter().for_each(partitions_come_and_go);
+}
+
+#[test]
+#[ignore = "needs servers"]
+fn rows_of_a_partition_that_was_detached_unannounced_are_not_the_roots() {
+    // Without a key each partition is published by itself, and stays so.
+    let rig = Rig::postgres_without_kafka().capturing("event_trigger = false").with_source(
+        "create table sale (day int) partition by range (day);
+         create table sale_1 partition of sale for values from (0) to (10);
+         create table sale_2 partition of sale for values from (10) to (20); insert into sale values (1), (11)",
+    );
+    rig.configure("schema_changes = 'all'");
+    rig.freshet("run --once").expect(0);
+    rig.source
+        .run("alter table sale detach partition sale_2; insert into sale_2 values (99); insert into sale values (2)");
+    rig.freshet("run --once").expect(0);
+    rig.assert_same("select * from sale order by day");
+    rig.assert_same("select * from sale_2 order by day");
 }
 
 #[test]

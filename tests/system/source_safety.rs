@@ -48,8 +48,7 @@ fn writes_work_under(settings: &str) {
                 format!("insert into {table} values (1); update {table} set n = 1; delete from {table} returning n");
             assert_eq!(rig.source.rows(&writes), ["1"]);
         }
-        let run = rig.freshet("run --once").expect(0);
-        assert_eq!(run.stderr.contains("public.scratch is not captured"), is_redo);
+        rig.freshet("run --once").expect(0).says("public.scratch is not captured");
     }
 }
 

@@ -4,9 +4,11 @@ mod alter;
 mod fit;
 mod partitions;
 mod reload;
+mod rights;
 mod script;
 mod statement;
 mod table;
+mod tags;
 
 use std::collections::HashMap;
 use std::path::Path;
@@ -17,7 +19,7 @@ use freshet_config::{ApplyConfig, Conflicts, Secret};
 use freshet_databases::postgres::catalog::{Attribute, Relation};
 use freshet_databases::postgres::create::{column_type, create_schema, create_table, target_name};
 use freshet_databases::postgres::{Endpoint, OWN_SCHEMA, Session, fault, is_about_data, values};
-use freshet_databases::{join, origin, quote};
+use freshet_databases::{join, quote};
 use freshet_rules::Rows;
 use freshet_runtime::Finding;
 use freshet_schemas::{
@@ -169,32 +171,7 @@ impl PostgresTarget {
 #[async_trait]
 impl Target for PostgresTarget {
     async fn check(&mut self) -> Result<Vec<Finding>> {
-        const QUERY: &str = "
-            select current_setting('transaction_read_only')::bool, quote_ident(current_user), quote_ident(current_database()),
-                   coalesce((select has_schema_privilege(oid, 'usage') from pg_namespace where nspname = $1::text),
-                            has_database_privilege(current_database(), 'create')),
-                   (select coalesce(bool_and(has_table_privilege(c.oid, privilege)), true)
-                    from pg_class c join pg_namespace n on n.oid = relnamespace, unnest('{select,insert,update}'::text[]) privilege
-                    where nspname = $1::text and relname = $2::text)";
-        let row = self.client.query_one(QUERY, &[&OWN_SCHEMA, &origin::TABLE]).await.map_err(fault)?;
-        let (user, database): (&str, &str) = (row.get(1), row.get(2));
-        let mut findings = Vec::new();
-        if row.get(0) {
-            findings.push(Finding::problem("the target is read-only. Point `target` at a primary that takes writes"));
-        }
-        if !row.get::<_, bool>(3) {
-            findings.push(Finding::problem(format!(
-                "{user} cannot create or use the schema {OWN_SCHEMA}. Run GRANT CREATE ON DATABASE {database} TO {user}, \
-                 or make {user} that schema's owner"
-            )));
-        }
-        if !row.get::<_, bool>(4) {
-            let table = self.own_table(origin::TABLE);
-            findings.push(Finding::problem(format!(
-                "{user} cannot write {table}. Run GRANT ALL ON SCHEMA {OWN_SCHEMA} TO {user}; GRANT ALL ON {table} TO {user}"
-            )));
-        }
-        Ok(findings)
+        self.check_rights().await
     }
 
     async fn check_table(&mut self, table: &Shape) -> Result<Vec<Finding>> {
@@ -252,29 +229,7 @@ impl Target for PostgresTarget {
     }
 
     async fn stamp(&mut self, tag: &str, path: &str) -> Result<()> {
-        const UNAWARE: &str = "
-            select pubname::text from pg_publication p where obj_description(oid, 'pg_publication') = $1
-            and not exists (select from pg_publication_rel where prpubid = p.oid and prrelid = to_regclass($2)) limit 1";
-        let table = self.own_table(origin::TABLE);
-        // A capture that is set up from now on finds the table, and publishes it.
-        if !self.is_heard {
-            let unaware =
-                self.client.query_opt(UNAWARE, &[&origin::PUBLICATION_COMMENT, &table]).await.map_err(fault)?;
-            if let Some(publication) = unaware.as_ref().map(|row| row.get::<_, &str>(0)) {
-                return Err(Fault::passing(format!(
-                    "the capture that reads {publication} at the target would take applied changes for its users'. \
-                     Run `freshet setup` for it"
-                )));
-            }
-            self.is_heard = true;
-        }
-        let upsert = format!(
-            "insert into {table} values ($1, set_config('{}', $2, true), set_config('{}', $3, true))
-             on conflict (apply) do update set tag = $2, path = $3",
-            origin::TAG_SETTING,
-            origin::PATH_SETTING
-        );
-        self.query(&upsert, &[&self.owner, tag, path].map(Value::text)).await.map(drop)
+        self.write_origin(tag, path).await
     }
 
     async fn control(&mut self, control: Control) -> Result<()> {

@@ -1,22 +1,22 @@
 //! SQLite as a target. There is no round trip to save, so a set is one prepared statement, run for each row.
 
 mod alter;
+mod reload;
 mod script;
 mod table;
 mod tags;
 
-use std::borrow::Cow;
 use std::collections::HashMap;
 use std::path::Path;
 use std::sync::Arc;
 
 use async_trait::async_trait;
 use freshet_config::{ApplyConfig, Conflicts};
+use freshet_databases::quote;
 use freshet_databases::sqlite::catalog::Relation;
 use freshet_databases::sqlite::create::{column_type, create_table, target_name};
 use freshet_databases::sqlite::values::{bind, read_row};
 use freshet_databases::sqlite::{self, OWN_PREFIX, fault, is_about_data};
-use freshet_databases::{join, quote};
 use freshet_rules::Rows;
 use freshet_runtime::Finding;
 use freshet_schemas::{
@@ -124,11 +124,6 @@ impl SqliteTarget {
         }
         let table = found.ok_or_else(|| Fault::passing(format!("the table for {} was dropped again", shape.name)))?;
         table.obstacle.clone().map_or(Ok(table), |problem| Err(Fault::passing(problem)))
-    }
-
-    fn create_list(&self, table: &Shape, list: &str) -> rusqlite::Result<()> {
-        let columns = join(0..table.key.len(), ", ", |place| format!("k{place}"));
-        self.db.execute(&format!("create table if not exists {list} ({columns})"), []).map(drop)
     }
 }
 
@@ -251,35 +246,11 @@ impl Target for SqliteTarget {
     }
 
     async fn list_keys(&mut self, table: &Shape, list: &str, keys: &[Row]) -> Result<(), Trouble> {
-        let found = self.find_table(table)?;
-        let add = || {
-            self.create_list(table, list)?;
-            let mut insert =
-                self.db.prepare(&format!("insert into {list} values ({})", join(&table.key, ", ", |_| "?".into())))?;
-            keys.iter().try_for_each(|key| {
-                let stored = |(column, value)| {
-                    found.as_ref().and_then(|found| found.stored(column, value)).unwrap_or(Cow::Borrowed(value))
-                };
-                let key: Vec<_> = table.key_indexes().zip(key).map(stored).collect();
-                insert.execute(params_from_iter(key.iter().map(|value| bind(value)))).map(drop)
-            })
-        };
-        block_in_place(add).map_err(trouble)
+        self.add_to_list(table, list, keys)
     }
 
     async fn sweep(&mut self, shape: &Shape, list: &str) -> Result<u64, Trouble> {
-        let table = self.table(shape)?;
-        // Through the table itself, so that the list's values are converted as they were when they were written.
-        let names: Vec<_> = shape.key_names().into_iter().map(quote).collect();
-        let same = join(names.iter().enumerate(), " and ", |(place, name)| format!("t.{name} = +l.k{place}"));
-        let listed = format!(
-            "select {} from {list} as l, {} as t where {same}",
-            join(&names, ", ", |name| format!("t.{name}")),
-            table.name
-        );
-        let removal = table.removal(&format!("({}) not in ({listed})", names.join(", ")));
-        let removed = block_in_place(|| self.create_list(shape, list).and_then(|()| self.db.execute(&removal, [])));
-        removed.map(|count| count as u64).map_err(trouble)
+        self.remove_unlisted(shape, list)
     }
 
     async fn evict(&mut self, change: &RowChange) -> Result<(), Trouble> {

@@ -138,6 +138,10 @@ end"
         Ok((row.get::<_, Option<String>>(0).map(|body| (body, fire)), row.get(2)))
     }
 
+    pub(super) async fn is_watched(&self) -> Result<bool> {
+        Ok(self.installed_watch().await?.0.is_some_and(|(_, fires)| fires))
+    }
+
     pub(super) async fn plan_watch(&self, watch: &Watch) -> Result<Option<Step>> {
         let ((installed, is_superuser), body) = (self.installed_watch().await?, self.watch_body(watch));
         let (purpose, sql, loss) = match (self.config.event_trigger, installed) {

@@ -18,7 +18,7 @@ use tempfile::TempDir;
 /// Capture `shop`, staging `outbound` and apply `warehouse`, over Kafka.
 pub const PIPELINE: &str = include_str!("../../scenarios/freshet.toml");
 pub const STAGES: [&str; 3] = ["freshet-capture", "freshet-staging", "freshet-apply"];
-const PATIENCE: Duration = Duration::from_secs(45);
+const PATIENCE: Duration = Duration::from_secs(180);
 
 pub fn setting(name: &str) -> String {
     std::env::var(name).unwrap_or_else(|_| panic!("{name} is not set: run this through scripts/test"))

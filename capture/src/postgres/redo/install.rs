@@ -140,7 +140,12 @@ impl Redo {
                 end if;"
         );
         Watch {
-            emit: format!("perform pg_logical_emit_message(true, '{OWN_MESSAGES}', token || note) from {token};"),
+            // A message is decoded at the position of its end, where it ties with the next row and can come second.
+            // The empty one takes that place.
+            emit: format!(
+                "perform pg_logical_emit_message(true, '{OWN_MESSAGES}', token || note) from {token}; \
+                 perform pg_logical_emit_message(true, '{OWN_MESSAGES}', '');"
+            ),
             is_enrolled: format!(
                 "exists (select from {entries} where coalesce(pg_partition_root(prrelid)::oid, prrelid) = root)"
             ),

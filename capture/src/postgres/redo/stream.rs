@@ -31,6 +31,7 @@ pub(super) struct LogStream {
     session: Arc<Session>,
     /// The view that holds what the event trigger signs its messages with.
     tokens: String,
+    tells_schema_changes: bool,
     source_name: String,
     /// The id of the transaction being read.
     transaction: Option<u32>,
@@ -63,6 +64,7 @@ impl LogStream {
             relations: Relations::new(site.session.clone()),
             session: site.session.clone(),
             tokens: site.own("token"),
+            tells_schema_changes: site.is_watched().await?,
             source_name: site.config.name.clone(),
             transaction: None,
             beginning: None,
@@ -103,8 +105,9 @@ impl LogStream {
             }
             Message::Relation(relation) => {
                 let is_own = relation.name.as_ref().is_some_and(|name| name.schema == OWN_SCHEMA);
-                let news = self.relations.learn(relation, known).await?.filter(|_| !is_own);
-                news.into_iter().for_each(|event| self.add(event, events));
+                let root = self.root(relation.oid, known).await?;
+                let news = self.relations.learn(relation, root, known).await?;
+                news.into_iter().filter(|_| !is_own).for_each(|event| self.add(event, events));
                 return Ok(());
             }
             Message::Insert { relation, new } => {
@@ -137,6 +140,18 @@ impl LogStream {
         };
         self.give(change, events);
         Ok(())
+    }
+
+    /// The log does not say whose partition a table is. Where it does not tell of a detach either, today's catalog
+    /// must, or the table's later rows would pass for its former root's.
+    async fn root(&self, oid: u32, known: &Known) -> Result<u32> {
+        const TODAY: &str = "select coalesce(pg_partition_root(oid)::oid, oid) from pg_class where oid = $1";
+        let told = known.with_id(oid.into()).and_then(|table| u32::try_from(table.described.id?).ok());
+        if let Some(told) = told.filter(|&told| self.tells_schema_changes || told == oid) {
+            return Ok(told);
+        }
+        let today = self.session.client.query_opt(TODAY, &[&oid]).await.map_err(fault)?;
+        Ok(today.map(|row| row.get(0)).or(told).unwrap_or(oid))
     }
 
     /// The note in a message of this capture's event trigger. Any user can emit a message, and none can read the token.

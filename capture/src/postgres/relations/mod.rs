@@ -12,7 +12,7 @@ use std::sync::Arc;
 
 use freshet_databases::Described;
 use freshet_databases::postgres::types::TypeId;
-use freshet_databases::postgres::{Session, fault, types, values};
+use freshet_databases::postgres::{Session, types, values};
 use freshet_schemas::{Fault, QualifiedName, Result, Row, RowChange, Shape, Table, Value};
 
 use crate::known::Known;
@@ -108,15 +108,19 @@ impl Relations {
         }
     }
 
-    /// Gives the table's shape where that is news. No layout comes of a table that is gone and was never known.
-    pub async fn learn(&mut self, logged: Logged, known: &Known) -> Result<Option<Event>> {
-        const ROOT: &str = "select coalesce(pg_partition_root($1::oid)::oid, $1)";
-        let client = &self.session.client;
-        let root: u32 = match known.with_id(logged.oid.into()).and_then(|table| table.described.id?.try_into().ok()) {
-            Some(root) => root,
-            None => client.query_one(ROOT, &[&logged.oid]).await.map_err(fault)?.get(0),
-        };
-        let told = known.with_id(root.into()).map(|table| &table.described);
+    /// Gives the shapes that are news. No layout comes of a table that is gone and was never known.
+    pub async fn learn(&mut self, logged: Logged, root: u32, known: &Known) -> Result<Vec<Event>> {
+        let inferred =
+            |described| Event::Shape(Sighting { described, enrolment: None, certainty: Certainty::Inferred }.into());
+        let with_id = |id: u32| known.with_id(id.into()).map(|table| &table.described);
+        let mut news = Vec::new();
+        if let Some(mut left) = with_id(logged.oid).filter(|told| told.id != Some(root.into())).cloned()
+            && left.partitions.remove(&logged.oid.into()).is_some()
+        {
+            left.signature.clear();
+            news.push(inferred(left));
+        }
+        let told = with_id(root).filter(|told| told.id == Some(root.into()));
         let is_new_part = |told: &Described| root != logged.oid && !told.partitions.contains_key(&logged.oid.into());
         let described = match told {
             Some(told) if logged.fits(told, root != logged.oid) && !is_new_part(told) => {
@@ -124,11 +128,14 @@ impl Relations {
             }
             _ => self.infer(&logged, root, told).await?,
         };
-        let Some(described) = described else { return Ok(None) };
+        let Some(described) = described else {
+            self.layouts.remove(&logged.oid);
+            return Ok(news);
+        };
         self.layouts.insert(logged.oid, Layout::new(logged, root, &described.shape, told));
         let is_news = told.is_none_or(|told| !Arc::ptr_eq(&told.shape, &described.shape));
-        Ok(is_news
-            .then(|| Event::Shape(Sighting { described, enrolment: None, certainty: Certainty::Inferred }.into())))
+        news.extend(is_news.then(|| inferred(described)));
+        Ok(news)
     }
 
     pub fn has(&self, oid: u32) -> bool {

@@ -99,7 +99,7 @@ impl Triggers {
 create table {changes} (
     xid xid8 default pg_current_xact_id(), seq bigint generated always as identity, at timestamptz default clock_timestamp(),
     tag text default nullif(current_setting('{TAG_SETTING}', true), ''), path text default current_setting('{PATH_SETTING}', true),
-    op text not null, relation oid, layout text, old_row text, new_row text, primary key (xid, seq));
+    op text not null, relation oid, root oid, layout text, old_row text, new_row text, primary key (xid, seq));
 create table {commits} (position bigint primary key, xid xid8 not null, changes bigint not null, at timestamptz not null);
 create table {state} (
     format int primary key, identity text not null, numbered pg_snapshot not null, newest bigint not null, purged bigint not null);
@@ -129,7 +129,8 @@ begin
         from generate_series(1, coalesce((select relnatts + 50 from pg_class where oid = tg_relid), 1600)) n
         where has_column_privilege(tg_relid, n::int2, 'select') is not null;
     end if;
-    insert into {} (op, relation, layout, old_row, new_row) values (tg_op, tg_relid, coalesce(layout, '[]'),
+    insert into {} (op, relation, root, layout, old_row, new_row)
+    values (tg_op, tg_relid, coalesce(pg_partition_root(tg_relid)::oid, tg_relid), coalesce(layout, '[]'),
         case when tg_op in ('UPDATE', 'DELETE') then textin(record_out(old)) end,
         case when tg_op in ('UPDATE', 'INSERT') then textin(record_out(new)) end);
     return null;

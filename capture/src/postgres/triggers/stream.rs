@@ -35,8 +35,8 @@ pub(super) struct ChangeTable {
     source_name: String,
     newest: Statement,
     relations: Relations,
-    /// By relation, the text that its layout was learnt from.
-    layouts: HashMap<u32, String>,
+    /// By relation, the root and the text that its layout was learnt from.
+    layouts: HashMap<u32, (u32, String)>,
     rows: Option<Pin<Box<RowStream>>>,
     /// A row that has told of a new shape, and waits until that has been taken in.
     held: Option<tokio_postgres::Row>,
@@ -102,7 +102,7 @@ impl ChangeTable {
         let Names { changes, commits, .. } = &self.names;
         // A transaction that has lost its changes, or its position, still gives a row.
         let select = format!(
-            "select position, c.xid::text::int8, changes, (extract(epoch from c.at) * 1e9)::int8, tag, path, op, relation, layout, old_row, new_row
+            "select position, c.xid::text::int8, changes, (extract(epoch from c.at) * 1e9)::int8, tag, path, op, relation, layout, old_row, new_row, root
              from generate_series($1::int8 + 1, $2::int8) position left join {commits} c using (position)
              left join lateral (select * from {changes} where xid = c.xid offset 0) change on true order by position, seq"
         );
@@ -119,14 +119,15 @@ impl ChangeTable {
         Ok(())
     }
 
-    async fn learn(&mut self, oid: u32, layout: &str, known: &Known) -> Result<Option<Event>> {
-        if self.layouts.get(&oid).is_some_and(|learnt| learnt == layout) {
-            return Ok(None);
+    async fn learn(&mut self, oid: u32, root: u32, layout: &str, known: &Known) -> Result<Vec<Event>> {
+        if self.layouts.get(&oid).is_some_and(|learnt| learnt.0 == root && learnt.1 == layout) {
+            return Ok(Vec::new());
         }
-        self.layouts.insert(oid, layout.to_owned());
+        self.layouts.insert(oid, (root, layout.to_owned()));
         let columns: Vec<(String, Option<TypeId>)> = serde_json::from_str(layout).map_err(|_| tampered())?;
         let columns = columns.into_iter().map(|(name, type_id)| LoggedColumn { name, type_id, in_identity: true });
-        self.relations.learn(Logged { oid, name: None, logs_old_values: true, columns: columns.collect() }, known).await
+        let logged = Logged { oid, name: None, logs_old_values: true, columns: columns.collect() };
+        self.relations.learn(logged, root, known).await
     }
 
     async fn take(&mut self, row: tokio_postgres::Row, known: &Known, events: &mut Vec<Event>) -> Result<()> {
@@ -142,11 +143,12 @@ impl ChangeTable {
         if op != "TRUNCATE" {
             self.end_truncates(known, events).await?;
         }
-        let oid = row.get::<_, Option<u32>>(7).unwrap_or_default();
+        let [oid, root] = [7, 11].map(|index| row.get::<_, Option<u32>>(index).unwrap_or_default());
         if let Some(layout) = text(8)
-            && let Some(news) = self.learn(oid, layout, known).await?
+            && let news = self.learn(oid, root, layout, known).await?
+            && !news.is_empty()
         {
-            events.push(news);
+            events.extend(news);
             self.held = Some(row);
             return Ok(());
         }

@@ -1,172 +1,38 @@
-//! The statement for a set of rows. Values go as one text array a column, unnested into the relation `d`, whose
-//! column `n` numbers the rows. The answer is the numbers of the rows whose precondition held.
+//! The clauses that statements are made of, and the arrays of the values that those clauses name.
 
-use std::borrow::Cow;
-use std::error::Error;
-
-use bytes::BytesMut;
 use freshet_databases::postgres::DIALECT;
 use freshet_databases::postgres::catalog::Attribute;
 use freshet_databases::postgres::types::ColumnType;
 use freshet_databases::postgres::values::to_text;
 use freshet_databases::{join, quote};
 use freshet_schemas::{Kind, Value};
-use tokio_postgres::types::{IsNull, ToSql, Type, to_sql_checked};
 
-use super::fit::alteration;
-use super::table::TargetTable;
-use crate::target::{Action, RowSet, Side};
-use crate::trouble::{Cause, Refusal, missing_column};
+use super::{Built, Query, Text, held, printed};
+use crate::postgres::fit::alteration;
+use crate::postgres::table::TargetTable;
+use crate::target::{Action, RowSet, SetRow, Side};
+use crate::trouble::{Cause, missing_column};
 
 /// A relation has at most 1,600 columns. The old and new values of a wide table can be more, and are subscripted.
 const MOST_UNNESTED: usize = 1_500;
 
-pub(super) struct Query<'a> {
-    pub sql: String,
-    pub arrays: Vec<Vec<Option<Text<'a>>>>,
-}
-
-/// Bytes sent as text. The server judges whether they are.
-#[derive(Debug)]
-pub(super) struct Text<'a>(pub Cow<'a, [u8]>);
-
-impl ToSql for Text<'_> {
-    fn to_sql(&self, _: &Type, out: &mut BytesMut) -> Result<IsNull, Box<dyn Error + Sync + Send>> {
-        out.extend_from_slice(&self.0);
-        Ok(IsNull::No)
-    }
-
-    fn accepts(sql_type: &Type) -> bool {
-        *sql_type == Type::TEXT
-    }
-
-    to_sql_checked!();
-}
-
-struct Builder<'a> {
+pub(super) struct Builder<'a> {
     table: &'a TargetTable,
     set: &'a RowSet<'a>,
     inputs: Vec<(Side, usize)>,
 }
 
-type Built<T> = Result<T, Refusal>;
-
-pub(super) fn write<'a>(table: &'a TargetTable, set: &'a RowSet) -> Built<Query<'a>> {
-    let mut builder = Builder { table, set, inputs: Vec::new() };
-    let (rows, keyed) = (&table.rows, !table.destination.key.is_empty());
-    let (steps, answer) = match set.action {
-        Action::Insert | Action::Upsert if !keyed => (format!("added as ({})", builder.insert("d")?), "d"),
-        Action::Insert => {
-            (format!("done as ({}), added as ({})", builder.without_row()?, builder.insert("done d")?), "done")
-        }
-        Action::Vacant => (format!("done as ({})", builder.without_row()?), "done"),
-        Action::Update => (format!("done as ({})", builder.update()?), "done"),
-        Action::Upsert => {
-            let (update, insert) = (builder.update()?, builder.insert("d where d.n not in (select n from done)")?);
-            (format!("done as ({update}), added as ({insert})"), "d")
-        }
-        Action::Delete | Action::Erase => {
-            let removal = match builder.flag() {
-                Some(flag) => format!("update {rows} t set {flag} = true from d"),
-                None => format!("delete from {rows} t using d"),
-            };
-            let delete = format!("done as ({removal} where {} returning d.n)", builder.one_row(Vec::new())?);
-            (delete, if set.action == Action::Delete { "done" } else { "d" })
-        }
-    };
-    builder.finish(&format!(", {steps} select array_agg(n) from {answer}"))
-}
-
-/// Removes the softly deleted rows whose keys the set takes.
-pub(super) fn clear_deleted<'a>(table: &'a TargetTable, set: &'a RowSet) -> Option<Built<Query<'a>>> {
-    let (mut builder, key) = (Builder { table, set, inputs: Vec::new() }, &table.destination.key);
-    let flag = builder.flag().filter(|_| set.takes_keys(key))?;
-    let side = |column: usize| if set.rows[0].value(Side::New, column).is_present() { Side::New } else { Side::Old };
-    let same = key.iter().map(|&column| builder.equals(side(column), column)).collect::<Built<Vec<_>>>();
-    Some(same.and_then(|same| {
-        builder.finish(&format!(" delete from {} t using d where {} and t.{flag}", table.rows, same.join(" and ")))
-    }))
-}
-
-/// Removes the row that has the new row's values in `unique`, and another key.
-pub(super) fn evict<'a>(table: &'a TargetTable, set: &'a RowSet, unique: &[usize]) -> Built<Query<'a>> {
-    let mut builder = Builder { table, set, inputs: Vec::new() };
-    let mut same = |columns: &[usize]| {
-        columns
-            .iter()
-            .map(|&column| builder.equals(Side::New, column))
-            .collect::<Built<Vec<_>>>()
-            .map(|same| same.join(" and "))
-    };
-    let condition = format!("{} and not ({})", same(unique)?, same(&table.destination.key)?);
-    builder.finish(&format!(" delete from {} t using d where {condition}", table.rows))
-}
-
-/// For a lone update that changes a `GENERATED ALWAYS` identity, which only an insert can set.
-pub(super) fn reinsert<'a>(table: &'a TargetTable, set: &'a RowSet) -> Option<Built<Query<'a>>> {
-    let is_identity = |column: usize| table.columns[column].as_ref().is_some_and(|attribute| attribute.always_identity);
-    if set.action != Action::Update || set.rows.len() > 1 || !set.changed(&table.destination.key).any(is_identity) {
-        return None;
-    }
-    let mut builder = Builder { table, set, inputs: Vec::new() };
-    let build = move || {
-        let stored: Vec<_> =
-            table.relation.attributes.iter().filter(|attribute| attribute.generated.is_none()).collect();
-        let mut values = Vec::new();
-        for (place, attribute) in stored.iter().enumerate() {
-            let value = match set.present(Side::New).find(|&column| set.table.columns[column].name == attribute.name) {
-                Some(column) => builder.value(Side::New, column)?,
-                None => held(attribute),
-            };
-            values.push(format!("{value} as c{place}"));
-        }
-        let condition = builder.one_row(Vec::new())?;
-        builder.finish(&format!(
-            ", done as (delete from {} t using d where {condition} returning d.n, {}), \
-             added as (insert into {} ({}) overriding system value select {} from done) select array_agg(n) from done",
-            table.rows,
-            values.join(", "),
-            table.name,
-            join(&stored, ", ", |attribute| quote(&attribute.name)),
-            join(0..stored.len(), ", ", |place| format!("c{place}")),
-        ))
-    };
-    Some(build())
-}
-
-/// The row with the key of the set's only row, as an array of texts in the shape's order, and the columns that differ.
-pub(super) fn find<'a>(table: &'a TargetTable, set: &'a RowSet) -> Built<Query<'a>> {
-    let mut builder = Builder { table, set, inputs: Vec::new() };
-    let text = |attribute: &Attribute| printed(&held(attribute));
-    let texts = join(&table.columns, ", ", |attribute| attribute.as_ref().map_or("null".to_owned(), text));
-    let same_key = builder.same_key()?.join(" and ");
-    let differing =
-        builder.comparisons()?.into_iter().map(|(column, same)| format!("case when not {same} then {column} end"));
-    builder.finish(&format!(
-        " select array[{texts}]::text[], array[{}]::int[] from {} t, d where {same_key} limit 1 for update of t",
-        join(differing, ", ", |case| case),
-        table.rows
-    ))
-}
-
-/// The column of the target's row.
-fn held(attribute: &Attribute) -> String {
-    format!("t.{}", quote(&attribute.name))
-}
-
-/// As the type's output function prints it, which a cast to text does not always use.
-/// `is null` would also be true of a composite whose fields are all NULL.
-pub(super) fn printed(value: &str) -> String {
-    format!("case when num_nulls({value}) = 0 then concat({value}) end")
-}
-
 impl<'a> Builder<'a> {
+    pub fn new(table: &'a TargetTable, set: &'a RowSet<'a>) -> Self {
+        Self { table, set, inputs: Vec::new() }
+    }
+
     fn attribute(&self, column: usize) -> Built<&'a Attribute> {
         let missing = || missing_column(&self.table.destination.name, &self.set.table.columns[column].name);
         self.table.columns[column].as_ref().ok_or_else(missing)
     }
 
-    fn flag(&self) -> Option<String> {
+    pub fn flag(&self) -> Option<String> {
         self.table.destination.deleted_column.as_deref().map(quote)
     }
 
@@ -178,7 +44,7 @@ impl<'a> Builder<'a> {
         if place < MOST_UNNESTED { format!("d.p{place}") } else { format!("(${}::text[])[d.n]", place + 1) }
     }
 
-    fn value(&mut self, side: Side, column: usize) -> Built<String> {
+    pub fn value(&mut self, side: Side, column: usize) -> Built<String> {
         let (text, attribute) = (self.input(side, column), self.attribute(column)?);
         let ColumnType { kind, plain, sized, .. } = &attribute.column_type;
         // Only the server can tell whether these would be rounded. If so, it is given a text that it refuses.
@@ -202,7 +68,7 @@ impl<'a> Builder<'a> {
     }
 
     /// That the target's value equals one of ours, in a way that can use the key's index.
-    fn equals(&mut self, side: Side, column: usize) -> Built<String> {
+    pub fn equals(&mut self, side: Side, column: usize) -> Built<String> {
         let attribute = self.attribute(column)?;
         let (relation, held, text) = (&self.table.relation, held(attribute), self.input(side, column));
         Ok(match self.table.destination.key_is_unique {
@@ -211,7 +77,7 @@ impl<'a> Builder<'a> {
         })
     }
 
-    fn same_key(&mut self) -> Built<Vec<String>> {
+    pub fn same_key(&mut self) -> Built<Vec<String>> {
         let (key, side) = (&self.table.destination.key, self.set.locating_side());
         let same = |&column: &usize| match self.is_null_key(column) {
             true => Ok(format!("{} is null", held(self.attribute(column)?))),
@@ -230,7 +96,7 @@ impl<'a> Builder<'a> {
     }
 
     /// For each compared column, that the target's row holds the old value.
-    fn comparisons(&mut self) -> Built<Vec<(usize, String)>> {
+    pub fn comparisons(&mut self) -> Built<Vec<(usize, String)>> {
         let (Self { table, set, .. }, mut comparisons) = (&*self, Vec::new());
         for column in set.compared(&table.destination).collect::<Vec<_>>() {
             if self.attribute(column)?.generated.is_none() {
@@ -257,7 +123,7 @@ impl<'a> Builder<'a> {
     }
 
     /// The condition that `t` is the row which `d` speaks of, as the source last saw it.
-    fn one_row(&mut self, mut conditions: Vec<String>) -> Built<String> {
+    pub fn one_row(&mut self, mut conditions: Vec<String>) -> Built<String> {
         let Self { table, set, .. } = *self;
         conditions.extend(self.same_key()?);
         conditions.extend(self.comparisons()?.into_iter().map(|(_, same)| same));
@@ -273,7 +139,7 @@ impl<'a> Builder<'a> {
         })
     }
 
-    fn without_row(&mut self) -> Built<String> {
+    pub fn without_row(&mut self) -> Built<String> {
         // It keeps this a lookup for each row, for the reason that `Relation::lookup` gives.
         let fence = if self.table.destination.key_is_unique { " offset 0" } else { "" };
         Ok(format!(
@@ -283,7 +149,7 @@ impl<'a> Builder<'a> {
         ))
     }
 
-    fn insert(&mut self, from: &str) -> Built<String> {
+    pub fn insert(&mut self, from: &str) -> Built<String> {
         let (mut names, mut values) = (Vec::new(), Vec::new());
         for column in self.set.present(Side::New) {
             let attribute = self.attribute(column)?;
@@ -304,7 +170,7 @@ impl<'a> Builder<'a> {
         ))
     }
 
-    fn update(&mut self) -> Built<String> {
+    pub fn update(&mut self) -> Built<String> {
         let Self { table, set, .. } = *self;
         let (mut assignments, mut unchanged) = (Vec::new(), Vec::new());
         for column in set.changed(&table.destination.key) {
@@ -322,7 +188,7 @@ impl<'a> Builder<'a> {
         })
     }
 
-    fn finish(self, rest: &str) -> Built<Query<'a>> {
+    pub fn finish(self, rest: &str) -> Built<Query<'a>> {
         let mut arrays = Vec::new();
         for &(side, column) in &self.inputs {
             let attribute = self.attribute(column)?;
@@ -331,7 +197,7 @@ impl<'a> Builder<'a> {
             let is_checked = side == Side::New
                 && (!self.is_like_source(column, attribute)
                     || column_type.scale.is_some() && column_type.kind == Kind::Decimal);
-            let text = |row: &'a crate::target::SetRow| {
+            let text = |row: &'a SetRow| {
                 let value = row.value(side, column);
                 let text = to_text(column_type.kind, value);
                 match text.as_deref().filter(|_| is_checked).and_then(|text| alteration(column_type, value, text)) {

@@ -1,0 +1,51 @@
+//! The list of the keys that a reload has brought, and the removal of all other rows at its end.
+
+use std::borrow::Cow;
+
+use freshet_databases::sqlite::values::bind;
+use freshet_databases::{join, quote};
+use freshet_schemas::{Row, Shape};
+use rusqlite::params_from_iter;
+use tokio::task::block_in_place;
+
+use super::{SqliteTarget, trouble};
+use crate::trouble::Trouble;
+
+impl SqliteTarget {
+    fn create_list(&self, table: &Shape, list: &str) -> rusqlite::Result<()> {
+        let columns = join(0..table.key.len(), ", ", |place| format!("k{place}"));
+        self.db.execute(&format!("create table if not exists {list} ({columns})"), []).map(drop)
+    }
+
+    pub(super) fn add_to_list(&mut self, table: &Shape, list: &str, keys: &[Row]) -> Result<(), Trouble> {
+        let found = self.find_table(table)?;
+        let add = || {
+            self.create_list(table, list)?;
+            let mut insert =
+                self.db.prepare(&format!("insert into {list} values ({})", join(&table.key, ", ", |_| "?".into())))?;
+            keys.iter().try_for_each(|key| {
+                let stored = |(column, value)| {
+                    found.as_ref().and_then(|found| found.stored(column, value)).unwrap_or(Cow::Borrowed(value))
+                };
+                let key: Vec<_> = table.key_indexes().zip(key).map(stored).collect();
+                insert.execute(params_from_iter(key.iter().map(|value| bind(value)))).map(drop)
+            })
+        };
+        block_in_place(add).map_err(trouble)
+    }
+
+    pub(super) fn remove_unlisted(&mut self, shape: &Shape, list: &str) -> Result<u64, Trouble> {
+        let table = self.table(shape)?;
+        // Through the table itself, so that the list's values are converted as they were when they were written.
+        let names: Vec<_> = shape.key_names().into_iter().map(quote).collect();
+        let same = join(names.iter().enumerate(), " and ", |(place, name)| format!("t.{name} = +l.k{place}"));
+        let listed = format!(
+            "select {} from {list} as l, {} as t where {same}",
+            join(&names, ", ", |name| format!("t.{name}")),
+            table.name
+        );
+        let removal = table.removal(&format!("({}) not in ({listed})", names.join(", ")));
+        let removed = block_in_place(|| self.create_list(shape, list).and_then(|()| self.db.execute(&removal, [])));
+        removed.map(|count| count as u64).map_err(trouble)
+    }
+}
