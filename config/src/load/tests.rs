@@ -128,3 +128,20 @@ fn an_apply_knows_the_captures_of_its_target_whoever_connects() {
     assert_eq!(homes("postgres://freshet@db/other"), [""; 0]);
     assert_eq!(homes("postgres://freshet@alias/shop\"\ncaptured_by = \"Shop"), ["shop"]);
 }
+
+#[test]
+fn polling_settings_go_from_the_table_to_the_capture_and_need_their_method() {
+    let settings = "timestamp_column = 'changed'\nkey_interval = ' Never'\n\
+                    [[capture.shop.table]]\ntable = 'public.o*'\ntimestamp_column = 'stamp'\n\
+                    [[capture.shop.table]]\ntable = 'public.orders'\ntimestamp_column = 'version'\n[staging";
+    let text = GOOD.replace("[staging", settings);
+    let polling = parse(&text.replace("redo", "timestamp")).unwrap().captures.remove(0).polling;
+    let column = |table| {
+        let name = freshet_schemas::QualifiedName::new("public", table);
+        polling.about(&name).find_map(|section| section.timestamp_column.clone()).unwrap()
+    };
+    assert_eq!(["orders", "offers", "customer"].map(column), ["version", "stamp", "changed"]);
+    assert_eq!((polling.key_interval, polling.state.as_path()), (None, Path::new("etc/shop.state")));
+    assert!(problems(&text).iter().any(|problem| problem.contains("method = \"timestamp\"")));
+    assert!(problems(&GOOD.replace("redo", "timestamp"))[0].contains("timestamp_column"));
+}
