@@ -2,17 +2,66 @@
 //!
 //! One that the target already has is passed over. So it can be made by hand, ahead of the source or before a retry.
 
-use freshet_databases::sqlite;
-use freshet_schemas::{SchemaAction, SchemaChange, Table};
+use std::collections::HashSet;
 
+use freshet_databases::sqlite;
+use freshet_schemas::{Change, Fault, QualifiedName, Result, SchemaAction, SchemaChange, Table};
+
+use crate::executor::Executor;
 use crate::target::Target;
 use crate::trouble::{Cause, Trouble};
 
-pub(crate) async fn alter(target: &mut dyn Target, change: &SchemaChange, may_destroy: bool) -> Result<(), Trouble> {
+fn takes_from_others(change: &SchemaChange) -> bool {
+    matches!(change.action, SchemaAction::DropTable | SchemaAction::RenameTable | SchemaAction::DropColumn)
+}
+
+impl Executor<'_> {
+    /// Gives the shared tables that these changes take something from.
+    ///
+    /// It fails at a rename that leaves a table's settings behind. An exception would not do, since the changes held
+    /// behind it would already have been made for a table without them.
+    pub async fn vet_alterations(&mut self, changes: &[Change]) -> Result<HashSet<QualifiedName>> {
+        let mut shared = HashSet::new();
+        for change in changes {
+            let Change::Schema(change) = change else { continue };
+            let tables = [change.before.as_ref().unwrap_or(&change.table), &change.table];
+            let [old, new] = tables.map(|table| self.ledger.name_of(table));
+            let before = self.settings(tables[0], &old);
+            if let Some(place) = before.left_behind_by(&self.settings(tables[1], &new)) {
+                return Err(Fault::passing(format!(
+                    "{place}: {old} is now called {new}, and this section does not cover the new name. Add one that \
+                     does, or remove it, and restart apply"
+                )));
+            }
+            let is_declared = before.shared();
+            if takes_from_others(change) && is_declared.unwrap_or(self.ledger.has_several_copiers(&old).await?) {
+                shared.insert(old);
+            }
+        }
+        Ok(shared)
+    }
+}
+
+pub(crate) async fn alter(
+    target: &mut dyn Target,
+    change: &SchemaChange,
+    may_destroy: bool,
+    shared: &HashSet<QualifiedName>,
+) -> Result<(), Trouble> {
     if is_made(target, change).await? {
         return Ok(());
     }
     let name = target.name_of(&change.table.name, &change.table.dialect);
+    let before = change.before.as_ref().unwrap_or(&change.table);
+    let old = target.name_of(&before.name, &before.dialect);
+    if takes_from_others(change) && shared.contains(&old) {
+        let problem = format!(
+            "the source has {}, and {old} holds rows from elsewhere too. Discard it, or make the change at the target \
+             yourself, and retry",
+            change.summary()
+        );
+        return Err(Cause::SchemaChange.because(problem).into());
+    }
     if !change.is_addition() && !may_destroy {
         let by_hand = match change.action {
             SchemaAction::DropPartition => "Or discard it, which keeps the rows",
@@ -29,9 +78,14 @@ pub(crate) async fn alter(target: &mut dyn Target, change: &SchemaChange, may_de
     target.alter(change).await.map_err(|trouble| match trouble {
         Trouble::Refusal(mut refusal) if change.action != SchemaAction::DropPartition => {
             let (summary, cause) = (change.summary(), refusal.message);
-            refusal.message = format!(
-                "the source has {summary}, and {name} cannot follow: {cause}. Make the change there yourself, and retry"
-            );
+            let is_key_new = |name: &&str| before.column_index(name).is_none();
+            let remedy = match change.action {
+                SchemaAction::ChangeKey if change.table.key_names().iter().any(is_key_new) => {
+                    "Empty the table there, and retry. The reload that follows brings its rows"
+                }
+                _ => "Make the change there yourself, and retry",
+            };
+            refusal.message = format!("the source has {summary}, and {name} cannot follow: {cause}. {remedy}");
             refusal.kind = Cause::SchemaChange;
             refusal.into()
         }
@@ -61,7 +115,9 @@ async fn is_made(target: &mut dyn Target, change: &SchemaChange) -> Result<bool,
             let old = change.previous_name.as_deref().and_then(find).map(|index| &found.columns[index]);
             old.is_none_or(|old| old == column && Some(&column.name) == change.column.as_ref())
         }),
-        SchemaAction::RelaxColumn => column.is_none_or(|column| column.nullable),
+        SchemaAction::RelaxColumn => column.zip(change.described_column()).is_none_or(|(own, wanted)| {
+            (own.nullable || !wanted.nullable) && (own.generated.is_none() || !change.ends_generation())
+        }),
         SchemaAction::RetypeColumn => column
             .zip(change.described_column())
             .is_none_or(|(own, wanted)| own.native_type.eq_ignore_ascii_case(&target.type_for(table, wanted))),

@@ -61,9 +61,9 @@ impl<'a> Applier<'a> {
 
     pub async fn run(mut self) -> Result<()> {
         let mut catalog_read = Instant::now();
-        while self.wait_for_room().await?
-            && let Some(item) = self.next().await?
-        {
+        while self.wait_for_room().await? {
+            self.end_held_reloads().await?;
+            let Some(item) = self.next().await? else { break };
             if catalog_read.elapsed() > CATALOG_LIFETIME {
                 self.executor.ledger.target.forget(None);
                 catalog_read = Instant::now();
@@ -206,6 +206,20 @@ impl<'a> Applier<'a> {
         }
         self.warnings.extend(self.executor.mark_copy(mark).await?.map(|warning| (table, warning)));
         self.stage.set_warnings(self.warnings.values().cloned().collect());
+        Ok(())
+    }
+
+    async fn end_held_reloads(&mut self) -> Result<()> {
+        while let Some(end) = self.executor.due_end().await? {
+            self.executor.begin_patiently().await?;
+            // A retry may have altered the table.
+            self.executor.ledger.target.forget(None);
+            let table = (end.source.to_string(), end.origin.clone());
+            self.warnings.remove(&table);
+            self.warnings.extend(self.executor.sweep(&end).await?.map(|warning| (table, warning)));
+            self.executor.ledger.commit(&self.state).await?;
+            self.stage.set_warnings(self.warnings.values().cloned().collect());
+        }
         Ok(())
     }
 

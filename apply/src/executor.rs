@@ -76,7 +76,7 @@ impl<'a> Executor<'a> {
 
     /// The same for only some of the changes. The others stay as they are.
     pub fn admit_where(&mut self, piece: &mut Piece, is_due: impl Fn(&Change) -> bool) -> Result<Admission, Failure> {
-        let whole = self.rules.can_fail().then(|| piece.changes.clone());
+        let whole = self.rules.can_fail(&piece.changes).then(|| piece.changes.clone());
         let changes = std::mem::take(&mut piece.changes);
         let received = changes.len();
         for (index, change) in changes.into_iter().enumerate() {
@@ -96,7 +96,7 @@ impl<'a> Executor<'a> {
                     );
                 }
                 Err(fault) => {
-                    piece.changes = whole.unwrap_or_default();
+                    piece.changes = whole.expect("only a piece that has been kept can fail");
                     self.rules.take_matches();
                     return Err(Failure::new(Cause::RuleError.because(fault.message), Some(index)));
                 }
@@ -126,8 +126,9 @@ impl<'a> Executor<'a> {
         if let Some(first) = pieces.iter().find(|piece| !piece.changes.is_empty()) {
             self.stamp(&first.transaction).await?;
         }
+        let shared = self.vet_alterations(pieces.last().map_or(&[], |piece| &piece.changes)).await?;
         let mut writer = Writer::prepare(&mut *self.ledger.target, self.rules.rules(), pieces).await?;
-        writer.leave = Leave { config: Some(self.config), replacing: self.ledger.replacing.clone() };
+        writer.leave = Leave { config: Some(self.config), replacing: self.ledger.replacing.clone(), shared };
         if queueing.open > 0 {
             let waits = writer.footprints().iter().flat_map(|footprint| &footprint.waits).map(|(mark, _)| *mark);
             writer.holders = self.ledger.holders(waits.collect(), queueing.next).await?;

@@ -76,6 +76,9 @@ impl Histories {
                 let partition = truncate.partition.map(|partition| partition.name.to_string().into());
                 (if partition.is_some() { "truncate_partition" } else { "truncate" }, Row::new(), partition)
             }
+            Change::Schema(change) if change.action == SchemaAction::DropPartition => {
+                ("truncate_partition", Row::new(), change.partition.map(|partition| partition.name.to_string().into()))
+            }
             Change::Schema(change) => {
                 return schema_change(*change, history).map(|change| Change::Schema(change.into()));
             }

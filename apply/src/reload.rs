@@ -35,7 +35,7 @@ impl Executor<'_> {
             Edge::Begin if table.key.is_empty() => {
                 let is_emptied = mark.replace && !is_shared;
                 if !is_emptied && (has_ended || mark.replace || !has_others) {
-                    self.require_empty(table, &name).await?;
+                    self.require_empty(table, &name, is_shared).await?;
                 }
             }
             _ if mark.replace && !table.key.is_empty() && (is_shared || is_handled) => {
@@ -45,19 +45,40 @@ impl Executor<'_> {
             }
             // A copy that does not replace, such as a new partition's, leaves one that does as it is.
             Edge::Begin if mark.replace => self.ledger.open_list(&name).await?,
-            Edge::End if mark.replace => return self.sweep(&mark, &name).await,
+            // The list speaks of the table as the held changes will leave it.
+            Edge::End if mark.replace && self.ledger.holds_table(&name).await? => {
+                self.ledger.hold_end(&name, &mark).await?;
+                return Ok(Some(format!("the reload of {name} will end when that table has no open exception")));
+            }
+            Edge::End if mark.replace => return self.sweep(&mark).await,
             Edge::Begin | Edge::End => {}
         }
         Ok(None)
     }
 
-    async fn require_empty(&mut self, table: &Shape, name: &QualifiedName) -> Result<()> {
+    /// The end of a reload that has had to wait for exceptions, and need wait no longer.
+    pub async fn due_end(&mut self) -> Result<Option<CopyMark>> {
+        if !self.ledger.replacing.is_empty() {
+            for end in self.ledger.held_ends().await? {
+                if !self.ledger.has_exception_in(&self.ledger.name_of(&end.table)).await? {
+                    return Ok(Some(end));
+                }
+            }
+        }
+        Ok(None)
+    }
+
+    async fn require_empty(&mut self, table: &Shape, name: &QualifiedName, is_shared: bool) -> Result<()> {
         let target = &mut self.ledger.target;
         if !target.prepare(table).await?.key.is_empty() || target.describe(table).await?.is_none() {
             return Ok(());
         }
         match target.has_rows(table).await {
             Ok(false) => Ok(()),
+            Ok(true) if is_shared => Err(Fault::passing(format!(
+                "{name} has no key and holds rows from elsewhere too, so its copy would double rows. Give it a `key` in \
+                 its [[apply.NAME.table]] section and restart apply. Or exclude it by a rule until the copy has passed"
+            ))),
             Ok(true) => Err(Fault::passing(format!(
                 "{name} has no key and already holds rows, which its copy would double. Empty it at the target"
             ))),
@@ -65,7 +86,8 @@ impl Executor<'_> {
         }
     }
 
-    async fn sweep(&mut self, mark: &CopyMark, name: &QualifiedName) -> Result<Option<String>> {
+    pub async fn sweep(&mut self, mark: &CopyMark) -> Result<Option<String>> {
+        let name = &self.ledger.name_of(&mark.table);
         let Some(list) = self.ledger.list(name) else { return Ok(None) };
         self.stamp(&Transaction::new(&mark.source, "", mark.position, Default::default())).await?;
         let target = &mut self.ledger.target;

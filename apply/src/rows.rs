@@ -32,6 +32,8 @@ pub(crate) struct Leave<'a> {
     pub config: Option<&'a ApplyConfig>,
     /// The tables that are being replaced. A row in another's way there is stale, or will be written again.
     pub replacing: HashSet<QualifiedName>,
+    /// The tables that hold rows from elsewhere too, among those that a schema change takes something from.
+    pub shared: HashSet<QualifiedName>,
 }
 
 /// What a handler's `db.apply` applies.
@@ -77,7 +79,7 @@ impl RowWriter<'_> {
             // A renamed table's section may have either name.
             change.before.iter().chain([&change.table]).find_map(setting).unwrap_or(config.destructive)
         });
-        alter(self.target, change, may_destroy).await
+        alter(self.target, change, may_destroy, &self.leave.shared).await
     }
 
     /// `whole` is the change that `row` is the inside of.
@@ -234,7 +236,7 @@ impl RowWriter<'_> {
                 count.map(Reply::Count)
             }
             (Request::Apply(None), Subject::Schema(change)) => {
-                alter(self.target, change, true).await.map(|()| Reply::Count(1))
+                alter(self.target, change, true, &HashSet::new()).await.map(|()| Reply::Count(1))
             }
             (Request::Execute(sql, values), _) => self.target.execute(&sql, &values).await.map(Reply::Count),
             (Request::Query(sql, values), _) => self.target.select(&sql, &values).await.map(Reply::Rows),

@@ -71,6 +71,7 @@ impl<'a> Capture<'a> {
             source: log.identity.clone(),
             position: log.oldest,
             has_looked: false,
+            covered: Vec::new(),
             progress: Progress::default(),
         });
         if let Some(misfit) = misfit(&state, &Log { newest: source.log().await?.newest, ..log }) {

@@ -146,8 +146,17 @@ impl Comparison<'_> {
         {
             self.add(SchemaAction::ChangeKey);
         }
-        for &(_, new) in pairs.iter().filter(|&&(old, new)| news[new].nullable && !olds[old].nullable) {
-            self.add(SchemaAction::RelaxColumn).column = Some(news[new].name.clone());
+        for (old, new) in pairs.iter().map(|&(old, new)| (&olds[old], &news[new])) {
+            let is_written_now = old.generated.is_some() && new.generated.is_none();
+            // A target that could not compute it does not have it.
+            if is_written_now && !old.carried {
+                let change = self.add(SchemaAction::AddColumn);
+                change.column = Some(new.name.clone());
+                self.doubt(true);
+            }
+            if is_written_now || new.nullable && !old.nullable {
+                self.add(SchemaAction::RelaxColumn).column = Some(new.name.clone());
+            }
         }
     }
 

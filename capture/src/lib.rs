@@ -7,6 +7,7 @@
 mod backlog;
 mod capture;
 mod copy;
+mod cover;
 mod drift;
 mod errands;
 mod follow;

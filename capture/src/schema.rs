@@ -38,12 +38,16 @@ impl Capture<'_> {
         self.is_look_due |= sent.iter().any(|table| table.is_settled && !is_current(&self.known, table))
             || self.known.all().filter(|table| !table.is_lapsed()).count() > sent.len()
             || !self.state.has_looked;
+        if !self.is_look_due {
+            self.forget_uncovered(&inventory);
+        }
         Ok(())
     }
 
     fn take_stock(&mut self, inventory: &Inventory) {
         self.stage.set_warnings(inventory.warnings.clone());
         self.rules.adopt(self.stage.rules(), &mut self.state.progress.rules);
+        self.note_covered(inventory);
         let unsettled = inventory.tables.iter().filter(|table| !table.is_settled);
         self.unsettled = unsettled.map(|table| table.listed.name.clone()).collect();
         for name in self.known.names(|table| !table.is_lapsed() && !self.sends(table.name())) {
@@ -73,6 +77,7 @@ impl Capture<'_> {
             self.known.edit(&listed.name, |table| table.described_at = Some(view.clone()));
         }
         self.forget_missing_tables(inventory)?;
+        self.forget_uncovered(inventory);
         (self.state.has_looked, self.is_look_due) = (true, false);
         self.finish()
     }
@@ -101,6 +106,7 @@ impl Capture<'_> {
     }
 
     fn introduce(&mut self, described: Described, enrolment: i64, needs_no_copy: bool) -> Result<()> {
+        self.check_cover(&described)?;
         if self.state.has_looked {
             self.tell(SchemaChange::new(SchemaAction::CreateTable, None, &described.shape), true)?;
         }

@@ -4,6 +4,8 @@ use freshet_runtime::Progress;
 use freshet_schemas::{Position, Row, Table, Transaction, Value};
 use serde::{Deserialize, Serialize};
 
+use crate::cover::Covered;
+
 #[derive(Serialize, Deserialize)]
 pub(crate) struct CaptureState {
     pub source: String,
@@ -11,6 +13,7 @@ pub(crate) struct CaptureState {
     pub position: Position,
     /// Whether the source has been looked at. A table that is found from then on is a new one.
     pub has_looked: bool,
+    pub covered: Vec<Covered>,
     pub progress: Progress,
 }
 

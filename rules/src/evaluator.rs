@@ -45,13 +45,13 @@ impl Evaluator {
         std::mem::take(&mut self.matches)
     }
 
-    /// Whether `run` can fail.
-    pub fn can_fail(&self) -> bool {
+    /// Whether `run` can fail for one of these.
+    pub fn can_fail(&self, changes: &[Change]) -> bool {
         let is_safe = |rule: &Rule| {
             use Action::{Exclude, Handle, Include, RenameSchema, RenameTable};
             matches!(rule.action, Include(None) | Exclude(None) | RenameTable(..) | RenameSchema(_) | Handle(..))
         };
-        !self.rules.rules.iter().all(is_safe)
+        !self.rules.rules.iter().all(is_safe) || changes.iter().any(|change| matches!(change, Change::Schema(_)))
     }
 
     /// Whether no change of the table can pass, whatever its values.
@@ -66,6 +66,12 @@ impl Evaluator {
     pub fn shape(&self, table: &Shape) -> Result<Option<Shape>> {
         let reshape = (!self.drops_table(&table.name)).then(|| self.rules.reshape(table)).transpose();
         Ok(reshape.map_err(Fault::rule)?.map(|reshape| reshape.output))
+    }
+
+    /// The name under which a column of the table leaves, if it does.
+    pub fn column(&self, table: &Shape, name: &str) -> Option<String> {
+        let reshape = self.rules.reshape(table).ok()?;
+        Some(reshape.output.columns[reshape.outcome(name)?].name.clone())
     }
 
     /// The mark of a copy, if its table's rows can pass.
@@ -98,7 +104,12 @@ impl Evaluator {
 
     /// The change as far as it can be told without a closure. It says which row a change that a rule fails on is about.
     /// Where only a transform could tell, it is a truncate: any row of the table.
+    ///
+    /// A rename that fails has none: the rows after it would pass the rules uncovered, and wait like that.
     pub fn outline(&mut self, transaction: &Transaction, mut change: Change) -> Result<Option<Change>> {
+        if matches!(&change, Change::Schema(change) if change.previously().is_some()) {
+            self.run(transaction, change.clone())?;
+        }
         let Some(table) = change.table() else { return Ok(Some(change)) };
         let plan = self.plans.entry(table.name.clone()).or_insert_with(|| Plan::of_table(&self.rules, &table.name));
         if plan.drops_all(&self.rules) {

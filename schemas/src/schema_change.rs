@@ -24,7 +24,7 @@ pub enum SchemaAction {
     AddColumn,
     RenameColumn,
     RetypeColumn,
-    /// It takes NULL from now on.
+    /// It takes NULL from now on, or is no longer generated.
     RelaxColumn,
     DropColumn,
     AddPartition,
@@ -81,6 +81,7 @@ impl SchemaChange {
                     self.described_column().map(Column::type_name).unwrap_or_default()
                 )
             }
+            SchemaAction::RelaxColumn if self.ends_generation() => format!("stopped generating the column `{column}`"),
             SchemaAction::RelaxColumn => format!("let the column `{column}` take NULL"),
             SchemaAction::DropColumn => format!("dropped the column `{column}`"),
             SchemaAction::AddPartition => format!("added the partition {partition}"),
@@ -93,6 +94,14 @@ impl SchemaChange {
     /// The column as the change leaves it.
     pub fn described_column(&self) -> Option<&Column> {
         Some(&self.table.columns[self.table.column_index(self.column.as_ref()?)?])
+    }
+
+    /// Whether it leaves a generated column an ordinary one.
+    pub fn ends_generation(&self) -> bool {
+        let was = |name| self.before.as_ref().and_then(|before| Some(&before.columns[before.column_index(name)?]));
+        self.described_column().is_some_and(|column| {
+            column.generated.is_none() && was(&column.name).is_some_and(|was| was.generated.is_some())
+        })
     }
 
     /// The table's name before the change, or the column's.

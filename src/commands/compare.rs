@@ -22,6 +22,8 @@ struct Report {
     tables: Vec<Json>,
     sequences: Vec<Json>,
     notes: Vec<String>,
+    /// The patterns that have matched no table so far.
+    idle: Vec<Pattern>,
     exit: Exit,
 }
 
@@ -42,8 +44,17 @@ pub async fn compare(config: &Config, options: &Compare) -> Result<Exit> {
     }
     let (apply, shown, tables, sequences, notes) = Default::default();
     let differences = options.format.json.then(|| JsonArray::open("{\"differences\": [")).transpose()?;
-    let mut report =
-        Report { apply, repairs: options.repair, differences, shown, tables, sequences, notes, exit: Exit::Done };
+    let mut report = Report {
+        apply,
+        repairs: options.repair,
+        differences,
+        shown,
+        tables,
+        sequences,
+        notes,
+        idle: patterns.clone(),
+        exit: Exit::Done,
+    };
     let (queues, mut outcome) = (Queues::new(&config.queue), Ok(()));
     for apply in applies {
         report.apply.clone_from(&apply.name);
@@ -51,13 +62,15 @@ pub async fn compare(config: &Config, options: &Compare) -> Result<Exit> {
             async { Comparer::open(config, apply, &queues).await?.run(&patterns, options.repair, &mut report).await };
         outcome = outcome.and(compared.await.map_err(|fault| fault.at(format_args!("apply {}", apply.name))));
     }
-    let has_tables = !report.tables.is_empty();
+    let (has_tables, idle) = (!report.tables.is_empty(), report.idle.first().cloned());
     let exit = report.close()?;
-    match outcome {
-        Ok(()) if !has_tables => {
-            Err(Fault::usage("no table that is replicated has such a name. Write one as schema.table"))
-        }
-        outcome => outcome.map(|()| exit),
+    outcome?;
+    match idle {
+        Some(idle) => Err(Fault::usage(format!(
+            "`{idle}`: no table that is replicated has such a name. Write one as schema.table"
+        ))),
+        None if !has_tables => Err(Fault::usage("no table is replicated. Run `freshet check`")),
+        None => Ok(exit),
     }
 }
 
@@ -128,7 +141,9 @@ impl Observer for Report {
         )))
     }
 
-    fn table(&mut self, Subject { name, tally, .. }: &Subject, sequences: Vec<Behind>) -> Result<()> {
+    fn table(&mut self, subject: &Subject, sequences: Vec<Behind>) -> Result<()> {
+        self.idle.retain(|pattern| !subject.is_called(pattern));
+        let Subject { name, tally, .. } = subject;
         let Tally { missing_columns, skipped, error, changing, repaired, .. } = tally;
         if error.is_some() {
             self.exit = Exit::Failed;

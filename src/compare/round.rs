@@ -92,9 +92,10 @@ impl<'a> Comparer<'a> {
         }
         if !subject.sequences.is_empty() {
             for sequence in tables.reader.sequences(&source.name).await? {
-                i64::try_from(sequence.next - i128::from(sequence.step))
-                    .map(|last| subject.raise_sequences(&sequence.column, last))
-                    .ok();
+                let last = i64::try_from(sequence.next - i128::from(sequence.step)).ok();
+                if let Some((column, last)) = self.route.column(&entries, &source, &sequence.column).zip(last) {
+                    subject.raise_sequences(&column, last);
+                }
             }
         }
         tables.reader.end().await

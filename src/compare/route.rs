@@ -68,6 +68,15 @@ impl<'a> Route<'a> {
         })
     }
 
+    /// The name under which a column arrives, if it does.
+    pub fn column(&self, entries: &[&str], table: &Shape, name: &str) -> Option<String> {
+        let pass = |(table, name): (Shape, String), entry: &&str| {
+            let rules = &self.rules[entry][0];
+            rules.shape(&table).ok()?.zip(rules.column(&table, &name))
+        };
+        entries.iter().try_fold((table.clone(), name.to_owned()), pass).map(|(_, name)| name)
+    }
+
     pub fn is_handled(&self, apply: &str, table: &Shape) -> bool {
         self.rules[apply][0].rules().handles_rows(&table.name)
     }

@@ -98,6 +98,11 @@ impl Subject {
         Self { number, name, table, exists, compared, has_flag, is_shared, members, cursor, sequences, tally }
     }
 
+    /// By its name at the target, or at a source.
+    pub fn is_called(&self, pattern: &Pattern) -> bool {
+        pattern.matches(&self.name) || self.members.iter().any(|member| pattern.matches(&member.source.name))
+    }
+
     pub(super) fn is_due(&self) -> bool {
         self.tally.skipped.is_none() && self.tally.error.is_none()
     }

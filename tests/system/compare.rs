@@ -154,3 +154,17 @@ fn a_history_and_what_a_handler_writes_are_left_alone() {
     rig.freshet("compare --repair").expect(0).says("it is a history").says("a DML handler decides");
     assert_eq!(rig.target.rows("select (select count(*) from own), count(*) from past"), ["0|1"]);
 }
+
+#[test]
+#[ignore = "needs servers"]
+fn a_sequence_is_followed_through_a_rename_and_a_misspelt_table_is_refused() {
+    let rig = Rig::postgres_without_kafka().with_source(
+        "create table t (id serial primary key); insert into t default values; select setval('t_id_seq', 10)",
+    );
+    rig.write("staging.rhai", r#"rename_column("t", "id", "own");"#);
+    rig.target.run("create table t (own serial primary key)");
+    rig.freshet("run --once").expect(0);
+    rig.freshet("compare t tt").expect(2).says("tt`: no table");
+    rig.freshet("compare --repair").expect(0);
+    assert_eq!(rig.target.number("select nextval('t_own_seq')"), 11);
+}

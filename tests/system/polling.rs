@@ -158,3 +158,15 @@ fn a_diff_counts_equal_rows_refuses_a_doubled_key_and_outlives_its_file() {
     rig.assert_same("select n from log order by n");
     assert_eq!(rig.target.rows("select * from t union all select * from firsts"), ["3|2", "3|2"]);
 }
+
+#[test]
+fn a_row_that_is_ahead_of_its_time_hides_no_update_from_the_key_comparison() {
+    let rig = Rig::sqlite().capturing("method = 'timestamp'\ntimestamp_column = 'at'\noverlap = '0s'");
+    let rig = rig.with_source("create table t (id int primary key, at int); insert into t values (1, 1), (2, 1000)");
+    for _ in 0..2 {
+        rig.freshet("run --once").expect(0);
+    }
+    rig.source.run("update t set at = 2 where id = 1");
+    rig.freshet("run --once").expect(0);
+    rig.assert_same("select * from t order by id");
+}

@@ -75,6 +75,14 @@ impl Settings<'_> {
         self.first(|section| section.shared)
     }
 
+    /// The place of a section that keeps rows which the source lacks, and has no like under the table's new name.
+    pub fn left_behind_by(&self, after: &Settings) -> Option<&str> {
+        let loses_mode = self.mode() != Mode::Mirror && after.mode() != self.mode();
+        let loses_shared = self.shared() == Some(true) && after.shared().is_none();
+        let is_left = |one: &&TableConfig| loses_mode && one.mode.is_some() || loses_shared && one.shared.is_some();
+        self.sections().into_iter().find(is_left).map(|section| section.place.as_str())
+    }
+
     pub fn destructive(&self) -> Option<bool> {
         self.first(|section| section.destructive)
     }

@@ -60,6 +60,11 @@ impl Footprint {
         thing(table, std::iter::empty()).wrapping_add(Use::Takes as i64)
     }
 
+    /// The marks of which a transaction leaves one if it touches the table.
+    pub fn any_in(table: &QualifiedName) -> [i64; 2] {
+        [Use::Takes, Use::Needs].map(|how| thing(table, std::iter::empty()).wrapping_add(how as i64))
+    }
+
     pub fn of(changes: &[Change], destinations: &Destinations) -> Self {
         let mut footprint = Self::default();
         for (index, change) in changes.iter().enumerate() {

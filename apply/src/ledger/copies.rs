@@ -1,9 +1,9 @@
 //! Who has copied rows into which table, and the lists of keys of the copies that replace.
 
-use freshet_schemas::{QualifiedName, Result, Value};
+use freshet_schemas::{CopyMark, QualifiedName, Result, Value};
 use siphasher::sip::SipHasher13;
 
-use super::{Ledger, integer};
+use super::{Ledger, integer, parse, to_text};
 
 pub(crate) struct Copier<'a> {
     /// At the target.
@@ -31,6 +31,12 @@ impl Ledger {
     pub(crate) async fn is_written_by_others(&mut self, table: &QualifiedName) -> Result<bool> {
         let select = "select apply from {table} where name = $2 and apply <> $1 limit 1";
         Ok(!self.run("copies", select, [Value::text(table.to_string())]).await?.is_empty())
+    }
+
+    pub(crate) async fn has_several_copiers(&mut self, table: &QualifiedName) -> Result<bool> {
+        let select = "select origin from {table} where apply = $1 and name = $2 limit 2";
+        let own = self.run("copies", select, [Value::text(table.to_string())]).await?;
+        Ok(own.len() > 1 || self.is_written_by_others(table).await?)
     }
 
     /// For a table that has been dropped or renamed.
@@ -63,9 +69,22 @@ impl Ledger {
 
     pub(crate) async fn open_list(&mut self, table: &QualifiedName) -> Result<()> {
         self.close_list(table).await?;
-        self.run("reloads", "insert into {table} values ($1, $2)", [Value::text(table.to_string())]).await?;
+        self.run("reloads", "insert into {table} (apply, name) values ($1, $2)", [Value::text(table.to_string())])
+            .await?;
         self.replacing.insert(table.clone());
         Ok(())
+    }
+
+    /// Keeps the list open, and the end of its copy for later.
+    pub(crate) async fn hold_end(&mut self, table: &QualifiedName, end: &CopyMark) -> Result<()> {
+        let update = "update {table} set held_end = $3 where apply = $1 and name = $2";
+        self.run("reloads", update, [Value::text(table.to_string()), to_text(end)?]).await.map(drop)
+    }
+
+    pub(crate) async fn held_ends(&mut self) -> Result<Vec<CopyMark>> {
+        let rows =
+            self.run("reloads", "select held_end from {table} where apply = $1 and held_end is not null", []).await?;
+        rows.iter().map(|row| parse(row, 0)).collect()
     }
 
     pub(crate) async fn close_list(&mut self, table: &QualifiedName) -> Result<()> {

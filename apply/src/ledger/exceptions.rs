@@ -108,6 +108,10 @@ impl Ledger {
         Ok(!self.holders([Footprint::of_table(table)].into(), i64::MAX).await?.is_empty())
     }
 
+    pub(crate) async fn has_exception_in(&mut self, table: &QualifiedName) -> Result<bool> {
+        Ok(!self.holders(Footprint::any_in(table).into(), i64::MAX).await?.is_empty())
+    }
+
     /// The oldest exceptions whose state is not in the topic yet: number, time of that state, and report.
     pub(crate) async fn unpublished(&mut self) -> Result<Vec<(i64, i64, Json)>> {
         let select =

@@ -42,7 +42,7 @@ const TABLES: [(&str, &str); 9] = [
         "copies",
         "apply text, name text, source text, origin text, ended bigint not null, primary key (name, apply, source, origin)",
     ),
-    ("reloads", "apply text, name text, primary key (apply, name)"),
+    ("reloads", "apply text, name text, held_end text, primary key (apply, name)"),
     (origin::TABLE, origin::COLUMNS),
     ("format", "version bigint not null"),
 ];

@@ -8,7 +8,7 @@ use freshet_schemas::{Column, QualifiedName, Result, SchemaAction, SchemaChange}
 
 use super::{PostgresTarget, trouble};
 use crate::target::Target;
-use crate::trouble::{Trouble, unknown_change};
+use crate::trouble::{Cause, Trouble, unknown_change};
 
 impl PostgresTarget {
     pub(super) async fn alter_table(&mut self, change: &SchemaChange) -> Result<(), Trouble> {
@@ -38,6 +38,7 @@ impl PostgresTarget {
                 let new_type = column_type(table, retyped);
                 let via =
                     if retyped.kind.is_number() && was.is_some_and(|was| was.kind.is_number()) { "" } else { "::text" };
+                self.check_past_values(change, &format!("{column}{via}::{new_type}")).await?;
                 // Its default might not convert, and only rows from before the column was added have needed it.
                 let default = (!via.is_empty()).then(|| format!("{alter} alter {column} drop default"));
                 let using = if retyped.generated.is_some() {
@@ -51,7 +52,13 @@ impl PostgresTarget {
                     .chain([format!("{alter} alter {column} type {new_type}{using}")])
                     .collect()
             }
-            (SchemaAction::RelaxColumn, _) => vec![format!("{alter} alter {column} drop not null")],
+            (SchemaAction::RelaxColumn, Some(relaxed)) => {
+                let lost = [(change.ends_generation(), "expression if exists"), (relaxed.nullable, "not null")];
+                lost.iter()
+                    .filter(|lost| lost.0)
+                    .map(|(_, what)| format!("{alter} alter {column} drop {what}"))
+                    .collect()
+            }
             (SchemaAction::DropColumn, _) => vec![format!("{alter} drop {column}")],
             (SchemaAction::ChangeKey, _) => self.change_key(change, &name, &alter).await?,
             _ => return Err(unknown_change().into()),
@@ -63,6 +70,27 @@ impl PostgresTarget {
             self.client.execute(&statement, &[]).await.map_err(trouble)?;
         }
         Ok(())
+    }
+
+    /// The source has converted the rows that it has. Those that only the target keeps must not lose by a new type.
+    async fn check_past_values(&mut self, change: &SchemaChange, converted: &str) -> Result<(), Trouble> {
+        let (table, name) = (self.table(&change.table).await?, change.column.as_deref().unwrap_or_default());
+        let is_past = match &table.destination.deleted_column {
+            Some(flag) => quote(flag),
+            None if change.table.counter().is_some() => "true".to_owned(),
+            None => return Ok(()),
+        };
+        let Some(attribute) = table.relation.attribute(name) else { return Ok(()) };
+        let (column, old_type) = (quote(name), &attribute.column_type.declared);
+        let is_altered = match attribute.column_type.kind.is_number() {
+            true => format!("({converted})::text::numeric <> {column}::text::numeric"),
+            false => format!("({converted})::text::{old_type}::text <> {column}::text"),
+        };
+        let select = format!("select from {} where {is_past} and {is_altered} limit 1", table.rows);
+        match self.client.execute(&select, &[]).await.map_err(trouble)? {
+            0 => Ok(()),
+            _ => Err(Cause::InvalidValue.because("that would alter values which the source no longer has").into()),
+        }
     }
 
     /// The default stays, for rows that are older than the column and arrive later: from a retry, or another source.

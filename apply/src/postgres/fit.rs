@@ -65,6 +65,9 @@ fn time_loss(kind: Kind, text: &str) -> Option<&'static str> {
         return Some("take the word for the time at which it arrives. Make it text");
     }
     let is_dated = Moment::of_day(text).is_some();
+    if !is_dated && !matches!(kind, Kind::Time | Kind::TimeTz) {
+        return Some("guess which day is meant. Write it as 2026-12-31, or make it text");
+    }
     let time = if is_dated {
         text.trim().trim_end_matches(" BC").split_once([' ', 'T', 't']).map_or("", |(_, time)| time)
     } else {

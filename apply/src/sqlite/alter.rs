@@ -1,8 +1,8 @@
 //! The statements for a schema change.
 
-use freshet_databases::sqlite::create::{column_type, target_name};
+use freshet_databases::quote;
+use freshet_databases::sqlite::create::{column_type, create_index, target_name};
 use freshet_databases::sqlite::values::bind;
-use freshet_databases::{column_list, quote};
 use freshet_schemas::{Column, SchemaAction, SchemaChange, Value};
 use rusqlite::Connection;
 
@@ -10,6 +10,17 @@ use super::trouble;
 use crate::trouble::{Cause, Trouble, partial_truncate, unknown_change};
 
 const SPARE: &str = "freshet_retyped";
+
+/// The statements that drop the indexes on a column, which would keep it from being dropped, and that create them again.
+fn indexes(db: &Connection, table: &str, column: &str) -> rusqlite::Result<(Vec<String>, Vec<String>)> {
+    const SELECT: &str = "
+        select name, sql from sqlite_schema own where type = 'index' and tbl_name = ?1 collate nocase and sql is not null
+        and exists (select 1 from pragma_index_info(own.name) part where part.name = ?2 collate nocase)";
+    let statements = |row: &rusqlite::Row| {
+        Ok((format!("drop index {}", quote(row.get_ref(0)?.as_str()?)), row.get::<_, String>(1)?))
+    };
+    db.prepare(SELECT)?.query_map([table, column], statements)?.collect()
+}
 
 pub(super) fn alter(db: &Connection, change: &SchemaChange) -> Result<(), Trouble> {
     let (table, name) = (&change.table, target_name(&change.table.name));
@@ -32,22 +43,23 @@ pub(super) fn alter(db: &Connection, change: &SchemaChange) -> Result<(), Troubl
             vec![format!("{alter} rename {} to {column}", quote(change.previous_name.as_deref().unwrap_or_default()))]
         }
         // A column's type cannot be altered, so another takes its place.
-        (SchemaAction::RetypeColumn, Some(retyped), _) => vec![
-            format!("{alter} add {SPARE} {}", column_type(table, retyped)),
-            format!("update {} set {SPARE} = {column}", quote(&name)),
-            format!("{alter} drop {column}"),
-            format!("{alter} rename {SPARE} to {column}"),
-        ],
+        (SchemaAction::RetypeColumn, Some(retyped), _) => {
+            let (drops, creations) = indexes(db, &name, &retyped.name).map_err(trouble)?;
+            let replacement = vec![
+                format!("{alter} add {SPARE} {}", column_type(table, retyped)),
+                format!("update {} set {SPARE} = {column}", quote(&name)),
+                format!("{alter} drop {column}"),
+                format!("{alter} rename {SPARE} to {column}"),
+            ];
+            [drops, replacement, creations].concat()
+        }
         (SchemaAction::RelaxColumn, ..) => vec![format!("{alter} alter {column} drop not null")],
-        (SchemaAction::DropColumn, ..) => vec![format!("{alter} drop {column}")],
+        (SchemaAction::DropColumn, ..) => {
+            let (drops, _) = indexes(db, &name, change.column.as_deref().unwrap_or_default()).map_err(trouble)?;
+            [drops, vec![format!("{alter} drop {column}")]].concat()
+        }
         (SchemaAction::ChangeKey, ..) if change.is_addition() => {
-            let unique = if table.key_deferrable { "" } else { "unique " };
-            vec![format!(
-                "create {unique}index {} on {} ({})",
-                quote(&format!("{name}_key")),
-                quote(&name),
-                column_list(table, &table.key)
-            )]
+            vec![create_index(table, &table.key, !table.key_deferrable)]
         }
         (SchemaAction::ChangeKey, ..) => {
             return Err(Cause::SchemaMismatch.because("SQLite cannot alter a table's key").into());

@@ -174,11 +174,13 @@ impl Poller {
     ) -> Result<i64> {
         let ((mut subject, is_new), table) = (self.subject(tables, described)?, &described.shape);
         let (poll, keeps_rows) = ((!is_new).then_some(round.number), !self.by_timestamp());
-        let mut sweep = Sweep { subject: &subject, table, poll, rank, keeps_rows, is_news: is_new, has_twins: false };
+        let timestamp = tables.timestamp_column(table);
+        let mut sweep =
+            Sweep { subject: &subject, table, poll, rank, keeps_rows, timestamp, is_news: is_new, has_twins: false };
         let mut scan = Scan { store: &mut self.store, tables, now: round.seen, highest: None };
         let floor = subject.window.floor.as_ref();
         scan.rows(&mut sweep, floor).await?;
-        // A key that the scan by timestamp has not brought is a row with an old timestamp.
+        // The scan has missed a row whose timestamp is below the floor: it is old, or another's was ahead of its time.
         if floor.is_some() && round.checks_keys && !scan.keys(&mut sweep).await? {
             scan.rows(&mut sweep, None).await?;
         }
@@ -190,7 +192,7 @@ impl Poller {
             )));
         }
         round.is_news |= sweep.is_news;
-        if let (highest, Some(column)) = (scan.highest, tables.timestamp_column(table)) {
+        if let (highest, Some(column)) = (scan.highest, timestamp) {
             subject.window.advance(table.columns[column].kind, highest, round.seen, round.settled);
         }
         self.store.save(&subject).map(|()| subject.enrolment)
@@ -233,18 +235,22 @@ impl Scan<'_> {
         if floor.is_none() { self.store.call(|db| sweep.remove_unmet(db)) } else { Ok(()) }
     }
 
-    /// Finds the deleted rows. False if the source has a key that is not stored.
+    /// Finds the deleted rows. False if the source has a key that is not stored with its timestamp.
     async fn keys(&mut self, sweep: &mut Sweep<'_>) -> Result<bool> {
         let (table, deleted) = (sweep.table, self.tables.deleted_column(sweep.table));
-        let keys = Shape::new(table.narrowed(|column| table.key_indexes().chain(deleted).any(|own| own == column)));
+        let is_read = |column| table.key_indexes().chain(deleted).chain(sweep.timestamp).any(|own| own == column);
+        let keys = Shape::new(table.narrowed(is_read));
+        let Some(timestamp) = self.tables.timestamp_column(&keys) else { return Ok(false) };
         self.store.run("delete from seen")?;
         self.tables.select(&keys, Selection::default()).await?;
         let mut are_all_stored = true;
         while let rows = self.tables.living_rows().await?
             && !rows.is_empty()
         {
-            let take =
-                |db: &_| rows.iter().try_fold(true, |all, row| Ok(sweep.take_key(db, &keys.key_of(row))? && all));
+            let take = |db: &_| {
+                rows.iter()
+                    .try_fold(true, |all, row| Ok(sweep.take_key(db, &keys.key_of(row), &row[timestamp])? && all))
+            };
             are_all_stored &= self.store.call(take)?;
         }
         self.store.call(|db| sweep.remove_unmet(db)).map(|()| are_all_stored)

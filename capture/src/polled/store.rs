@@ -16,7 +16,7 @@ use crate::source::Log;
 const FORMAT: i32 = 1;
 /// "Frsp", so that somebody's own database is never taken for such a file, or emptied.
 const APPLICATION_ID: i32 = 0x4672_7370;
-/// A row's `value` is the whole row for a diff, and a hash of it for a timestamp.
+/// A row's `value` is the whole row for a diff, and hashes of it and of its timestamp otherwise.
 const TABLES: &str = "
     create table state (identity text not null, newest integer not null, purged integer not null);
     insert into state values (hex(randomblob(8)), 0, 0);

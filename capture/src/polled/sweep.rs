@@ -15,6 +15,8 @@ pub(super) struct Sweep<'a> {
     pub rank: i64,
     /// Whether rows are stored whole, so that changes have old values.
     pub keeps_rows: bool,
+    /// The column whose hash is stored behind the row's, where rows are not.
+    pub timestamp: Option<usize>,
     pub is_news: bool,
     /// Whether two rows have had one key.
     pub has_twins: bool,
@@ -62,7 +64,7 @@ impl Sweep<'_> {
             found = self.find(db, &key)?;
             found.as_ref().map(|(id, _)| Self::meet(db, *id)).transpose()?;
         }
-        let hashed = (!self.keeps_rows).then(|| hash(&packed));
+        let hashed = self.timestamp.map(|column| [hash(&packed), hash(&pack([&row[column]]))].concat());
         let value = hashed.as_ref().unwrap_or(&packed);
         match &found {
             Some((_, stored)) if stored == value => return Ok(()),
@@ -89,11 +91,11 @@ impl Sweep<'_> {
         }
     }
 
-    /// Takes a key alone. False if no row is stored under it.
-    pub fn take_key(&mut self, db: &Connection, key: &Row) -> Result<bool> {
-        let Some((id, _)) = self.find(db, &pack(key))? else { return Ok(false) };
+    /// Takes a key alone. False unless a row with this timestamp is stored under it.
+    pub fn take_key(&mut self, db: &Connection, key: &Row, timestamp: &Value) -> Result<bool> {
+        let Some((id, stored)) = self.find(db, &pack(key))? else { return Ok(false) };
         self.has_twins |= !Self::meet(db, id)?;
-        Ok(true)
+        Ok(stored.ends_with(&hash(&pack([timestamp]))))
     }
 
     /// After a scan of all rows: those that it has not met are gone.

@@ -9,6 +9,8 @@
 //! SQLite refuses to drop a column that a trigger needs. So each value is read by a subquery, behind which stands a
 //! row of the same name that holds `GONE`: a column that the table has lost is found there.
 
+use std::collections::BTreeSet;
+
 use freshet_databases::sqlite::catalog::Relation;
 use freshet_databases::{join, quote};
 
@@ -143,11 +145,15 @@ impl Sql<'_> {
         let key_values = join(key(), "", |index| format!(", {found}.{}", quote(&relation.table.columns[index].name)));
         let values = self.values(found, &format!(" from {table} as {found} where {is_aside}"));
         let fill = format!("update {aside} set (updating, {slots}) = (0, {values}) where updating is null");
+        let seen =
+            |row: &str, name: &str| format!("(select (select {row}.{name}) from (select null as {name}) as {row})");
         let insert = |collision: String, deciding: Vec<String>| {
             let mut conditions =
                 vec![collision, format!("not exists (select 1 from {aside} where {is_aside} and updating is not 1)")];
             if updating {
-                let changed = join(deciding, " or ", |name| format!("new.{name} is not old.{name} collate binary"));
+                let differs =
+                    |name: String| format!("{} collate binary is not {}", seen("new", &name), seen("old", &name));
+                let changed = join(deciding, " or ", differs);
                 conditions
                     .push(format!("({changed}) and not ({})", self.same_row(found, |_, name| format!("old.{name}"))));
             }
@@ -172,6 +178,12 @@ impl Sql<'_> {
                     relation.table.columns.iter().map(|column| &column.name).filter(may_use).map(|name| quote(name)),
                 );
             }
+            // An index's column can be dropped right after the index.
+            let gone = join(BTreeSet::from_iter(&deciding), ", ", |name| format!("null as {name}"));
+            let collision = self.same_row(found, |_, name| {
+                let look = format!("select {found}.{name} from {table} as {found} where {collision}");
+                format!("(select (select ({look}) from (select {gone}) as {found}) from (select {gone}) as new)")
+            });
             Some(insert(collision, deciding))
         });
         by_index

@@ -186,8 +186,11 @@ end",
         Watch {
             emit: format!("insert into {} (op, new_row) values ('SCHEMA', note);", self.names().changes),
             is_enrolled: format!("exists (select from pg_trigger where tgrelid = root and tgname = {rows})"),
+            // The setting is off while a dump is restored, which may bring these very triggers.
             enrol: format!(
-                "if made.relkind = 'r' then
+                "if not current_setting('check_function_bodies')::bool then
+                    null;
+                elsif made.relkind = 'r' then
                     execute format({for_leaf}, subject::regclass);
                 elsif subject = root then
                     execute format({for_root}, subject::regclass);
