@@ -11,6 +11,9 @@ use crate::executor::Executor;
 use crate::target::Target;
 use crate::trouble::{Cause, Trouble};
 
+/// A key's column is empty at the target, since its values were left to a reload.
+const NULL_VIOLATION: &str = "23502";
+
 fn takes_from_others(change: &SchemaChange) -> bool {
     matches!(change.action, SchemaAction::DropTable | SchemaAction::RenameTable | SchemaAction::DropColumn)
 }
@@ -78,10 +81,9 @@ pub(crate) async fn alter(
     target.alter(change).await.map_err(|trouble| match trouble {
         Trouble::Refusal(mut refusal) if change.action != SchemaAction::DropPartition => {
             let (summary, cause) = (change.summary(), refusal.message);
-            let is_key_new = |name: &&str| before.column_index(name).is_none();
             let remedy = match change.action {
-                SchemaAction::ChangeKey if change.table.key_names().iter().any(is_key_new) => {
-                    "Empty the table there, and retry. The reload that follows brings its rows"
+                SchemaAction::ChangeKey if refusal.code.as_deref() == Some(NULL_VIOLATION) => {
+                    "Empty the table there, and retry. A reload brings its rows"
                 }
                 _ => "Make the change there yourself, and retry",
             };
