@@ -37,7 +37,9 @@ impl Executor<'_> {
                 )));
             }
             let is_declared = before.shared();
-            if takes_from_others(change) && is_declared.unwrap_or(self.ledger.has_several_copiers(&old).await?) {
+            if takes_from_others(change)
+                && is_declared.unwrap_or(self.config.is_two_way || self.ledger.has_several_copiers(&old).await?)
+            {
                 shared.insert(old);
             }
         }

@@ -123,6 +123,12 @@ impl<'a> Executor<'a> {
     /// Writes whole transactions, or the next piece of a large one, and records the conflicts that were resolved.
     /// Only the last may have a schema change.
     pub async fn write(&mut self, pieces: &[Piece], queueing: Queueing) -> Result<Vec<Verdict>> {
+        let verdicts = self.write_again(pieces, queueing).await?;
+        self.keep_lists(&pieces[..verdicts.len()]).await.map(|()| verdicts)
+    }
+
+    /// The same for a retry. The reloads have had its keys in their place, and one that began later must not get them.
+    pub async fn write_again(&mut self, pieces: &[Piece], queueing: Queueing) -> Result<Vec<Verdict>> {
         if let Some(first) = pieces.iter().find(|piece| !piece.changes.is_empty()) {
             self.stamp(&first.transaction).await?;
         }
@@ -140,7 +146,6 @@ impl<'a> Executor<'a> {
         {
             *verdict = Err(Failure::new(trouble.refusal()?, None));
         }
-        self.list_keys(&pieces[..verdicts.len()]).await?;
         for change in pieces.last().iter().flat_map(|piece| &piece.changes) {
             if let Change::Schema(change) = change
                 && matches!(change.action, SchemaAction::RenameTable | SchemaAction::DropTable)
@@ -169,7 +174,7 @@ impl<'a> Executor<'a> {
         let marks = writer.footprints().iter().flat_map(|footprint| footprint.leaves.clone()).collect();
         // The first pieces of a large transaction have been rolled back, and the others are not written.
         if !piece.is_whole() {
-            self.list_keys(marked).await?;
+            self.keep_lists(marked).await?;
         }
         self.ledger.store_marks(parking.number, marks).await?;
         parking.add(&mut self.ledger, piece).await

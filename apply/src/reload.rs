@@ -5,7 +5,9 @@
 //! listed in a table of the target, and the end removes every row that is not on the list.
 
 use freshet_config::Mode;
-use freshet_schemas::{Change, CopyMark, Edge, Fault, Piece, QualifiedName, Result, Shape, Transaction, Value};
+use freshet_schemas::{
+    Change, CopyMark, Edge, Fault, Piece, QualifiedName, Result, SchemaAction, SchemaChange, Shape, Transaction, Value,
+};
 use indexmap::IndexMap;
 
 use crate::executor::Executor;
@@ -40,7 +42,11 @@ impl Executor<'_> {
             }
             _ if mark.replace && !table.key.is_empty() && (is_shared || is_handled) => {
                 self.ledger.close_list(&name).await?;
-                let why = if is_handled { "a DML handler writes it" } else { "it holds rows from elsewhere too" };
+                let why = if is_handled {
+                    "a DML handler writes it"
+                } else {
+                    "it holds rows from elsewhere too. If it does not, set shared = false"
+                };
                 return Ok(Some(format!("the reload of {name} removes no rows, since {why}")));
             }
             // A copy that does not replace, such as a new partition's, leaves one that does as it is.
@@ -115,10 +121,31 @@ impl Executor<'_> {
         self.ledger.close_list(name).await.map(|()| warning)
     }
 
+    /// Capture begins a copy again if its table changes, but knows nothing of an end that is being held.
+    async fn reshape_held_end(&mut self, change: &SchemaChange) -> Result<()> {
+        let name = self.ledger.name_of(change.before.as_ref().unwrap_or(&change.table));
+        let ends = self.ledger.held_ends().await?;
+        let Some(end) = ends.into_iter().find(|end| self.ledger.name_of(&end.table) == name) else { return Ok(()) };
+        let moves_keys = matches!(change.action, SchemaAction::ChangeKey | SchemaAction::RenameTable);
+        if moves_keys || change.table.key.len() != end.table.key.len() {
+            tracing::warn!(
+                "the reload of {name} will remove no rows: the source has {}. Reload it again",
+                change.summary()
+            );
+            return self.ledger.close_list(&name).await;
+        }
+        self.ledger.hold_end(&name, &CopyMark { table: change.table.clone(), ..end }).await
+    }
+
     /// Lists the keys that these pieces write, or will once they are retried, in the tables that are being replaced.
-    pub async fn list_keys(&mut self, pieces: &[Piece]) -> Result<()> {
+    pub async fn keep_lists(&mut self, pieces: &[Piece]) -> Result<()> {
         if self.ledger.replacing.is_empty() {
             return Ok(());
+        }
+        for change in pieces.iter().flat_map(|piece| &piece.changes) {
+            if let Change::Schema(change) = change {
+                self.reshape_held_end(change).await?;
+            }
         }
         let mut by_shape: IndexMap<usize, (&Shape, Vec<Vec<Value>>)> = IndexMap::new();
         let mut replaced = IndexMap::new();

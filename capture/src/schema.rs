@@ -24,6 +24,10 @@ pub(crate) fn is_current(known: &Known, SourceTable { listed, enrolment, .. }: &
     })
 }
 
+fn warn_of_unseen_rows(table: &QualifiedName) {
+    tracing::warn!("rows of {table} may have changed unseen, and `copy` is off. Run `freshet reload {table}`");
+}
+
 impl Capture<'_> {
     fn sends(&self, table: &QualifiedName) -> bool {
         self.config.wants(table) && !self.rules.drops_table(table)
@@ -72,7 +76,7 @@ impl Capture<'_> {
             if self.predecessor(&described).is_some() {
                 self.evolve(Sighting { described, enrolment: Some(*enrolment), certainty: Certainty::Inferred })?;
             } else {
-                self.introduce(described, *enrolment, !self.config.copy)?;
+                self.introduce(described, *enrolment, false)?;
             }
             self.known.edit(&listed.name, |table| table.described_at = Some(view.clone()));
         }
@@ -105,10 +109,14 @@ impl Capture<'_> {
         self.known.get(&described.shape.name).or_else(by_id)
     }
 
-    fn introduce(&mut self, described: Described, enrolment: i64, needs_no_copy: bool) -> Result<()> {
+    fn introduce(&mut self, described: Described, enrolment: i64, is_empty: bool) -> Result<()> {
         self.check_cover(&described)?;
         if self.state.has_looked {
             self.tell(SchemaChange::new(SchemaAction::CreateTable, None, &described.shape), true)?;
+        }
+        let needs_no_copy = is_empty || !self.config.copy;
+        if needs_no_copy && !is_empty && self.state.has_looked {
+            warn_of_unseen_rows(&described.shape.name);
         }
         self.uncopied.extend(needs_no_copy.then(|| described.shape.clone()));
         let standing = if needs_no_copy { Standing::Live } else { Standing::Copying(Copying::default()) };
@@ -130,7 +138,7 @@ impl Capture<'_> {
                 self.introduce(sighting.described, enrolment, true)?;
             }
             (None, enrolment) if !self.config.copy && self.sends(name) => {
-                self.introduce(sighting.described, enrolment.unwrap_or(UNKNOWN_ENROLMENT), true)?;
+                self.introduce(sighting.described, enrolment.unwrap_or(UNKNOWN_ENROLMENT), false)?;
             }
             _ => self.is_survey_due |= self.sends(name),
         }
@@ -201,9 +209,7 @@ impl Capture<'_> {
         };
         let standing = match (&table.standing, needs) {
             (standing, _) if !self.config.copy => {
-                tracing::warn!(
-                    "rows of {name} may have changed unseen, and `copy` is off. Run `freshet reload {name}`"
-                );
+                warn_of_unseen_rows(name);
                 if let Standing::Lapsed = standing { Standing::Live } else { return }
             }
             (Standing::Copying(Copying { bookmark: None, condition: None, .. }), _) if table.copied_at.is_none() => {

@@ -33,6 +33,50 @@ fn a_reload_removes_rows_only_once_the_held_change_is_made() {
 
 #[test]
 #[ignore = "needs servers"]
+fn a_held_reload_is_not_misled_by_the_changes_after_it() {
+    for later in [
+        "alter table t drop constraint t_pkey, add primary key (a); update t set id = id + 10; insert into t values (3, 3)",
+        "alter table t alter id type text using 'k' || id",
+        "alter table t rename id to k",
+    ] {
+        let rig = copied(Rig::postgres_without_kafka(), TABLE, "");
+        for migration in ["alter table t alter a type bigint", later] {
+            rig.source.run(migration);
+            rig.freshet("run --once").expect(3);
+        }
+        if !later.contains("primary key") {
+            rig.target.run("insert into t values (9, 9)");
+        }
+        rig.configure("schema_changes = 'all'");
+        rig.freshet("exceptions retry --all").expect(0);
+        rig.freshet("run --once").expect(0);
+        rig.assert_same("select * from t order by 1");
+    }
+}
+
+#[test]
+fn a_new_table_that_is_not_copied_is_warned_of() {
+    let rig = copied(Rig::sqlite().capturing("copy = false"), TABLE, "");
+    rig.source.run("create table u (id int primary key); insert into u values (1)");
+    rig.freshet("run --once").expect(0).says("Run `freshet reload main.u`");
+    rig.freshet("reload main.u").expect(0);
+    rig.freshet("run --once").expect(0);
+    rig.assert_same("select * from u");
+}
+
+#[test]
+fn a_sqlite_key_with_a_collation_of_its_own_tells_rows_apart() {
+    let table = "create table t (k text collate nocase, n int, primary key (k collate binary)) without rowid";
+    let rig = Rig::sqlite().with_source(&format!("{table}; insert into t values ('a', 1), ('A', 2)"));
+    rig.target.run("create table t (k text primary key, n int)");
+    rig.freshet("run --once").expect(0);
+    rig.source.run("replace into t values ('A', 5)");
+    rig.freshet("run --once").expect(0);
+    rig.assert_same("select * from t order by n");
+}
+
+#[test]
+#[ignore = "needs servers"]
 fn a_column_that_is_no_longer_generated_takes_the_sources_values() {
     for target in [Kind::Postgres, Kind::Sqlite] {
         let table = "create table t (id int primary key, g int generated always as (id * 2) stored); insert into t values (1), (2)";
@@ -87,11 +131,14 @@ fn a_sqlite_source_drops_an_index_and_its_column_together() {
 #[ignore = "needs servers"]
 fn what_only_the_target_still_has_is_not_rounded_by_a_new_type() {
     for mode in ["history", "soft_delete"] {
-        let table = "create table t (id int primary key, n numeric(8, 3), at timestamp); insert into t values (1, 1.234, '2026-01-01 10:30')";
+        let table = "create table t (id int primary key, n numeric(8, 3), at timestamp, r real);
+                     insert into t values (1, 1.234, '2026-01-01 10:30', 0.1)";
         let settings = format!("schema_changes = 'all'\n[[apply.warehouse.table]]\ntable = 't'\nmode = '{mode}'");
         for narrowing in ["n type numeric(9, 1)", "at type date"] {
             let rig = copied(Rig::postgres_without_kafka(), table, &settings);
-            rig.source.run("delete from t; alter table t alter n type numeric(12, 4), alter id type bigint");
+            rig.source.run(
+                "delete from t; alter table t alter n type numeric(12, 4), alter id type bigint, alter r type float8",
+            );
             rig.freshet("run --once").expect(0);
             rig.source.run(&format!("alter table t alter {narrowing}"));
             rig.freshet("run --once").expect(3);

@@ -144,7 +144,14 @@ impl<'a> Desk<'a> {
             let is_due = |change: &Change| report["before_rules"] == true || matches!(change, Change::Message(_));
             let admitted = self.executor.admit_where(&mut piece, is_due);
             let failure = match admitted {
-                Ok(_) => self.executor.write(std::slice::from_ref(&piece), queueing).await?.pop().and_then(Result::err),
+                Ok(_) => {
+                    let pieces = std::slice::from_ref(&piece);
+                    let mut verdicts = match report["before_rules"] == true {
+                        true => self.executor.write(pieces, queueing).await?,
+                        false => self.executor.write_again(pieces, queueing).await?,
+                    };
+                    verdicts.pop().and_then(Result::err)
+                }
                 Err(failure) => Some(failure),
             };
             match failure {

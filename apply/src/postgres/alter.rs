@@ -4,7 +4,7 @@ use freshet_databases::postgres::create::{column_definition, column_type, create
 use freshet_databases::postgres::values::to_text;
 use freshet_databases::postgres::{fault, literal, qualified};
 use freshet_databases::{column_list, quote};
-use freshet_schemas::{Column, QualifiedName, Result, SchemaAction, SchemaChange};
+use freshet_schemas::{Column, Kind, QualifiedName, Result, SchemaAction, SchemaChange};
 
 use super::{PostgresTarget, trouble};
 use crate::target::Target;
@@ -82,7 +82,7 @@ impl PostgresTarget {
         };
         let Some(attribute) = table.relation.attribute(name) else { return Ok(()) };
         let (column, old_type) = (quote(name), &attribute.column_type.declared);
-        let is_altered = match attribute.column_type.kind.is_number() {
+        let is_altered = match matches!(attribute.column_type.kind, Kind::Integer | Kind::Decimal) {
             true => format!("({converted})::text::numeric <> {column}::text::numeric"),
             false => format!("({converted})::text::{old_type}::text <> {column}::text"),
         };

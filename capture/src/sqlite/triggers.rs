@@ -125,8 +125,19 @@ impl Sql<'_> {
         let same = |index, name: &str| format!("{row}.{name} = {}", other(index, name));
         match rowid {
             Some(rowid) => same(None, rowid),
-            None => join(table.key_indexes(), " and ", |index| same(Some(index), &quote(&table.columns[index].name))),
+            None => join(table.key_indexes(), " and ", |index| {
+                let name = &table.columns[index].name;
+                same(Some(index), &quote(name)) + self.key_collation(name).as_str()
+            }),
         }
+    }
+
+    /// A key may compare otherwise than its column does.
+    fn key_collation(&self, column: &str) -> String {
+        let key = self.relation.unique_indexes.iter().filter(|index| index.is_primary).flat_map(|index| &index.columns);
+        join(key.filter(|(name, _)| name.as_deref() == Some(column)).take(1), "", |(_, collation)| {
+            format!(" collate {}", quote(collation))
+        })
     }
 
     fn is_aside(&self, row: &str) -> String {

@@ -19,6 +19,7 @@ pub struct Relation {
 #[derive(Clone, Debug)]
 pub struct UniqueIndex {
     pub name: String,
+    pub is_primary: bool,
     /// Each column's name and collation. An expression has no name.
     pub columns: Vec<(Option<String>, String)>,
     /// The condition of a partial index.
@@ -104,7 +105,7 @@ fn foreign_keys(db: &Connection, table: &str) -> Result<Vec<ForeignKey>> {
 
 fn unique_indexes(db: &Connection, table: &str) -> Result<Vec<UniqueIndex>> {
     let mut indexes = db.prepare_cached(
-        r#"select name, (select sql from sqlite_schema as s where s.name = list.name and partial)
+        r#"select name, (select sql from sqlite_schema as s where s.name = list.name and partial), origin = 'pk'
            from pragma_index_list(?1) as list where "unique" order by name"#,
     )?;
     let mut columns = db.prepare_cached("select name, coll from pragma_index_xinfo(?1) where key order by seqno")?;
@@ -112,7 +113,12 @@ fn unique_indexes(db: &Connection, table: &str) -> Result<Vec<UniqueIndex>> {
         let name: String = index.get(0)?;
         let columns =
             columns.query_map([&name], |column| Ok((column.get(0)?, column.get(1)?)))?.collect::<Result<_>>()?;
-        Ok(UniqueIndex { name, columns, condition: index.get::<_, Option<String>>(1)?.map(|sql| condition_of(&sql)) })
+        Ok(UniqueIndex {
+            name,
+            is_primary: index.get(2)?,
+            columns,
+            condition: index.get::<_, Option<String>>(1)?.map(|sql| condition_of(&sql)),
+        })
     });
     described?.collect()
 }
