@@ -29,11 +29,13 @@ impl Stage {
     /// Runs `attempt` until it returns, or fails in a way that another try cannot cure.
     pub async fn supervise<F: Future<Output = Result<()>>>(&self, attempt: impl Fn() -> F) -> Result<()> {
         let (queue, outlet, mut reports) = (self.queue.clone(), self.outlet.clone(), self.report.subscribe());
+        let done = CancellationToken::new();
+        let is_done = done.clone();
         let reporter = AbortOnDropHandle::new(tokio::spawn(async move {
-            loop {
+            while !is_done.is_cancelled() {
                 let report = reports.borrow_and_update().clone();
                 report.post(&*queue, &outlet).await;
-                let _ = timeout(REPORT_INTERVAL, reports.changed()).await;
+                let _ = timeout(REPORT_INTERVAL, is_done.run_until_cancelled(reports.changed())).await;
             }
         }));
         let cut_off = async {
@@ -44,8 +46,9 @@ impl Stage {
             outcome = self.retry(attempt) => outcome,
             () = cut_off => Ok(()),
         };
-        reporter.abort();
-        let _ = reporter.await;
+        // A post that is cut off goes on in the background, and could land after the last.
+        done.cancel();
+        let _ = timeout(REPORT_INTERVAL, reporter).await;
         match &outcome {
             Ok(()) => self.set_state(State::Stopped, None),
             Err(fault) => self.set_state(State::Failed, Some(fault.message.clone())),
