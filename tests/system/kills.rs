@@ -93,7 +93,8 @@ fn sqlite_and_the_embedded_queue_end_equal_though_every_stage_is_killed() {
         let seen = rig.target.number("select count(*) from log");
         wait_for("more rows", || {
             rig.source.run("begin immediate; update tally set n = n + 1; insert into log select n from tally; commit");
-            rig.target.number("select count(*) from log") > seen
+            // The two tables agree only once both have been copied.
+            rig.target.number("select count(*) from log, tally") > seen
         });
         assert_eq!(rig.target.rows("select n - (select count(*) from log) from tally"), ["0"]);
         stages[round % 3].kill();
