@@ -27,7 +27,7 @@ impl Executor<'_> {
         let mut shared = HashSet::new();
         for change in changes {
             let Change::Schema(change) = change else { continue };
-            let tables = [change.before.as_ref().unwrap_or(&change.table), &change.table];
+            let tables = [change.table_before(), &change.table];
             let [old, new] = tables.map(|table| self.ledger.name_of(table));
             let before = self.settings(tables[0], &old);
             if let Some(place) = before.left_behind_by(&self.settings(tables[1], &new)) {
@@ -57,7 +57,7 @@ pub(crate) async fn alter(
         return Ok(());
     }
     let name = target.name_of(&change.table.name, &change.table.dialect);
-    let before = change.before.as_ref().unwrap_or(&change.table);
+    let before = change.table_before();
     let old = target.name_of(&before.name, &before.dialect);
     if takes_from_others(change) && shared.contains(&old) {
         let problem = format!(
@@ -100,8 +100,7 @@ pub(crate) async fn alter(
 }
 
 async fn is_made(target: &mut dyn Target, change: &SchemaChange) -> Result<bool, Trouble> {
-    let SchemaChange { table, before, action, .. } = change;
-    let before = before.as_ref().unwrap_or(table);
+    let (SchemaChange { table, action, .. }, before) = (change, change.table_before());
     if *action == SchemaAction::RenameTable {
         let [old, new] = [before, table].map(|shape| target.name_of(&shape.name, &shape.dialect));
         return Ok(old == new || target.describe(before).await?.is_none());

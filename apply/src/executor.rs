@@ -151,9 +151,7 @@ impl<'a> Executor<'a> {
                 && matches!(change.action, SchemaAction::RenameTable | SchemaAction::DropTable)
                 && verdicts.get(pieces.len() - 1).is_some_and(Result::is_ok)
             {
-                self.ledger
-                    .forget_copiers(&self.ledger.name_of(change.before.as_ref().unwrap_or(&change.table)))
-                    .await?;
+                self.ledger.forget_copiers(&self.ledger.name_of(change.table_before())).await?;
             }
         }
         let records = verdicts.iter_mut().flatten().flat_map(|handled| std::mem::take(&mut handled.records));

@@ -123,7 +123,7 @@ impl Executor<'_> {
 
     /// Capture begins a copy again if its table changes, but knows nothing of an end that is being held.
     async fn reshape_held_end(&mut self, change: &SchemaChange) -> Result<()> {
-        let name = self.ledger.name_of(change.before.as_ref().unwrap_or(&change.table));
+        let name = self.ledger.name_of(change.table_before());
         let ends = self.ledger.held_ends().await?;
         let Some(end) = ends.into_iter().find(|end| self.ledger.name_of(&end.table) == name) else { return Ok(()) };
         let moves_keys = matches!(change.action, SchemaAction::ChangeKey | SchemaAction::RenameTable);

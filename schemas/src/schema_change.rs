@@ -96,12 +96,21 @@ impl SchemaChange {
         Some(&self.table.columns[self.table.column_index(self.column.as_ref()?)?])
     }
 
+    /// The column that had that name before the change.
+    pub fn column_before(&self) -> Option<&Column> {
+        let before = self.before.as_ref()?;
+        Some(&before.columns[before.column_index(&self.described_column()?.name)?])
+    }
+
+    /// The table as it was, or as it is where the change does not tell.
+    pub fn table_before(&self) -> &Shape {
+        self.before.as_ref().unwrap_or(&self.table)
+    }
+
     /// Whether it leaves a generated column an ordinary one.
     pub fn ends_generation(&self) -> bool {
-        let was = |name| self.before.as_ref().and_then(|before| Some(&before.columns[before.column_index(name)?]));
-        self.described_column().is_some_and(|column| {
-            column.generated.is_none() && was(&column.name).is_some_and(|was| was.generated.is_some())
-        })
+        let columns = self.column_before().zip(self.described_column());
+        columns.is_some_and(|(was, column)| was.generated.is_some() && column.generated.is_none())
     }
 
     /// The table's name before the change, or the column's.

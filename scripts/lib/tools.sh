@@ -47,6 +47,16 @@ kafka_libs() {
     echo "$libs"
 }
 
+# Starts servers that last until the script ends, and exports their addresses.
+start_services() {
+    local settings setting
+    FRESHET_SERVICES=$(mktemp -d)
+    export FRESHET_SERVICES
+    trap '"$ROOT/scripts/services" down' EXIT
+    settings=$("$ROOT/scripts/services" up)
+    while IFS= read -r setting; do export "${setting?}"; done <<<"$settings"
+}
+
 # wait_until SECONDS WHAT COMMAND...
 wait_until() {
     local deadline=$((SECONDS + $1)) what=$2

@@ -66,6 +66,11 @@ fn place(table: &Table, name: &str) -> Option<usize> {
     if table.dialect == sqlite::DIALECT { table.find_column(name) } else { table.column_index(name) }
 }
 
+/// By its name at the target, or at a source.
+fn is_called(name: &QualifiedName, members: &[Member], pattern: &Pattern) -> bool {
+    pattern.matches(name) || members.iter().any(|member| pattern.matches(&member.source.name))
+}
+
 impl Subject {
     fn new(number: usize, counterpart: Counterpart, members: Vec<Member>, found: Option<&Table>) -> Self {
         let Counterpart { name, mode, deleted_column, key, ignored, is_shared } = counterpart;
@@ -98,9 +103,8 @@ impl Subject {
         Self { number, name, table, exists, compared, has_flag, is_shared, members, cursor, sequences, tally }
     }
 
-    /// By its name at the target, or at a source.
     pub fn is_called(&self, pattern: &Pattern) -> bool {
-        pattern.matches(&self.name) || self.members.iter().any(|member| pattern.matches(&member.source.name))
+        is_called(&self.name, &self.members, pattern)
     }
 
     pub(super) fn is_due(&self) -> bool {
@@ -171,9 +175,7 @@ impl Comparer<'_> {
                 });
             }
         }
-        let is_asked =
-            |name: &QualifiedName| patterns.is_empty() || patterns.iter().any(|pattern| pattern.matches(name));
-        groups.retain(|name, members| is_asked(name) || members.iter().any(|member| is_asked(&member.source.name)));
+        groups.retain(|name, members| patterns.is_empty() || patterns.iter().any(|one| is_called(name, members, one)));
         let (mut target, mut subjects) = (self.target_reader().await?, Vec::new());
         target.begin().await?;
         for (number, (name, members)) in groups.into_iter().enumerate() {

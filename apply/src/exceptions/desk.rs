@@ -139,14 +139,14 @@ impl<'a> Desk<'a> {
                 Some(edited) => edited.piece(ledger, number).await?,
                 None => ledger.exception_piece(number, index).await?.ok_or_else(|| lost(&ledger.id(number)))?,
             };
-            let count = piece.changes.len();
+            let (count, is_before_rules) = (piece.changes.len(), report["before_rules"] == true);
             // Rules for rows must not run twice. Those for messages only filter.
-            let is_due = |change: &Change| report["before_rules"] == true || matches!(change, Change::Message(_));
+            let is_due = |change: &Change| is_before_rules || matches!(change, Change::Message(_));
             let admitted = self.executor.admit_where(&mut piece, is_due);
             let failure = match admitted {
                 Ok(_) => {
                     let pieces = std::slice::from_ref(&piece);
-                    let mut verdicts = match report["before_rules"] == true {
+                    let mut verdicts = match is_before_rules {
                         true => self.executor.write(pieces, queueing).await?,
                         false => self.executor.write_again(pieces, queueing).await?,
                     };

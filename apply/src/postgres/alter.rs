@@ -31,10 +31,7 @@ impl PostgresTarget {
             }
             (SchemaAction::RetypeColumn, Some(retyped)) => {
                 create_types(&self.client, table).await?;
-                let was = change
-                    .before
-                    .as_ref()
-                    .and_then(|before| Some(&before.columns[before.column_index(&retyped.name)?]));
+                let was = change.column_before();
                 let new_type = column_type(table, retyped);
                 let via =
                     if retyped.kind.is_number() && was.is_some_and(|was| was.kind.is_number()) { "" } else { "::text" };
@@ -105,7 +102,7 @@ impl PostgresTarget {
     }
 
     async fn rename(&self, change: &SchemaChange, name: &QualifiedName) -> Result<Vec<String>> {
-        let before = change.before.as_ref().unwrap_or(&change.table);
+        let before = change.table_before();
         let old = target_name(&before.name, &before.dialect);
         create_schema(&self.client, &name.schema).await?;
         let moved = format!("alter table {} set schema {}", qualified(&old), quote(&name.schema));

@@ -173,10 +173,8 @@ impl Poller {
         round: &mut Round,
     ) -> Result<i64> {
         let ((mut subject, is_new), table) = (self.subject(tables, described)?, &described.shape);
-        let (poll, keeps_rows) = ((!is_new).then_some(round.number), !self.by_timestamp());
-        let timestamp = tables.timestamp_column(table);
-        let mut sweep =
-            Sweep { subject: &subject, table, poll, rank, keeps_rows, timestamp, is_news: is_new, has_twins: false };
+        let (poll, timestamp) = ((!is_new).then_some(round.number), tables.timestamp_column(table));
+        let mut sweep = Sweep { subject: &subject, table, poll, rank, timestamp, is_news: is_new, has_twins: false };
         let mut scan = Scan { store: &mut self.store, tables, now: round.seen, highest: None };
         let floor = subject.window.floor.as_ref();
         scan.rows(&mut sweep, floor).await?;
@@ -226,7 +224,7 @@ impl Scan<'_> {
                 }
             }
             let take = |db: &_, sweep: &mut Sweep, row: &Row| match deleted.is_some_and(|column| row[column].is_set()) {
-                true if sweep.keeps_rows => Ok(()),
+                true if sweep.keeps_rows() => Ok(()),
                 true => sweep.take_deleted(db, row),
                 false => sweep.take(db, row),
             };

@@ -13,9 +13,7 @@ pub(super) struct Sweep<'a> {
     pub poll: Option<i64>,
     /// Its place among the tables, parents first.
     pub rank: i64,
-    /// Whether rows are stored whole, so that changes have old values.
-    pub keeps_rows: bool,
-    /// The column whose hash is stored behind the row's, where rows are not.
+    /// With such a column, hashes of the row and of that value are stored in place of the row.
     pub timestamp: Option<usize>,
     pub is_news: bool,
     /// Whether two rows have had one key.
@@ -27,6 +25,11 @@ fn hash(bytes: &[u8]) -> Vec<u8> {
 }
 
 impl Sweep<'_> {
+    /// Whether rows are stored whole, so that changes have old values.
+    pub fn keeps_rows(&self) -> bool {
+        self.timestamp.is_none()
+    }
+
     fn find(&self, db: &Connection, key: &[u8]) -> Result<Option<(i64, Vec<u8>)>> {
         let mut select = db.prepare_cached("select id, value from rows where subject = ?1 and key = ?2")?;
         select.query_row((self.subject.id, key), |row| row.try_into()).optional()
@@ -75,7 +78,7 @@ impl Sweep<'_> {
             }
         }
         match found {
-            _ if !self.keeps_rows => self.record(db, Op::Upsert, &[], &packed),
+            _ if !self.keeps_rows() => self.record(db, Op::Upsert, &[], &packed),
             Some((_, old)) => self.record(db, Op::Update, &old, &packed),
             None => self.record(db, Op::Insert, &[], &packed),
         }
@@ -108,7 +111,7 @@ impl Sweep<'_> {
         let mut select = db.prepare_cached(&format!("select key, value {UNMET}"))?;
         let mut unmet = select.query([self.subject.id])?;
         while let Some(row) = unmet.next()? {
-            if self.keeps_rows {
+            if self.keeps_rows() {
                 self.record(db, Op::Delete, row.get_ref(1)?.as_blob()?, &[])?;
                 continue;
             }
