@@ -29,6 +29,9 @@ pub struct OneStage {
     /// The entries to run [default: all of this stage]
     #[arg(value_name = "NAME")]
     pub names: Vec<String>,
+    /// Wait while another process runs an entry, and take over when it falls silent
+    #[arg(long)]
+    pub standby: bool,
 }
 
 /// Keeps one database in step with another, exactly once
@@ -62,6 +65,9 @@ pub enum Command {
         /// Carry over what is committed now, then exit
         #[arg(long)]
         once: bool,
+        /// Wait while another process runs an entry, and take over when it falls silent
+        #[arg(long, conflicts_with = "once")]
+        standby: bool,
     },
     /// Show the state, position, lag and counts of each stage
     Status(Format),
@@ -89,6 +95,15 @@ pub enum Command {
         /// What rules and handlers choose it by
         #[arg(long, default_value = "message")]
         subject: String,
+    },
+    /// Let readers pass a record that something else has written into a stream, and record that
+    Skip {
+        /// The topic, or its capture or staging
+        topic: String,
+        /// As the reader's error gives it [default: list the records that have been skipped]
+        offset: Option<i64>,
+        #[command(flatten)]
+        format: Format,
     },
     /// Copy tables again while the stream runs, and remove the rows that should not be at the targets
     Reload(Reload),

@@ -14,6 +14,7 @@ use std::process::ExitCode;
 use clap::{CommandFactory, FromArgMatches, Parser};
 use freshet_config::Config;
 use freshet_schemas::{Fault, Result, Severity};
+use pipeline::Mode;
 pub use pipeline::Role;
 use tracing_subscriber::EnvFilter;
 
@@ -35,11 +36,13 @@ pub fn main() -> ExitCode {
 
 pub fn stage_main(role: Role) -> ExitCode {
     let command = cli::OneStage::command().name(role.program()).about(role.about());
-    let cli::OneStage { config, names } =
+    let cli::OneStage { config, names, standby } =
         cli::OneStage::from_arg_matches(&command.get_matches()).unwrap_or_else(|error| error.exit());
     execute("info", async move {
         let config = load(&config.path)?;
-        pipeline::run(&config, &pipeline::select(config.clone(), role, &names)?, false).await.map(|_| Exit::Done)
+        pipeline::run(&config, &pipeline::select(config.clone(), role, &names)?, Mode::of(false, standby))
+            .await
+            .map(|_| Exit::Done)
     })
 }
 
@@ -50,6 +53,8 @@ fn load(path: &Path) -> Result<Config> {
 
 fn execute(log_level: &str, command: impl Future<Output = Result<Exit>>) -> ExitCode {
     let filter = EnvFilter::try_from_env("FRESHET_LOG").unwrap_or_else(|_| EnvFilter::new(log_level));
+    // The driver would log the values of each statement.
+    let filter = "tokio_postgres=off".parse().into_iter().fold(filter, EnvFilter::add_directive);
     let logs = tracing_subscriber::fmt().with_env_filter(filter).with_target(false);
     logs.with_writer(std::io::stderr).with_ansi(std::io::stderr().is_terminal()).init();
     let outcome = tokio::runtime::Runtime::new()

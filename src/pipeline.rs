@@ -42,6 +42,23 @@ impl Role {
     }
 }
 
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Mode {
+    Continuous,
+    Once,
+    Standby,
+}
+
+impl Mode {
+    pub(crate) fn of(once: bool, standby: bool) -> Self {
+        match (once, standby) {
+            (true, _) => Self::Once,
+            (_, true) => Self::Standby,
+            _ => Self::Continuous,
+        }
+    }
+}
+
 /// The configuration with only the named entries of one stage, or all of that stage.
 pub(crate) fn select(mut config: Config, role: Role, names: &[String]) -> Result<Config> {
     config.captures.retain(|_| role == Role::Capture);
@@ -62,12 +79,17 @@ pub(crate) fn select(mut config: Config, role: Role, names: &[String]) -> Result
 }
 
 /// Runs the entries of `config`, which is a part of `whole`. False if a signal stopped it.
-pub(crate) async fn run(whole: &Config, config: &Config, once: bool) -> Result<bool> {
+pub(crate) async fn run(whole: &Config, config: &Config, mode: Mode) -> Result<bool> {
     let listen = |kind| signal(kind).map_err(|error| Fault::fatal(format!("cannot listen for signals: {error}")));
     let (mut terminate, mut interrupt) = (listen(SignalKind::terminate())?, listen(SignalKind::interrupt())?);
     let stop = CancellationToken::new();
     let queues = Arc::new(Queues::new(&config.queue));
-    let context = Context { queues: queues.clone(), stop: stop.clone(), once: once.then(Once::default) };
+    let context = Context {
+        queues: queues.clone(),
+        stop: stop.clone(),
+        once: (mode == Mode::Once).then(Once::default),
+        is_standby: mode == Mode::Standby,
+    };
     let trimmers = || Trimmer::all(whole).filter(|trimmer| config.stream_names().any(|name| name == trimmer.stream()));
     let _trimming: Vec<_> =
         trimmers().map(|trimmer| AbortOnDropHandle::new(tokio::spawn(trimmer.run(queues.clone())))).collect();

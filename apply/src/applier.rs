@@ -7,12 +7,12 @@ use freshet_config::ApplyConfig;
 use freshet_databases::oracle;
 use freshet_rules::Evaluator;
 use freshet_runtime::{Stage, State};
-use freshet_schemas::{Change, CopyMark, Edge, Entry, Piece, Result};
+use freshet_schemas::{Change, CopyMark, Edge, Entry, Piece, Result, crash_point};
 
 use crate::exceptions::{Parking, Publisher};
 use crate::executor::{Admission, Executor};
 use crate::feed::{Feed, Item, is_part_of_large_transaction};
-use crate::ledger::{ApplyState, Claim, Ledger};
+use crate::ledger::{ApplyState, Ledger};
 use crate::parallel::Crew;
 use crate::steps::{Step, Steps, count_admitted, count_written};
 use crate::writer::{Failure, Queueing};
@@ -35,8 +35,8 @@ pub(crate) struct Applier<'a> {
 }
 
 impl<'a> Applier<'a> {
-    pub async fn open(stage: &'a Stage, config: &'a ApplyConfig, mut ledger: Ledger, claim: &Claim) -> Result<Self> {
-        let state = ledger.claim(claim).await?;
+    pub async fn open(stage: &'a Stage, config: &'a ApplyConfig, mut ledger: Ledger) -> Result<Self> {
+        let state = ledger.claim(&stage.claim).await?;
         let mut publisher = Publisher::new(stage.context.queues.of(&config.name)?, stage.outlet.clone());
         publisher.publish(&mut ledger).await?;
         let (next, open) = (ledger.next_exception_number().await?, ledger.count_open_exceptions().await?);
@@ -82,6 +82,7 @@ impl<'a> Applier<'a> {
             self.stage.has_read(&self.executor.config.from, self.state.cursor);
             self.stage.progressed();
             if before != (self.queueing.next, self.queueing.open) {
+                crash_point("exception-stored");
                 self.publisher.publish(&mut self.executor.ledger).await?;
             }
         }
@@ -261,6 +262,7 @@ impl<'a> Applier<'a> {
                 parking.inspect(|_| self.count_exception());
                 return Ok(true);
             }
+            crash_point("between-pieces");
             let Some(next) = self.next().await? else { return Ok(false) };
             (entry, after) = next;
         }

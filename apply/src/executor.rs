@@ -167,6 +167,7 @@ impl<'a> Executor<'a> {
         }
         for change in pieces.last().iter().flat_map(|piece| &piece.changes) {
             let Change::Schema(change) = change else { continue };
+            freshet_schemas::crash_point("schema-change-applied");
             self.catalog_version += 1;
             if matches!(change.action, SchemaAction::RenameTable | SchemaAction::DropTable)
                 && verdicts.get(pieces.len() - 1).is_some_and(Result::is_ok)

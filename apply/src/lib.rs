@@ -35,17 +35,17 @@ use freshet_schemas::Result;
 pub use ledger::{ApplyState, Ledger};
 pub use mend::{Counterpart, Mender};
 
-use crate::ledger::Claim;
 use crate::target::Target;
 
 pub async fn run(context: Context, config: ApplyConfig) -> Result<()> {
     config.target.clone()?;
     let outlet = Outlet::exceptions(context.prefix(), &config.name);
     let stage = Stage::new(context, &config.name, outlet, config.rules.as_ref())?;
-    let claim = Claim::new();
     let attempt = || async {
+        let target = freshet_databases::badged(&config.target, stage.outlet.owner.clone());
+        let config = ApplyConfig { target, ..config.clone() };
         let ledger = Ledger::open(stage.context.prefix(), &config, Access::Write).await?;
-        applier::Applier::open(&stage, &config, ledger, &claim).await?.run().await
+        applier::Applier::open(&stage, &config, ledger).await?.run().await
     };
     stage.supervise(attempt).await
 }
@@ -60,9 +60,7 @@ pub enum Access {
 /// `owner` tells this apply from others that write the same target.
 async fn connect(owner: &str, config: &ApplyConfig, access: Access) -> Result<Box<dyn Target>> {
     Ok(match config.target.clone()? {
-        Database::Postgres { url, folder } => {
-            Box::new(postgres::PostgresTarget::connect(&url, &folder, owner, config).await?)
-        }
+        Database::Postgres(address) => Box::new(postgres::PostgresTarget::connect(&address, owner, config).await?),
         Database::Sqlite(path) => Box::new(sqlite::SqliteTarget::open(&path, config, access)?),
         Database::Oracle(address) => Box::new(oracle::OracleTarget::connect(&address, owner, config).await?),
     })

@@ -71,6 +71,11 @@ pub(crate) trait Target: Send {
     /// Keeps this apply's other connections from beginning a transaction while this one is open, if it can.
     async fn reserve(&mut self) -> Result<()>;
 
+    /// Ends the connections that earlier runs of this apply have left, if the database lets a plain user do that.
+    async fn end_predecessors(&mut self) -> Result<()> {
+        Ok(())
+    }
+
     /// Makes this one of several connections whose transactions are open together. False if the database cannot.
     async fn share(&mut self, _place: usize) -> Result<bool> {
         Ok(false)

@@ -45,7 +45,7 @@ impl Backlog {
         let mut source = crate::connect(prefix, config).await?;
         misfit(&self.state, &source.log().await?).map_or(Ok(()), |misfit| Err(unknown(misfit)))?;
         let (mut position, mut open, horizon) = (self.state.position, None, source.horizon().await?);
-        let mut stream = source.stream(position, self.state.restart).await?;
+        let mut stream = source.stream(&self.state).await?;
         while position < horizon {
             stream.ready().await?;
             for event in stream.read(&self.known).await? {
@@ -55,7 +55,7 @@ impl Backlog {
                     Event::Gap(id) | Event::Flaw(id, _) => {
                         self.settled.retain(|name| self.known.with_id(id).is_none_or(|own| own.name() != name))
                     }
-                    Event::Commit(reached) | Event::Idle(reached) | Event::Reached { position: reached, .. } => {
+                    Event::Commit(reached, _) | Event::Idle(reached) | Event::Reached { position: reached, .. } => {
                         position = position.max(reached);
                     }
                     Event::Shape(_) | Event::Dropped(_) | Event::Notice => {}

@@ -4,7 +4,7 @@ use std::collections::{BTreeSet, VecDeque};
 use std::time::{Duration, Instant};
 
 use freshet_config::CaptureConfig;
-use freshet_queue::StreamWriter;
+use freshet_queue::{Bid, StreamWriter};
 use freshet_rules::Evaluator;
 use freshet_runtime::{Counts, Progress, Stage};
 use freshet_schemas::{Change, Edge, Fault, Position, QualifiedName, Result, Severity, Shape, Transaction};
@@ -61,24 +61,34 @@ pub(crate) fn is_taken(config: &CaptureConfig, transaction: &Transaction) -> boo
 }
 
 impl<'a> Capture<'a> {
-    pub async fn open(stage: &'a Stage, config: &'a CaptureConfig, mut source: Box<dyn Source>) -> Result<Self> {
+    pub async fn open(stage: &'a Stage, config: &'a CaptureConfig, bid: Bid<'_>) -> Result<Self> {
+        let mut source = crate::connect(stage.context.prefix(), config).await?;
         // The log is looked at first: a predecessor may move it and the checkpoint on until it is fenced.
         let log = source.log().await;
-        let (output, state) = StreamWriter::open::<CaptureState>(stage.queue(), &stage.outlet).await?;
-        let log = log.map_err(|fault| match &state {
-            Some(_) if fault.severity == Severity::Usage => {
-                Fault::gap("what `freshet setup` installed at the source has been removed")
-            }
-            _ => fault,
-        })?;
-        let mut state = state.unwrap_or_else(|| CaptureState {
+        let first = log.as_ref().map_err(Fault::clone).map(|log| CaptureState {
             source: log.identity.clone(),
             position: log.oldest,
             restart: None,
+            landmark: None,
+            tables: 0,
             has_looked: false,
             covered: Vec::new(),
             progress: Progress::default(),
         });
+        let (output, mut state) = StreamWriter::open(bid, first).await?;
+        let log = log.map_err(|fault| match fault.severity {
+            Severity::Usage => Fault::gap("what `freshet setup` installed at the source has been removed, or the source has been restored or replaced"),
+            _ => fault,
+        })?;
+        freshet_databases::end_predecessors(&config.source.clone()?).await?;
+        stage.check_errands(state.progress.requests).await?;
+        let known = Known::read(stage.queue(), &stage.outlet).await?;
+        if known.count() != state.tables {
+            return Err(Fault::gap(format!(
+                "the notes of the tables in {}.tables have been deleted",
+                stage.outlet.owner
+            )));
+        }
         if let Some(misfit) = misfit(&state, &Log { newest: source.log().await?.newest, ..log }) {
             if !source.start_afresh(state.position).await? {
                 return Err(Fault::gap(misfit));
@@ -86,8 +96,8 @@ impl<'a> Capture<'a> {
             state.source = source.log().await?.identity;
         }
         Ok(Self {
-            follower: Follower::new(source.stream(state.position, state.restart).await?, stage.rules()),
-            known: Known::read(stage.queue(), &stage.outlet).await?,
+            follower: Follower::new(source.stream(&state).await?, stage.rules()),
+            known,
             stage,
             config,
             source,
@@ -166,6 +176,7 @@ impl<'a> Capture<'a> {
 
     /// Call between transactions: a commit may come in the middle of one, and must not have its changes to the tables.
     pub fn save_notes(&mut self) -> Result<()> {
+        self.state.tables = self.known.count();
         self.known.take_notes().map(|notes| self.output.note(notes))
     }
 
@@ -188,13 +199,20 @@ impl<'a> Capture<'a> {
 
     /// Runs the rules on a change of the open transaction, and writes it if it passes.
     pub fn push(&mut self, change: Change) -> Result<()> {
+        self.push_and_look(change, |_| ()).map(drop)
+    }
+
+    /// The same, with a look at what is written.
+    pub fn push_and_look<T>(&mut self, change: Change, look: impl FnOnce(&Change) -> T) -> Result<Option<T>> {
         let (transaction, counts) =
             self.open.as_mut().ok_or_else(|| Fault::fatal("a change came outside any transaction"))?;
-        match self.rules.run(transaction, change)? {
+        let passed = self.rules.run(transaction, change)?;
+        let seen = passed.as_ref().map(look);
+        match passed {
             Some(change) => self.output.push(change).map(|()| counts.delivered += 1)?,
             None => counts.filtered += 1,
         }
-        Ok(())
+        Ok(seen)
     }
 
     pub fn count_filtered(&mut self) {

@@ -58,8 +58,8 @@ impl Capture<'_> {
     /// False if it has not got to the table's end.
     async fn copy_table(&mut self, table: &Shape, mut copying: Copying, turn: &mut Turn<'_>) -> Result<bool> {
         let name = &table.name;
-        if copying.bookmark.as_ref().and_then(|bookmark| bookmark.key(table)).is_none() {
-            (copying.bookmark, copying.rows) = (None, 0);
+        if copying.after(table).is_none() {
+            (copying.bookmark, copying.hidden_bookmark, copying.rows) = (None, None, 0);
             copying.estimated_rows = turn.snapshot.estimate_rows(name).await?;
             self.mark(Edge::Begin, table, copying.estimated_rows, copying.replace)?;
         }
@@ -99,6 +99,7 @@ impl Capture<'_> {
         if self.output.is_full() || !self.output.is_busy() {
             self.start_commit().await?;
         }
+        freshet_schemas::crash_point("copying");
         Ok(!self.stage.stop().is_cancelled())
     }
 
@@ -136,7 +137,7 @@ impl Capture<'_> {
     ) -> Result<bool> {
         let mut most_rows = FIRST_SCAN_ROWS;
         loop {
-            let (after, started) = (copying.bookmark.as_ref().and_then(|bookmark| bookmark.key(table)), Instant::now());
+            let (after, started) = (copying.after(table), Instant::now());
             let part =
                 Part { after: after.as_deref(), condition: copying.condition.as_deref(), most_rows: Some(most_rows) };
             let is_limited = turn.snapshot.scan(table, part).await?;
@@ -169,11 +170,19 @@ impl Capture<'_> {
         }
     }
 
-    fn send_chunk(&mut self, table: &Shape, rows: Vec<Row>, copying: &mut Copying, view: &View) -> Result<()> {
-        let Some(last) = rows.last() else { return Ok(()) };
-        (copying.bookmark, copying.rows) = (Some(Bookmark::new(table, last)), copying.rows + rows.len() as u64);
+    fn send_chunk(&mut self, table: &Shape, mut rows: Vec<Row>, copying: &mut Copying, view: &View) -> Result<()> {
+        copying.rows += rows.len() as u64;
+        let Some(last) = rows.pop() else { return Ok(()) };
+        let (bookmark, key, upsert) =
+            (Bookmark::new(table, &last), table.key_of(&last), |row| Change::Row(RowChange::upsert(table, row)));
         self.begin_chunk()?;
-        rows.into_iter().try_for_each(|row| self.push(Change::Row(RowChange::upsert(table, row))))?;
+        rows.into_iter().try_for_each(|row| self.push(upsert(row)))?;
+        let has_key =
+            |sent: &Change| matches!(sent, Change::Row(sent) if key.iter().all(|part| sent.new.contains(part)));
+        (copying.bookmark, copying.hidden_bookmark) = match self.push_and_look(upsert(last), has_key)? {
+            Some(true) => (Some(bookmark), None),
+            _ => (Some(copying.bookmark.take().unwrap_or_default()), Some(bookmark)),
+        };
         let reached = (Standing::Copying(copying.clone()), Some(view.clone()));
         self.known.edit(&table.name, |table| (table.standing, table.copied_at) = reached);
         self.finish()

@@ -8,7 +8,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use freshet_rules::RuleSet;
-use freshet_schemas::{Change, Entry, Heartbeat, Position, Result, Time};
+use freshet_schemas::{Change, Entry, Heartbeat, Position, Result, Time, crash_point};
 use tokio::time::{Instant, MissedTickBehavior, interval};
 
 use crate::capture::Capture;
@@ -148,7 +148,11 @@ impl Capture<'_> {
                 self.advance(position);
                 self.state.restart = Some(restart);
             }
-            Event::Commit(position) => self.finish().map(|()| self.advance(position))?,
+            Event::Commit(position, landmark) => {
+                self.finish()?;
+                self.advance(position);
+                self.state.landmark = landmark;
+            }
             Event::Idle(position) => {
                 self.follower.behind_since = None;
                 self.advance(position);
@@ -206,7 +210,8 @@ impl Capture<'_> {
     async fn acknowledge(&mut self) -> Result<()> {
         let Some(position) = self.follower.committing.take() else { return Ok(()) };
         self.stage.progressed();
-        self.follower.stream.acknowledge(position).await
+        crash_point("before-acknowledge");
+        self.follower.stream.acknowledge(position).await.inspect(|()| crash_point("after-acknowledge"))
     }
 
     pub async fn flush(&mut self) -> Result<()> {

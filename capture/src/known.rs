@@ -5,7 +5,7 @@ use std::collections::{BTreeSet, HashSet};
 use foldhash::HashMap;
 use freshet_databases::Described;
 use freshet_queue::{Notes, Outlet, Queue};
-use freshet_schemas::{Fault, QualifiedName, Result};
+use freshet_schemas::{Fault, QualifiedName, Result, Row, Table};
 use serde::{Deserialize, Serialize};
 
 use crate::state::{Bookmark, View};
@@ -43,8 +43,18 @@ pub(crate) struct Copying {
     pub condition: Option<String>,
     /// Set once a chunk has been sent.
     pub bookmark: Option<Bookmark>,
+    /// A later one, whose key the rules keep from leaving. So it is not stored.
+    #[serde(skip)]
+    pub hidden_bookmark: Option<Bookmark>,
     pub rows: u64,
     pub estimated_rows: u64,
+}
+
+impl Copying {
+    /// The key to go on from.
+    pub fn after(&self, table: &Table) -> Option<Row> {
+        self.hidden_bookmark.as_ref().or(self.bookmark.as_ref())?.key(table)
+    }
 }
 
 impl Standing {
@@ -102,6 +112,10 @@ impl Known {
     /// The table that has this id, or a partition with it.
     pub fn with_id(&self, id: i64) -> Option<&KnownTable> {
         self.tables.get(self.names.get(&id)?)
+    }
+
+    pub fn count(&self) -> usize {
+        self.tables.len()
     }
 
     pub fn all(&self) -> impl Iterator<Item = &KnownTable> {

@@ -37,8 +37,11 @@ pub async fn run(context: Context, config: CaptureConfig) -> Result<()> {
     let outlet = Outlet::stream(context.prefix(), &config.name);
     let stage = Stage::new(context, &config.name, outlet, config.rules.as_ref())?;
     let attempt = || async {
-        let source = connect(stage.context.prefix(), &config).await?;
-        capture::Capture::open(&stage, &config, source).await?.run().await
+        let bid = stage.bid().await?;
+        // By the incarnation, since two pipelines that have the same names must not end each other's connections.
+        let source = freshet_databases::badged(&config.source, format!("{} {}", stage.outlet.owner, bid.incarnation));
+        let config = CaptureConfig { source, ..config.clone() };
+        capture::Capture::open(&stage, &config, bid).await?.run().await
     };
     stage.supervise(attempt).await
 }
@@ -48,11 +51,20 @@ pub async fn installer(prefix: &str, config: &CaptureConfig) -> Result<Box<dyn I
     Ok(connect(prefix, config).await?)
 }
 
+/// The bytes of log, or of the change table, that the source keeps for this capture. Nothing where it keeps none.
+pub async fn held_bytes(prefix: &str, config: &CaptureConfig) -> Result<Option<u64>> {
+    match (config.source.clone()?, config.method) {
+        (Database::Oracle(_), _) | (_, Some(Method::Timestamp | Method::Diff)) => Ok(None),
+        (Database::Postgres(address), _) => postgres::Site::connect(&address, prefix, config).await?.held_bytes().await,
+        (Database::Sqlite(path), _) => sqlite::Triggers::open(&path, config)?.held_bytes(),
+    }
+}
+
 async fn connect(prefix: &str, config: &CaptureConfig) -> Result<Box<dyn Source>> {
     Ok(match (config.source.clone()?, config.method) {
         (_, Some(Method::Timestamp | Method::Diff)) => Box::new(polled::Polled::new(config)),
-        (Database::Postgres { url, folder }, method) => {
-            let site = postgres::Site::connect(&url, &folder, prefix, config).await?;
+        (Database::Postgres(address), method) => {
+            let site = postgres::Site::connect(&address, prefix, config).await?;
             if method == Some(Method::Trigger) {
                 Box::new(postgres::Triggers(site))
             } else {

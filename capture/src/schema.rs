@@ -199,6 +199,7 @@ impl Capture<'_> {
             self.count_filtered();
             return Ok(());
         }
+        freshet_schemas::crash_point("schema-change-read");
         self.push(Change::Schema(change.into()))
     }
 

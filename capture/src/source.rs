@@ -9,7 +9,7 @@ use freshet_runtime::Finding;
 use freshet_schemas::{Change, Pattern, Position, QualifiedName, Result, Row, Shape, Table, Transaction, Value};
 
 use crate::known::Known;
-use crate::state::View;
+use crate::state::{CaptureState, Landmark, View};
 
 /// Prepares a source for capture, and undoes that.
 #[async_trait]
@@ -69,8 +69,8 @@ pub(crate) trait Source: Installer {
 
     async fn look(&mut self) -> Result<Look>;
 
-    /// The transactions after `from`. `restart` is the last that `Event::Reached` has given.
-    async fn stream(&mut self, from: Position, restart: Option<i64>) -> Result<Box<dyn ChangeStream>>;
+    /// The transactions after the checkpoint's position.
+    async fn stream(&mut self, from: &CaptureState) -> Result<Box<dyn ChangeStream>>;
 }
 
 /// What the source still holds.
@@ -119,8 +119,8 @@ pub(crate) enum Event {
     Gap(i64),
     /// The log has a change of the table with this id that cannot be read, and why.
     Flaw(i64, String),
-    /// With the position to resume from.
-    Commit(Position),
+    /// With the position to resume from, and a landmark where a restored source could come to that position again.
+    Commit(Position, Option<Landmark>),
     /// All before the position has been given. What comes after it has nothing in the log before `restart`.
     Reached {
         position: Position,

@@ -1,7 +1,7 @@
 //! Capture's checkpoint, and how it tells where a snapshot and a copy stand.
 
 use freshet_runtime::Progress;
-use freshet_schemas::{Position, Row, Table, Transaction, Value};
+use freshet_schemas::{Fault, Position, Row, Table, Transaction, Value};
 use serde::{Deserialize, Serialize};
 
 use crate::cover::Covered;
@@ -14,10 +14,26 @@ pub(crate) struct CaptureState {
     /// Where a log that interleaves transactions is read from, so that those which are open come whole.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub restart: Option<i64>,
+    pub landmark: Option<Landmark>,
+    /// How many tables the notes have, which tells whether they are all there.
+    pub tables: usize,
     /// Whether the source has been looked at. A table that is found from then on is a new one.
     pub has_looked: bool,
     pub covered: Vec<Covered>,
     pub progress: Progress,
+}
+
+/// What tells the last transaction that was read from any other that a restored source could write in its place.
+#[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Landmark {
+    pub at: i64,
+    pub stamp: i64,
+}
+
+pub(crate) fn diverged(position: Position) -> Fault {
+    Fault::gap(format!(
+        "what the source has logged before {position} is not what was captured, so it has been restored or has failed over"
+    ))
 }
 
 /// Which transactions a snapshot contains.
@@ -53,8 +69,8 @@ impl View {
     }
 }
 
-/// The key of the last row that was copied.
-#[derive(Clone, Serialize, Deserialize)]
+/// The key of the last row that was copied. The default fits no key, so the copy begins again.
+#[derive(Clone, Default, Serialize, Deserialize)]
 pub(crate) struct Bookmark(Vec<(String, KeyPart)>);
 
 /// JSON has no NaN and no infinity.

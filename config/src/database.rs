@@ -29,13 +29,31 @@ impl fmt::Debug for Secret {
 
 #[derive(Clone, Debug)]
 pub enum Database {
-    /// The URL, and the folder that file names in it are relative to.
-    Postgres {
-        url: Secret,
-        folder: PathBuf,
-    },
+    Postgres(PostgresAddress),
     Sqlite(PathBuf),
     Oracle(Box<OracleAddress>),
+}
+
+#[derive(Clone, Debug)]
+pub struct PostgresAddress {
+    pub url: Secret,
+    /// What file names in the URL are relative to.
+    pub folder: PathBuf,
+    pub badge: Option<Badge>,
+}
+
+/// What a stage's connections show to the server, so that its successor can find and end them.
+#[derive(Clone, Debug)]
+pub struct Badge {
+    /// The same for all processes that run one entry, and for no others.
+    pub entry: String,
+    pub attempt: i32,
+}
+
+impl PostgresAddress {
+    pub fn new(url: impl Into<String>, folder: &Path) -> Self {
+        Self { url: Secret::new(url), folder: folder.to_owned(), badge: None }
+    }
 }
 
 /// A database, or why there is none. A missing variable is an error only for the process that needs that
@@ -47,7 +65,7 @@ impl Database {
         let (scheme, rest) = text.trim().split_once(':').unwrap_or_default();
         match scheme.to_lowercase().as_str() {
             "postgres" | "postgresql" if rest.starts_with("//") => {
-                Ok(Self::Postgres { url: Secret(format!("postgres:{rest}")), folder: folder.to_owned() })
+                Ok(Self::Postgres(PostgresAddress::new(format!("postgres:{rest}"), folder)))
             }
             "sqlite" => match rest.strip_prefix("//").unwrap_or(rest).trim() {
                 "" => Err("the file's name is missing. Write sqlite:FILE"),

@@ -14,7 +14,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 pub use conflicts::{ConflictConfig, Conflicts, Fates, Mode, Resolution, TableConfig};
-pub use database::{Database, DatabaseSetting, Secret};
+pub use database::{Badge, Database, DatabaseSetting, PostgresAddress, Secret};
 use freshet_schemas::{Pattern, QualifiedName};
 pub use oracle::{Driver, Listener, Mining, OracleAddress};
 pub use polling::{PolledTable, Polling};

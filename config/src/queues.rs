@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use crate::load::{check_name, folder};
-use crate::section::Section;
+use crate::section::{Section, Setting};
 use crate::{Backend, QueueConfig, Secret, suggest};
 
 const KEEP: Duration = Duration::from_secs(7 * 24 * 3600);
@@ -51,7 +51,12 @@ fn read_backend(section: &mut Section) -> Option<Backend> {
             if kafka.text.is_empty() {
                 document.report(kafka.offset, "`kafka` is empty. Write \"HOST:PORT\"");
             }
-            let properties = properties.into_iter().map(|(name, value)| (name, Secret::new(value.text))).collect();
+            let resolve = |(name, Setting { text, .. }): (String, Setting)| {
+                let is_path = name.starts_with("ssl.") && name.ends_with(".location") && text != "probe";
+                let value = if is_path { folder(document).join(text).display().to_string() } else { text };
+                (name, Secret::new(value))
+            };
+            let properties = properties.into_iter().map(resolve).collect();
             Some(Backend::Kafka { brokers: kafka.text, properties })
         }
         (None, file) => file.map(|file| Backend::File(folder(document).join(file.text))),

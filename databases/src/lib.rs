@@ -8,7 +8,23 @@ pub mod reader;
 pub mod sqlite;
 
 pub use described::{Described, Identity, Stored};
-use freshet_schemas::Table;
+use freshet_config::{Badge, Database, DatabaseSetting};
+use freshet_schemas::{Result, Table};
+
+/// The database as one attempt to run an entry connects to it. Only PostgreSQL takes a badge.
+pub fn badged(database: &DatabaseSetting, entry: String) -> DatabaseSetting {
+    let mut database = database.clone()?;
+    if let Database::Postgres(address) = &mut database {
+        address.badge = Some(Badge { entry, attempt: fastrand::i32(1..) });
+    }
+    Ok(database)
+}
+
+pub async fn end_predecessors(database: &Database) -> Result<()> {
+    let Database::Postgres(address) = database else { return Ok(()) };
+    let endpoint = postgres::Endpoint::parse(address, "freshet")?;
+    endpoint.end_predecessors(&endpoint.connect().await?.client).await
+}
 
 /// An identifier as standard SQL quotes it.
 pub fn quote(name: &str) -> String {

@@ -52,8 +52,8 @@ pub trait Reader: Send {
 
 pub async fn connect(database: &Database, application: &str) -> Result<Box<dyn Reader>> {
     Ok(match database {
-        Database::Postgres { url, folder } => {
-            Box::new(postgres::PostgresReader::connect(&postgres::Endpoint::parse(url, folder, application)?).await?)
+        Database::Postgres(address) => {
+            Box::new(postgres::PostgresReader::connect(&postgres::Endpoint::parse(address, application)?).await?)
         }
         Database::Sqlite(path) => Box::new(sqlite::SqliteReader::open(path)?),
         Database::Oracle(address) => {

@@ -4,6 +4,7 @@
 //! The contract: a writer appends records and saves its checkpoint atomically; readers see only what was
 //! committed, in order; a new writer under the same name fences the old one.
 
+mod claim;
 mod embedded;
 mod kafka;
 mod queues;
@@ -12,10 +13,11 @@ mod stream;
 use std::collections::BTreeMap;
 
 use async_trait::async_trait;
+pub use claim::{Claim, Holder};
 use freshet_config::Config;
 use freshet_schemas::{Fault, Result, Time};
 pub use queues::Queues;
-pub use stream::{Checkpoint, Cursor, Delivery, Mark, PIECE_WEIGHT, StreamReader, StreamWriter};
+pub use stream::{Bid, Checkpoint, Cursor, Delivery, Mark, PIECE_WEIGHT, Skip, StreamReader, StreamWriter};
 
 /// An entry of the configuration, as the owner of a topic, a checkpoint and a status report.
 #[derive(Clone, Debug)]
@@ -53,9 +55,18 @@ impl Outlet {
         self.topic == self.owner
     }
 
+    /// The operators' decisions to pass records of the stream. It is never trimmed.
+    pub fn skipped(&self) -> Self {
+        self.beside("skipped")
+    }
+
+    fn beside(&self, suffix: &str) -> Self {
+        Self { owner: self.owner.clone(), topic: format!("{}.{suffix}", self.owner) }
+    }
+
     /// Where operators leave requests for the owner. Its offsets have no gaps.
     pub fn control(&self) -> Self {
-        Self { owner: self.owner.clone(), topic: format!("{}.control", self.owner) }
+        self.beside("control")
     }
 }
 
@@ -101,8 +112,8 @@ pub trait Queue: Send + Sync {
     /// The notes that the writers of a stream have committed, by key.
     async fn notes(&self, outlet: &Outlet) -> Result<Notes>;
 
-    /// Adds a record to the outlet's control topic, outside any transaction.
-    async fn request(&self, outlet: &Outlet, payload: Vec<u8>) -> Result<()>;
+    /// Adds a record outside any transaction, to a topic that has no writer.
+    async fn append(&self, outlet: &Outlet, payload: Vec<u8>) -> Result<()>;
 
     /// Removes the records before `offset` that are older than `time`.
     async fn trim(&self, outlet: &Outlet, offset: i64, time: Time) -> Result<()>;
@@ -137,12 +148,9 @@ pub trait Reader: Send + Sync {
     fn announce(&mut self, offset: i64);
 }
 
+/// The stage's claim tells, at its next try, whether that was a successor.
 fn fenced(outlet: &Outlet) -> Fault {
-    Fault::fatal(format!(
-        "another process has taken over writing {}, or this one was suspended in the middle of a commit. \
-         Make sure that the entry runs once, and start it again if it does not run at all",
-        outlet.topic
-    ))
+    Fault::passing(format!("another writer has opened {}, or a commit took too long and was undone", outlet.topic))
 }
 
 fn records_gone(outlet: &Outlet) -> Fault {

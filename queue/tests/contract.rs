@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use freshet_config::{Backend, QueueConfig, Secret};
-use freshet_queue::{Outlet, Queue, Queues, Record, Start, StreamReader, StreamWriter};
+use freshet_queue::{Bid, Claim, Outlet, Queue, Queues, Record, Skip, Start, StreamReader, StreamWriter};
 use freshet_schemas::*;
 
 struct Fixture {
@@ -51,6 +51,7 @@ contract!(
     the_checkpoint_outlives_its_writer,
     notes_are_committed_with_the_checkpoint,
     a_new_writer_fences_the_old,
+    a_predecessor_gives_up_and_leaves_its_successor_alone,
     a_commit_that_is_cut_off_shows_all_or_nothing,
     an_offset_that_is_gone_is_an_error,
     the_last_report_stands,
@@ -60,7 +61,7 @@ contract!(
     a_reader_goes_on_in_the_middle_of_a_message,
     a_value_larger_than_a_record_is_cut_and_joined,
     an_unfinished_transaction_is_abandoned_by_the_next_writer,
-    a_reader_notices_a_repeated_or_foreign_record,
+    a_repeated_or_foreign_record_stops_a_reader_until_it_is_skipped,
 );
 
 fn records(payloads: &[&str]) -> Vec<Record> {
@@ -120,7 +121,7 @@ async fn a_new_writer_fences_the_old(fixture @ Fixture { queue, outlet, .. }: &F
     old.commit(records(&["a"]), b"old".to_vec()).await.unwrap();
     let (mut new, _) = queue.writer(outlet).await.unwrap();
     let fault = old.commit(records(&["zombie"]), b"zombie".to_vec()).await.unwrap_err();
-    assert!(fault.severity == Severity::Fatal && fault.message.contains("taken over"), "{fault}");
+    assert!(fault.severity == Severity::Passing && fault.message.contains("another writer"), "{fault}");
     assert_eq!(queue.checkpoint(outlet).await.unwrap().unwrap(), b"old");
     new.commit(records(&["b"]), b"new".to_vec()).await.unwrap();
     assert_eq!(read(fixture, Start::Oldest, 2).await.1, records(&["a", "b"]));
@@ -171,8 +172,29 @@ fn transaction() -> Transaction {
     Transaction::new("a", "1", Position::counter(1), Time(0))
 }
 
-async fn write_one(Fixture { queue, outlet, .. }: &Fixture, change: Change) -> Option<u8> {
-    let (mut stream, state) = StreamWriter::open(&**queue, outlet).await.unwrap();
+async fn open(Fixture { queue, outlet, .. }: &Fixture, claim: &Claim) -> Result<(StreamWriter, u8)> {
+    StreamWriter::open(Bid::new(&**queue, outlet, claim).await?, Ok(0)).await
+}
+
+async fn a_predecessor_gives_up_and_leaves_its_successor_alone(fixture: &Fixture) {
+    let (old, new) = (Claim::default(), Claim::default());
+    open(fixture, &old).await.unwrap();
+    let late_bid = Bid::new(&*fixture.queue, &fixture.outlet, &old).await.unwrap();
+    let (mut successor, _) = open(fixture, &new).await.unwrap();
+    assert_eq!(open(fixture, &old).await.err(), Some(Fault::superseded()));
+    successor.commit(&1).await.unwrap();
+
+    // One that was frozen between its bid and its opening fences the successor, which then goes on.
+    assert_eq!(StreamWriter::open(late_bid, Ok(0)).await.err(), Some(Fault::superseded()));
+    assert_eq!(successor.commit(&2).await.unwrap_err().severity, Severity::Passing);
+    assert_eq!(open(fixture, &new).await.unwrap().1, 1);
+    old.renew();
+    open(fixture, &old).await.unwrap();
+    assert_eq!(open(fixture, &new).await.err(), Some(Fault::superseded()));
+}
+
+async fn write_one(fixture: &Fixture, change: Change) -> u8 {
+    let (mut stream, state) = open(fixture, &Claim::default()).await.unwrap();
     stream.begin(transaction());
     stream.push(change).unwrap();
     stream.finish();
@@ -190,11 +212,11 @@ async fn a_value_larger_than_a_record_is_cut_and_joined(fixture: &Fixture) {
 }
 
 async fn an_unfinished_transaction_is_abandoned_by_the_next_writer(fixture @ Fixture { queue, outlet, .. }: &Fixture) {
-    let (mut stream, _) = StreamWriter::open::<u8>(&**queue, outlet).await.unwrap();
+    let (mut stream, _) = open(fixture, &Claim::default()).await.unwrap();
     stream.begin(transaction());
     (0..3).for_each(|_| stream.push(insert(600_000)).unwrap());
     stream.commit(&1).await.unwrap();
-    assert_eq!(write_one(fixture, insert(1)).await, Some(1));
+    assert_eq!(write_one(fixture, insert(1)).await, 1);
 
     let mut reader = StreamReader::open(&**queue, outlet, None, None).await.unwrap();
     for expected in [Some((0, false)), Some((1, false)), None, Some((0, true))] {
@@ -205,20 +227,34 @@ async fn an_unfinished_transaction_is_abandoned_by_the_next_writer(fixture @ Fix
     }
 }
 
-async fn a_reader_notices_a_repeated_or_foreign_record(fixture @ Fixture { queue, outlet, .. }: &Fixture) {
+async fn a_repeated_or_foreign_record_stops_a_reader_until_it_is_skipped(
+    fixture @ Fixture { queue, outlet, .. }: &Fixture,
+) {
     write_one(fixture, insert(1)).await;
     let mut again = read(fixture, Start::Oldest, 1).await.1;
     again.extend(records(&["foreign"]));
-    queue.writer(outlet).await.unwrap().0.commit(again, Vec::new()).await.unwrap();
-    let mut reader = StreamReader::open(&**queue, outlet, None, None).await.unwrap();
-    reader.next().await.unwrap();
-    for cause in ["message 0 stands where message 1 is due", "not Freshet's"] {
-        let fault = reader.next().await.unwrap_err();
-        assert!(
-            fault.message.contains(cause) && fault.message.contains(&format!("{}, offset", outlet.topic)),
-            "{fault}"
-        );
+    let (mut intruder, checkpoint) = queue.writer(outlet).await.unwrap();
+    intruder.commit(again, checkpoint.unwrap()).await.unwrap();
+    write_one(fixture, insert(2)).await;
+    let offsets = read(fixture, Start::Oldest, 4).await.0;
+    let second = async || {
+        let mut reader = StreamReader::open(&**queue, outlet, None, None).await.unwrap();
+        reader.next().await.unwrap();
+        reader.next().await
+    };
+    for (offset, cause) in offsets[1..].iter().zip(["message 0 stands where message 1 is due", "not Freshet's"]) {
+        let (message, topic) = (second().await.unwrap_err().message, &outlet.topic);
+        assert!(message.starts_with(&format!("{topic}, offset {offset}: ")) && message.contains(cause), "{message}");
+        assert!(message.ends_with(&format!("`freshet skip {topic} {offset}`")), "{message}");
+        Skip::record(&**queue, outlet, *offset).await.unwrap();
     }
+    // Naming a sound message by mistake, even twice, loses nothing.
+    for _ in 0..2 {
+        Skip::record(&**queue, outlet, offsets[3]).await.unwrap();
+    }
+    assert!(matches!(&second().await.unwrap().entries[..], [Entry::Piece(piece)] if piece.changes == [insert(2)]));
+    assert_eq!(Skip::all(&**queue, outlet).await.unwrap().len(), 3);
+    assert_eq!(Skip::record(&**queue, outlet, 1_000).await.unwrap_err().severity, Severity::Usage);
 }
 
 async fn trimming_takes_only_what_is_both_read_and_old(fixture @ Fixture { queue, outlet, .. }: &Fixture) {
@@ -243,7 +279,7 @@ async fn trimming_takes_only_what_is_both_read_and_old(fixture @ Fixture { queue
 async fn requests_come_in_order_and_go_with_their_outlet(Fixture { queue, outlet, .. }: &Fixture) {
     let mut reader = queue.reader(&outlet.control(), Start::Oldest, None).await.unwrap();
     for (offset, request) in (0..).zip([b"one", b"two"]) {
-        queue.request(outlet, request.to_vec()).await.unwrap();
+        queue.append(&outlet.control(), request.to_vec()).await.unwrap();
         let (found, record) = reader.next().await.unwrap();
         assert_eq!((found, &record.payload[..]), (offset, &request[..]));
     }
@@ -251,9 +287,9 @@ async fn requests_come_in_order_and_go_with_their_outlet(Fixture { queue, outlet
     assert_eq!(queue.end(&outlet.control()).await.unwrap(), 0);
 }
 
-async fn a_reader_goes_on_in_the_middle_of_a_message(Fixture { queue, outlet, .. }: &Fixture) {
+async fn a_reader_goes_on_in_the_middle_of_a_message(fixture @ Fixture { queue, outlet, .. }: &Fixture) {
     let beat = |n| Entry::Heartbeat(Heartbeat { source: "s".into(), position: Position::counter(n), time: Time(0) });
-    let (mut writer, _) = StreamWriter::open::<u8>(&**queue, outlet).await.unwrap();
+    let (mut writer, _) = open(fixture, &Claim::default()).await.unwrap();
     (0..3).for_each(|n| writer.add(beat(n)));
     writer.commit(&0).await.unwrap();
     let mut cursor = None;

@@ -132,6 +132,17 @@ fn describe(file: &str, mut error: EvalAltResult, outer: Position) -> String {
         EvalAltResult::ErrorMismatchDataType(wanted, found, _) if wanted == "bool" && found == "()" => {
             "this is NULL, where true or false is needed. Write `== true` after it".to_owned()
         }
+        // Rhai's own words for these quote values, which a later rule may be meant to mask.
+        EvalAltResult::ErrorArithmetic(problem, _) => problem
+            .split([':', '\''])
+            .next()
+            .unwrap_or_default()
+            .replace(|c: char| c.is_ascii_digit(), "")
+            .trim()
+            .to_owned(),
+        EvalAltResult::ErrorArrayBounds(..)
+        | EvalAltResult::ErrorStringBounds(..)
+        | EvalAltResult::ErrorBitFieldBounds(..) => "an index is out of bounds".to_owned(),
         error => error.to_string(),
     };
     format!("{}: {cause}", place(file, position))

@@ -46,7 +46,12 @@ struct Stored {
 impl Request {
     pub async fn leave(self, queue: &dyn Queue, outlet: &Outlet) -> Result<()> {
         queue.create(outlet).await?;
-        queue.request(outlet, serde_json::to_vec(&Stored { format: FORMAT, request: self }).unwrap_or_default()).await
+        queue
+            .append(
+                &outlet.control(),
+                serde_json::to_vec(&Stored { format: FORMAT, request: self }).unwrap_or_default(),
+            )
+            .await
     }
 
     fn read(topic: &str, (offset, record): &(i64, Record)) -> Result<Self> {

@@ -27,7 +27,7 @@ pub enum State {
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Report {
-    format: u32,
+    pub(crate) format: u32,
     pub time: Time,
     pub state: State,
     pub detail: Option<String>,
@@ -61,11 +61,14 @@ impl Report {
         !matches!(self.state, State::Stopped | State::Failed)
     }
 
+    pub(crate) async fn as_posted(queue: &dyn Queue, outlet: &Outlet) -> Result<Option<Self>> {
+        let unreadable = |error| format!("the status of {} cannot be read ({error}). Upgrade Freshet", outlet.owner);
+        let report = queue.report(outlet).await?.map(|bytes| serde_json::from_slice(&bytes));
+        report.transpose().map_err(|error| Fault::fatal(unreadable(error)))
+    }
+
     pub async fn read(queue: &dyn Queue, outlet: &Outlet) -> Result<Option<Self>> {
-        let Some(bytes) = queue.report(outlet).await? else { return Ok(None) };
-        let mut report: Self = serde_json::from_slice(&bytes).map_err(|error| {
-            Fault::fatal(format!("the status of {} cannot be read ({error}). Upgrade Freshet", outlet.owner))
-        })?;
+        let Some(mut report) = Self::as_posted(queue, outlet).await? else { return Ok(None) };
         if report.is_alive() && report.time.age() > STALE_AFTER {
             report.state = State::Stopped;
             report.detail = Some(format!("last heard from at {}", report.time));

@@ -12,6 +12,8 @@ pub enum Severity {
     Rule,
     /// Going on could lose or double a change: the stage stops.
     Fatal,
+    /// A later process runs this entry: the stage stops, or stands by.
+    Superseded,
     /// The call or the configuration is wrong.
     Usage,
 }
@@ -34,6 +36,11 @@ impl Fault {
 
     pub fn fatal(message: impl Into<String>) -> Self {
         Self { severity: Severity::Fatal, message: message.into() }
+    }
+
+    pub fn superseded() -> Self {
+        let message = "another process has taken over this entry. Run each entry once, and any spare with --standby";
+        Self { severity: Severity::Superseded, message: message.to_owned() }
     }
 
     pub fn usage(message: impl Into<String>) -> Self {

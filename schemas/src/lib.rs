@@ -2,8 +2,10 @@
 
 mod change;
 mod codec;
+mod crash_point;
 mod entry;
 mod fault;
+mod inode;
 pub mod json;
 mod moment;
 mod order;
@@ -17,14 +19,16 @@ mod value;
 
 pub use change::{Change, Op, Partition, RowChange, Truncate, UserMessage};
 pub use codec::{Decoder, Fragment, MAX_MESSAGE_BYTES, Message, encode};
+pub use crash_point::crash_point;
 pub use entry::{CopyMark, Edge, Entry, Heartbeat, Piece, Transaction};
 pub use fault::{Fault, Result, Severity};
+pub use inode::Inode;
 pub use moment::Moment;
 pub use order::{MOST_DIGITS, decimal};
 pub use pattern::Pattern;
 pub use position::{Position, Unit};
 pub use schema_change::{SchemaAction, SchemaChange};
-pub use table::{Column, ForeignKey, Kind, QualifiedName, Shape, Table, TypeForm, UserType};
+pub use table::{Column, ForeignKey, Kind, MOST_COLUMNS, QualifiedName, Shape, Table, TypeForm, UserType};
 pub use text_file::{read_text, read_text_file};
 pub use time::Time;
 pub use value::{Row, Value, pack, unpack};

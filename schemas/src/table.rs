@@ -8,6 +8,9 @@ use serde::{Deserialize, Serialize};
 
 use crate::{Row, Value};
 
+/// More than any of the three databases allows.
+pub const MOST_COLUMNS: usize = 5_000;
+
 const CHOSEN_TYPE: &str = "type of ";
 const COUNTER: &str = "counter";
 const FOREIGN_KEYS: &str = "foreign keys";

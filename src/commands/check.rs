@@ -5,13 +5,13 @@ use std::path::Path;
 
 use freshet_apply::{Access, Ledger};
 use freshet_config::{ApplyConfig, CaptureConfig, Config};
-use freshet_queue::Queues;
+use freshet_queue::{Outlet, Queues};
 use freshet_rules::{Evaluator, Remark, RuleFile};
-use freshet_runtime::{Finding, Level};
+use freshet_runtime::{Finding, Level, Report, State};
 use freshet_schemas::{Fault, Result, Severity, Shape};
 use serde_json::json;
 
-use super::outlets;
+use super::{held, outlets};
 use crate::Exit;
 use crate::output::{one_line, say, say_json};
 
@@ -168,5 +168,11 @@ async fn examine_source(
         Some(loss) => Finding::warning(loss),
         None => Finding::problem(format!("still to do: {}. Run `freshet setup`", step.purpose)),
     });
-    Ok(plan.findings.iter().cloned().chain(undone).collect())
+    let report = async {
+        Report::read(&*Queues::new(&config.queue).of(&capture.name)?, &Outlet::of(config, &capture.name)).await
+    };
+    // A queue that is out of reach is a problem of its own, and keeps capture waiting.
+    let state = report.await.map_or(Some(State::Waiting), |report| report.map(|report| report.state));
+    let held = held::warning(held::held_bytes(config, capture).await, state).map(Finding::warning);
+    Ok(plan.findings.iter().cloned().chain(undone).chain(held).collect())
 }

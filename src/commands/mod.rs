@@ -6,11 +6,13 @@ mod conflicts;
 mod control;
 mod demo;
 mod exceptions;
+mod held;
 mod logminer;
 mod reload;
 mod retry;
 mod rules;
 mod setup;
+mod skip;
 mod status;
 mod tail;
 
@@ -22,6 +24,7 @@ use freshet_queue::Outlet;
 use freshet_schemas::{Fault, Result};
 
 use crate::cli::{Command, Conflicts, Exceptions, Logminer, Rules};
+use crate::pipeline::Mode;
 use crate::{Exit, load, pipeline};
 
 pub async fn dispatch(path: &Path, command: Command) -> Result<Exit> {
@@ -31,7 +34,8 @@ pub async fn dispatch(path: &Path, command: Command) -> Result<Exit> {
         Command::Setup { print: true } => setup::print(&load(path)?).await,
         Command::Setup { print: false } => setup::setup(&load(path)?, crate::output::tell).await,
         Command::Teardown => setup::teardown(&load(path)?).await,
-        Command::Run { once } => run(&load(path)?, once).await,
+        Command::Run { once, standby } => run(&load(path)?, Mode::of(once, standby)).await,
+        Command::Skip { topic, offset, format } => skip::skip(&load(path)?, &topic, offset, format.json).await,
         Command::Status(format) => status::status(&load(path)?, format.json).await,
         Command::Tail(options) => tail::tail(&load(path)?, &options).await,
         Command::Exceptions(Exceptions::List(format)) => exceptions::list(&load(path)?, format.json).await,
@@ -52,9 +56,9 @@ pub async fn dispatch(path: &Path, command: Command) -> Result<Exit> {
     }
 }
 
-async fn run(config: &Config, once: bool) -> Result<Exit> {
-    let finished = pipeline::run(config, config, once).await?;
-    if !once {
+async fn run(config: &Config, mode: Mode) -> Result<Exit> {
+    let finished = pipeline::run(config, config, mode).await?;
+    if mode != Mode::Once {
         return Ok(Exit::Done);
     }
     if !finished {

@@ -9,7 +9,7 @@ use futures_util::future::join_all;
 use serde::Serialize;
 use serde_json::{Value as Json, json};
 
-use super::{exit_with_open, ledger, outlets};
+use super::{exit_with_open, held, ledger, outlets};
 use crate::output::{one_line, plain, say, say_json, say_table};
 use crate::{Exit, Role};
 
@@ -28,6 +28,8 @@ struct Status {
     resolved: u64,
     parked: u64,
     open_exceptions: Option<u64>,
+    /// The log, or the change table, that the source keeps for a capture.
+    held_bytes: Option<u64>,
     rules: Vec<RuleCount>,
     rules_error: Option<String>,
     warnings: Vec<String>,
@@ -54,13 +56,17 @@ pub async fn status(config: &Config, json: bool) -> Result<Exit> {
 
 async fn status_of(config: &Config, queue: &dyn Queue, name: &str, outlet: &Outlet) -> Status {
     let apply = config.applies.iter().find(|apply| apply.name == name);
+    let capture = config.captures.iter().find(|capture| capture.name == name);
     let role = match apply {
         Some(_) => Role::Apply,
-        None if config.captures.iter().any(|capture| capture.name == name) => Role::Capture,
+        None if capture.is_some() => Role::Capture,
         None => Role::Staging,
     };
     let mut status = Status { name: name.to_owned(), stage: role.name(), ..Status::default() };
-    let (report, progress) = tokio::join!(Report::read(queue, outlet), progress_of(config, queue, outlet, apply));
+    let held = async { held::held_bytes(config, capture?).await };
+    let (report, progress, held) =
+        tokio::join!(Report::read(queue, outlet), progress_of(config, queue, outlet, apply), held);
+    let state = report.as_ref().ok().and_then(|report| Some(report.as_ref()?.state));
     match report {
         Ok(Some(Report { state, detail, rules_error, warnings, .. })) => {
             status = Status { state: Some(state), detail, rules_error, warnings, ..status };
@@ -68,6 +74,8 @@ async fn status_of(config: &Config, queue: &dyn Queue, name: &str, outlet: &Outl
         Ok(None) => (status.state, status.detail) = (Some(State::Stopped), Some("it has never run".to_owned())),
         Err(fault) => status.error = Some(fault.message),
     }
+    status.held_bytes = held;
+    status.warnings.extend(held::warning(held, state));
     if status.state == Some(State::Stopped) && is_paused(queue, outlet).await.unwrap_or(false) {
         status.warnings.push(format!("it is also paused. Run `freshet resume {name}`"));
     }

@@ -48,8 +48,8 @@ struct Relay<'a> {
 
 impl<'a> Relay<'a> {
     async fn open(stage: &'a Stage, from: &[String]) -> Result<Self> {
-        let (output, state) = StreamWriter::open::<StagingState>(stage.queue(), &stage.outlet).await?;
-        let state = state.unwrap_or_default();
+        let (output, state) = StreamWriter::open(stage.bid().await?, Ok(StagingState::default())).await?;
+        stage.check_errands(state.progress.requests).await?;
         let mut inputs = Vec::new();
         for name in from {
             let reader = stage.read(name, state.inputs.get(name).copied()).await?;

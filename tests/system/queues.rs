@@ -89,7 +89,7 @@ fn a_stage_pauses_inside_a_large_transaction_and_leaves_no_reader_there() {
     wait_for("apply to be inside the transaction", || rig.target.number("select pg_relation_size('t')") > 0);
     rig.freshet("pause outbound").expect(0);
     let open = "select count(*) from pg_locks l join pg_database d on d.oid = l.database
-                where datname = current_database() and locktype = 'advisory'";
+                where datname = current_database() and locktype = 'advisory' and objsubid = 1";
     wait_for("apply to let go of it", || rig.target.number(open) == 0);
     rig.freshet("resume outbound").expect(0);
     rig.wait_for_same("select count(*) from t");

@@ -6,7 +6,7 @@
 use freshet_config::ApplyConfig;
 use freshet_queue::{Outlet, Queues};
 use freshet_rules::{Evaluator, RuleFile};
-use freshet_schemas::{Change, Fault, Piece, Result, Time};
+use freshet_schemas::{Change, Fault, Piece, Result, Time, crash_point};
 use serde::Serialize;
 use serde_json::{Map, Value as Json, json};
 
@@ -94,7 +94,9 @@ impl<'a> Desk<'a> {
         ledger.revise_exception(number, &[], &report).await?;
         // A discarded transaction's changes are nowhere else.
         ledger.forget_exception(number, outcome == Fate::Applied).await?;
+        crash_point("retry-before-commit");
         ledger.target.control(Control::Commit).await?;
+        crash_point("retry-after-commit");
         Ok(Outcome { id: ledger.id(number), outcome, error: None })
     }
 

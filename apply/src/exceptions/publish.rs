@@ -7,7 +7,7 @@
 use std::sync::Arc;
 
 use freshet_queue::{Outlet, Queue, Record, Writer};
-use freshet_schemas::{Fault, Result};
+use freshet_schemas::{Fault, Result, crash_point};
 use serde::{Deserialize, Serialize};
 
 use super::report::fitted;
@@ -52,7 +52,10 @@ impl Publisher {
                 published.exceptions.push((number, time));
             }
             match topic.commit(records, serde_json::to_vec(&published).unwrap_or_default()).await {
-                Ok(()) => ledger.mark_published(&published.exceptions).await?,
+                Ok(()) => {
+                    crash_point("exception-published");
+                    ledger.mark_published(&published.exceptions).await?;
+                }
                 Err(fault) if failures == MOST_FAILURES => return Err(Fault::passing(fault.message)),
                 Err(_) => (self.topic, failures) = (None, failures + 1),
             }

@@ -5,14 +5,13 @@ mod copies;
 mod exceptions;
 
 use std::collections::HashSet;
-use std::sync::atomic::{AtomicI64, Ordering};
 
 pub(crate) use copies::Copier;
 use freshet_config::{ApplyConfig, Conflicts, Mode};
 use freshet_databases::origin;
-use freshet_queue::{Cursor, Outlet};
+use freshet_queue::{Claim, Cursor, Holder, Outlet};
 use freshet_runtime::{Finding, Progress};
-use freshet_schemas::{Fault, QualifiedName, Result, Row, Shape, Value};
+use freshet_schemas::{Fault, QualifiedName, Result, Row, Shape, Value, crash_point};
 use serde::{Deserialize, Serialize};
 use serde_json::Value as Json;
 use siphasher::sip::SipHasher13;
@@ -74,19 +73,6 @@ const INDEXES: [OwnIndex; 3] = [
 pub struct ApplyState {
     pub cursor: Option<Cursor>,
     pub progress: Progress,
-}
-
-/// A process's hold on the checkpoint, which outlasts its connections.
-pub(crate) struct Claim {
-    owner: i64,
-    /// Zero before the first connection.
-    epoch: AtomicI64,
-}
-
-impl Claim {
-    pub fn new() -> Self {
-        Self { owner: fastrand::i64(1..), epoch: AtomicI64::new(0) }
-    }
 }
 
 pub struct Ledger {
@@ -240,19 +226,23 @@ impl Ledger {
         const CLAIM: &str =
             "update {table} set owner = $2, epoch = epoch + 1 where apply = $1 and (owner = $2 or epoch <= $3)";
         const READ: &str = "select owner, epoch, digest, state from {table} where apply = $1";
-        let (owner, epoch) = (Value::Int(claim.owner), claim.epoch.load(Ordering::Relaxed));
-        if self.read("checkpoints", READ, []).await?.is_empty() {
+        let owner = Value::Int(claim.owner);
+        if let Some(row) = self.read("checkpoints", READ, []).await?.first() {
+            claim.check(Holder { owner: integer(Some(row), 0)?, epoch: integer(Some(row), 1)? })?;
+            // One that is frozen may hold the row's lock.
+            self.target.end_predecessors().await?;
+        } else {
             let state = to_text(&ApplyState::default())?;
+            let epoch = Some(claim.reach()).filter(|&reach| reach < i64::MAX).unwrap_or(0);
             let values = [owner.clone(), Value::Int(epoch), digest(&state), state];
             // Another process may be doing the same.
             let inserted = self.write("checkpoints", "insert into {table} values ($1, $2, $3, $4, $5)", values).await;
             inserted.map_err(|fault| Fault::passing(fault.message))?;
         }
-        self.write("checkpoints", CLAIM, [owner.clone(), Value::Int(if epoch == 0 { i64::MAX } else { epoch })])
-            .await?;
+        self.write("checkpoints", CLAIM, [owner.clone(), Value::Int(claim.reach())]).await?;
         let row = self.read("checkpoints", READ, []).await?.pop().filter(|row| row[0] == owner);
-        let row = row.ok_or_else(|| Fault::fatal("another process has taken over this apply. Run each entry once"))?;
-        claim.epoch.store(integer(Some(&row), 1)?, Ordering::Relaxed);
+        let row = row.ok_or_else(Fault::superseded)?;
+        claim.hold(integer(Some(&row), 1)?);
         self.saved = [row[1].clone(), row[2].clone()];
         self.read_replacing().await.and(parse(&row, 3))
     }
@@ -266,7 +256,8 @@ impl Ledger {
             return Err(Fault::passing("the checkpoint in the target was changed by something else"));
         }
         self.saved[1] = next;
-        self.target.control(Control::Commit).await
+        crash_point("target-before-commit");
+        self.target.control(Control::Commit).await.inspect(|()| crash_point("target-after-commit"))
     }
 
     /// The same on another connection, whose transaction comes after all that this one knows of.

@@ -13,13 +13,12 @@ mod table;
 mod tags;
 
 use std::collections::BTreeSet;
-use std::path::Path;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use async_trait::async_trait;
 use foldhash::HashMap;
-use freshet_config::{ApplyConfig, Conflicts, Secret};
+use freshet_config::{ApplyConfig, Conflicts, PostgresAddress};
 use freshet_databases::postgres::catalog::{Attribute, Relation};
 use freshet_databases::postgres::create::{column_type, create_schema, create_table, target_name};
 use freshet_databases::postgres::{Endpoint, OWN_SCHEMA, Session, fault, is_about_data, values};
@@ -43,6 +42,7 @@ use table::{TargetTable, Triggers};
 const SHARED_PATIENCE: &str = "set lock_timeout = '2s'";
 
 pub(crate) struct PostgresTarget {
+    endpoint: Endpoint,
     client: Arc<Client>,
     posted: Posted,
     /// The shortest so far.
@@ -93,9 +93,9 @@ fn read_printed(kind: Kind, text: Option<&str>) -> Value {
 }
 
 impl PostgresTarget {
-    pub async fn connect(url: &Secret, folder: &Path, owner: &str, config: &ApplyConfig) -> Result<Self> {
-        let Session { client, version } =
-            Endpoint::parse(url, folder, &format!("freshet-apply {}", config.name))?.connect().await?;
+    pub async fn connect(address: &PostgresAddress, owner: &str, config: &ApplyConfig) -> Result<Self> {
+        let endpoint = Endpoint::parse(address, &format!("freshet-apply {}", config.name))?;
+        let Session { client, version } = endpoint.connect().await?;
         client.batch_execute(PLANNING).await.map_err(fault)?;
         let triggers = match config.fire_triggers {
             true => Triggers::Fire,
@@ -107,6 +107,7 @@ impl PostgresTarget {
         };
         let lock = client.query_one("select hashtextextended($1, 0)", &[&owner]).await.map_err(fault)?.get(0);
         Ok(Self {
+            endpoint,
             client: client.into(),
             posted: Posted::default(),
             round_trip: Duration::MAX / 2,
@@ -236,6 +237,10 @@ impl Target for PostgresTarget {
 
     async fn reserve(&mut self) -> Result<()> {
         self.client.execute("select pg_advisory_lock($1)", &[&self.lock]).await.map(drop).map_err(fault)
+    }
+
+    async fn end_predecessors(&mut self) -> Result<()> {
+        self.endpoint.end_predecessors(&self.client).await
     }
 
     async fn share(&mut self, place: usize) -> Result<bool> {

@@ -20,7 +20,8 @@ use freshet_databases::sqlite::{self, OWN_PREFIX, fault, is_about_data};
 use freshet_rules::Rows;
 use freshet_runtime::Finding;
 use freshet_schemas::{
-    Column, Fault, QualifiedName, Result, Row, RowChange, SchemaAction, SchemaChange, Shape, Table, Truncate, Value,
+    Column, Fault, Inode, QualifiedName, Result, Row, RowChange, SchemaAction, SchemaChange, Shape, Table, Truncate,
+    Value,
 };
 use rusqlite::config::DbConfig;
 use rusqlite::{Connection, ErrorCode, ffi, params_from_iter};
@@ -34,6 +35,7 @@ use table::{TargetTable, name_of};
 
 pub(crate) struct SqliteTarget {
     db: Connection,
+    inode: Inode,
     fire_triggers: bool,
     /// Whether the open transaction has created or altered a table.
     is_altered: bool,
@@ -76,7 +78,15 @@ impl SqliteTarget {
             for setting in [DbConfig::SQLITE_DBCONFIG_ENABLE_TRIGGER, DbConfig::SQLITE_DBCONFIG_ENABLE_FKEY] {
                 db.set_db_config(setting, fire_triggers).map_err(fault)?;
             }
-            Ok(Self { db, fire_triggers, is_altered: false, conflicts, stamps_at: None, tables: HashMap::new() })
+            Ok(Self {
+                db,
+                inode: Inode::of(path),
+                fire_triggers,
+                is_altered: false,
+                conflicts,
+                stamps_at: None,
+                tables: HashMap::new(),
+            })
         })
     }
 
@@ -200,6 +210,9 @@ impl Target for SqliteTarget {
     }
 
     async fn control(&mut self, control: Control) -> Result<()> {
+        if control == Control::Begin {
+            self.inode.check()?;
+        }
         match control {
             Control::Begin => self.is_altered = false,
             Control::Undo if self.is_altered => self.note_alteration(),

@@ -176,5 +176,5 @@ fn sets_and_single_rows_give_the_same_tables_and_exceptions_on_sqlite() {
 #[ignore = "needs servers"]
 fn sets_and_single_rows_give_the_same_tables_and_exceptions_on_postgres() {
     let url = Secret::new(std::env::var("POSTGRES_TARGET").expect("run this through scripts/test") + "/postgres");
-    compare_paths(&Database::Postgres { url, folder: ".".into() }, 80);
+    compare_paths(&Database::Postgres(freshet_config::PostgresAddress { url, folder: ".".into(), badge: None }), 80);
 }

@@ -23,7 +23,7 @@ use store::Store;
 use tokio::sync::Mutex;
 
 use crate::source::{ChangeStream, Inventory, Log, Look, Part, Snapshot, Source};
-use crate::state::View;
+use crate::state::{CaptureState, View};
 
 pub(crate) struct Polled {
     config: CaptureConfig,
@@ -96,7 +96,7 @@ impl Source for Polled {
         })
     }
 
-    async fn stream(&mut self, from: Position, _: Option<i64>) -> Result<Box<dyn ChangeStream>> {
+    async fn stream(&mut self, &CaptureState { position: from, .. }: &CaptureState) -> Result<Box<dyn ChangeStream>> {
         let name = self.config.name.clone();
         Ok(Box::new(stream::Polls::new(self.poller()?.clone(), name, from)))
     }

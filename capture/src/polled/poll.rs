@@ -116,6 +116,7 @@ impl Poller {
         let names: HashSet<_> = inventory.tables.iter().map(|table| table.listed.name.to_string()).collect();
         self.store.forget(|name| !names.contains(name))?;
         self.store.end_poll(round.number, round.seen, round.is_news)?;
+        freshet_schemas::crash_point("poll-after-commit");
 
         let outline =
             |of: &Inventory| Vec::from_iter(of.tables.iter().map(|one| (one.listed.signature.clone(), one.enrolment)));

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 
 use freshet_databases::{Described, sqlite};
 use freshet_queue::PIECE_WEIGHT;
-use freshet_schemas::{Fault, Position, QualifiedName, Result, Row, Time, unpack};
+use freshet_schemas::{Fault, Inode, Position, QualifiedName, Result, Row, Time, unpack};
 use rusqlite::{Connection, ErrorCode, OptionalExtension};
 use tokio::task::block_in_place;
 
@@ -37,6 +37,7 @@ const CONNECTION: &str = "
 pub(super) struct Store {
     db: Connection,
     path: PathBuf,
+    inode: Inode,
 }
 
 /// A table, a view or a query that is being polled.
@@ -78,7 +79,8 @@ impl Store {
             }
             created => drop(created),
         }
-        let store = Self { db: block_in_place(|| sqlite::open(path, false))?, path: path.to_owned() };
+        let store =
+            Self { db: block_in_place(|| sqlite::open(path, false))?, path: path.to_owned(), inode: Inode::of(path) };
         let found = store.call(|db| {
             let is_empty = || db.query_row("select not exists (select 1 from sqlite_schema)", [], |row| row.get(0));
             if is_empty()? {
@@ -118,6 +120,7 @@ impl Store {
     }
 
     pub fn log(&self) -> Result<Log> {
+        self.inode.check()?;
         let select = "select identity, purged, newest from state";
         let (identity, purged, newest) =
             self.call(|db| db.prepare_cached(select)?.query_row([], |row| row.try_into()))?;
@@ -197,6 +200,7 @@ impl Store {
 
     /// Ends a poll's transaction. One that is no news gets no number.
     pub fn end_poll(&self, number: i64, time: Time, is_news: bool) -> Result<()> {
+        freshet_schemas::crash_point("poll-before-commit");
         self.call(|db| {
             if is_news {
                 db.execute("insert into polls values (?1, ?2)", [number, time.0])?;

@@ -89,7 +89,7 @@ impl Polls {
         }
         if self.reading.is_none() {
             self.position = number;
-            events.push(Event::Commit(Position::counter(number)));
+            events.push(Event::Commit(Position::counter(number), None));
         }
         Ok(events)
     }

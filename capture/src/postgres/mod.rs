@@ -8,11 +8,10 @@ mod triggers;
 mod watch;
 
 use std::collections::HashMap;
-use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
-use freshet_config::{CaptureConfig, Secret};
+use freshet_config::{CaptureConfig, Method, PostgresAddress};
 use freshet_databases::postgres::{Endpoint, OWN_SCHEMA, PostgresReader, Session, fault};
 use freshet_databases::quote;
 use freshet_databases::reader::Reader;
@@ -52,7 +51,7 @@ fn with_lock_timeout(statements: &str) -> String {
 }
 
 impl Site {
-    pub async fn connect(url: &Secret, folder: &Path, prefix: &str, config: &CaptureConfig) -> Result<Self> {
+    pub async fn connect(address: &PostgresAddress, prefix: &str, config: &CaptureConfig) -> Result<Self> {
         // Slots belong to the whole server, and their names are short and plain. A hash keeps apart what that merges.
         const NAMES: &str = "
             select case when name ~ '^[a-z0-9_]+$' and length(name) <= most then name
@@ -61,7 +60,7 @@ impl Site {
                    quote_ident(current_user)
             from (values (concat_ws('_', $1::text, $2::text, current_database()) collate \"C\", 63),
                          (concat_ws('_', $1, $2), 40)) wanted (name, most) order by most desc";
-        let endpoint = Endpoint::parse(url, folder, &format!("freshet-capture {}", config.name))?;
+        let endpoint = Endpoint::parse(address, &format!("freshet-capture {}", config.name))?;
         let session = Arc::new(endpoint.connect_qualifying().await?);
         let names = session.client.query(NAMES, &[&prefix, &config.name]).await.map_err(fault)?;
         let (slot, stem, user) = (names[0].get(0), names[1].get(0), names[0].get(1));
@@ -71,6 +70,18 @@ impl Site {
     /// The quoted name of one of this capture's objects in Freshet's schema.
     fn own(&self, part: &str) -> String {
         format!("{OWN_SCHEMA}.{}", quote(&format!("{}_{part}", self.stem)))
+    }
+
+    pub async fn held_bytes(&self) -> Result<Option<u64>> {
+        const LOG: &str = "
+            select max(pg_current_wal_lsn() - restart_lsn)::int8 from pg_replication_slots
+            where slot_name = $1::text and database = current_database()";
+        let (query, name) = match self.config.method {
+            Some(Method::Trigger) => ("select pg_total_relation_size(to_regclass($1))", self.own("changes")),
+            _ => (LOG, self.slot.clone()),
+        };
+        let bytes: Option<i64> = self.session.client.query_one(query, &[&name]).await.map_err(fault)?.get(0);
+        Ok(bytes.map(|bytes| bytes.max(0).unsigned_abs()))
     }
 
     async fn execute(&self, step: &Step, attempts: u32) -> Result<()> {

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use freshet_config::CaptureConfig;
 use freshet_databases::postgres::catalog::Relation;
-use freshet_databases::postgres::{OWN_SCHEMA, Session, fault, qualified};
+use freshet_databases::postgres::{OWN_SCHEMA, Session, WATCH_SCHEMA, fault, qualified};
 use freshet_databases::quote;
 use freshet_runtime::Finding;
 use freshet_schemas::{QualifiedName, Result, Table};
@@ -146,7 +146,7 @@ const MEMBERS: &str = "
                       max(oid) filter (where tgname = $4::text and tgenabled = 'A') as for_truncates
                from pg_trigger where tgname in ($3, $4) group by 1) ours on tgrelid = c.oid
     where (c.relkind in ('r', 'p') or c.relkind = 'f' and c.relispartition) and c.relpersistence <> 't'
-      and n.nspname not in ('pg_catalog', 'information_schema', $2::text)
+      and n.nspname not in ('pg_catalog', 'information_schema', $2::text, $5::text)
     order by 3, 4";
 
 impl Site {
@@ -173,7 +173,11 @@ impl Site {
 
     pub(super) async fn survey(&self, session: &Session) -> Result<Survey> {
         let [rows, truncates] = self.trigger_names();
-        let rows = session.client.query(MEMBERS, &[&self.slot, &OWN_SCHEMA, &rows, &truncates]).await.map_err(fault)?;
+        let rows = session
+            .client
+            .query(MEMBERS, &[&self.slot, &OWN_SCHEMA, &rows, &truncates, &WATCH_SCHEMA])
+            .await
+            .map_err(fault)?;
         let member = |row: &tokio_postgres::Row| Member {
             name: QualifiedName { schema: row.get(2), name: row.get(3) },
             partitioned: row.get(4),

@@ -2,10 +2,13 @@
 //!
 //! It also has a new table logged from its first moment. It never makes a statement fail: what it misses, capture
 //! finds by the table's changed shape, as it does where there is no such trigger.
+//!
+//! It runs with a superuser's rights. So it, and all that it reads or writes, is in a schema of its own: the owner of
+//! a table or a schema could have it run their code.
 
 use freshet_databases::postgres::catalog::Relation;
 use freshet_databases::postgres::description::{self, Description};
-use freshet_databases::postgres::{OWN_SCHEMA, Session, VALUE_SETTINGS, fault, literal};
+use freshet_databases::postgres::{OWN_SCHEMA, Session, VALUE_SETTINGS, WATCH_SCHEMA, fault, literal};
 use freshet_databases::{join, quote};
 use freshet_schemas::{Fault, Result};
 use serde::Deserialize;
@@ -25,7 +28,9 @@ pub(super) struct Watch {
     pub is_enrolled: String,
     /// Has the new table or partition `made`, a row of `pg_class`, logged, and sets `enrolment`.
     pub enrol: String,
-    /// What must exist first.
+    /// The table or view that `emit` needs, as `watch_object` takes it.
+    pub object: &'static str,
+    /// Creates that.
     pub preparation: String,
 }
 
@@ -52,7 +57,12 @@ pub(super) async fn read_note(session: &Session, note: &[u8]) -> Result<Event> {
 }
 
 impl Site {
-    fn watch_body(&self, Watch { emit, is_enrolled, enrol, .. }: &Watch) -> String {
+    pub(super) fn watch_object(&self, part: &str) -> String {
+        format!("{WATCH_SCHEMA}.{}", quote(&format!("{}_{part}", self.stem)))
+    }
+
+    fn watch_body(&self, Watch { emit, is_enrolled, enrol, object, .. }: &Watch) -> String {
+        let object = literal(&self.watch_object(object));
         let matches =
             |[schema, table]: [String; 2]| format!("nspname ~ {} and relname ~ {}", literal(&schema), literal(&table));
         let is_wanted = join(self.config.tables.iter().map(|pattern| pattern.regexes()), " or ", matches);
@@ -63,7 +73,7 @@ impl Site {
 declare
     note text; root oid; made pg_class; is_new bool; is_empty bool; is_wanted bool; enrolment oid; subject oid;
 begin
-    if current_setting('{GUARD}', true) = 'on' then
+    if current_setting('{GUARD}', true) = 'on' or to_regclass({object}) is null then
         return;
     elsif tg_event = 'table_rewrite' then
         subject := pg_event_trigger_table_rewrite_oid();
@@ -93,7 +103,7 @@ begin
             select * into made from pg_class where oid = subject;
             root := coalesce(pg_partition_root(subject)::oid, subject);
             enrolment := null;
-            select nspname <> '{OWN_SCHEMA}' and ({is_wanted}) into is_wanted
+            select nspname not in ('{OWN_SCHEMA}', '{WATCH_SCHEMA}') and ({is_wanted}) into is_wanted
             from pg_class join pg_namespace n on n.oid = relnamespace where pg_class.oid = root;
             if is_new and is_wanted then
                 perform set_config('{GUARD}', 'on', true);
@@ -117,39 +127,53 @@ end"
         quote(&format!("{}_{event}", self.stem))
     }
 
-    fn watch_removal(&self) -> String {
-        format!("drop function {} cascade; drop materialized view if exists {};", self.own("watch"), self.own("token"))
+    fn watch_schema(&self) -> String {
+        format!(
+            "create schema if not exists {WATCH_SCHEMA};
+do $$ begin
+    if not (select rolsuper from pg_namespace, pg_roles r where r.oid = nspowner and nspname = '{WATCH_SCHEMA}') then
+        raise 'the schema {WATCH_SCHEMA} is not a superuser''s' using hint = 'Drop it.';
+    end if;
+end $$;
+grant usage on schema {WATCH_SCHEMA} to {};
+",
+            self.user
+        )
     }
 
-    /// The body of the function, and whether all its triggers fire, if it exists. Then whether this is a superuser.
-    async fn installed_watch(&self) -> Result<(Option<(String, bool)>, bool)> {
+    fn watch_removal(&self) -> String {
+        let [function, token, notes] = ["watch", "token", "notes"].map(|part| self.watch_object(part));
+        format!(
+            "drop function {function} cascade; drop materialized view if exists {token}; drop table if exists {notes}; \
+             do $$ begin drop schema {WATCH_SCHEMA}; exception when dependent_objects_still_exist then null; end $$;"
+        )
+    }
+
+    /// The body of the function, and whether it is at work, if it exists. Then whether this is a superuser.
+    async fn installed_watch(&self, object: &str) -> Result<(Option<(String, bool)>, bool)> {
         const QUERY: &str = "
             select prosrc, (select count(*) from pg_event_trigger where evtfoid = p.oid and evtenabled = 'A'),
-                   current_setting('is_superuser')::bool
-            from (select) one left join pg_proc p on proname = $2::text::name
-                 and pronamespace = (select oid from pg_namespace where nspname = $1::text::name)";
-        let row = self
-            .session
-            .client
-            .query_one(QUERY, &[&OWN_SCHEMA, &format!("{}_watch", self.stem)])
-            .await
-            .map_err(fault)?;
-        let fire = row.get::<_, i64>(1) == EVENTS.len() as i64;
-        Ok((row.get::<_, Option<String>>(0).map(|body| (body, fire)), row.get(2)))
+                   current_setting('is_superuser')::bool,
+                   exists (select from pg_class where relnamespace = pronamespace and relname = $2::text || '_' || $3::text)
+            from (select) one left join pg_proc p
+                on proname = $2::text || '_watch' and pronamespace = (select oid from pg_namespace where nspname = $1::text::name)";
+        let row = self.session.client.query_one(QUERY, &[&WATCH_SCHEMA, &self.stem, &object]).await.map_err(fault)?;
+        let works = row.get::<_, i64>(1) == EVENTS.len() as i64 && row.get(3);
+        Ok((row.get::<_, Option<String>>(0).map(|body| (body, works)), row.get(2)))
     }
 
-    pub(super) async fn is_watched(&self) -> Result<bool> {
-        Ok(self.installed_watch().await?.0.is_some_and(|(_, fires)| fires))
+    pub(super) async fn is_watched(&self, object: &str) -> Result<bool> {
+        Ok(self.installed_watch(object).await?.0.is_some_and(|(_, works)| works))
     }
 
     pub(super) async fn plan_watch(&self, watch: &Watch) -> Result<Option<Step>> {
-        let ((installed, is_superuser), body) = (self.installed_watch().await?, self.watch_body(watch));
+        let ((installed, is_superuser), body) = (self.installed_watch(watch.object).await?, self.watch_body(watch));
         let (purpose, sql, loss) = match (self.config.event_trigger, installed) {
             (false, None) => return Ok(None),
             (true, Some((found, true))) if found == body => return Ok(None),
             (false, Some(_)) => ("remove the event trigger", self.watch_removal(), "it stays in use"),
             (true, _) => {
-                let function = self.own("watch");
+                let function = self.watch_object("watch");
                 let trigger = |event: &str| {
                     let name = self.event_trigger(event);
                     format!(
@@ -159,8 +183,9 @@ end"
                     )
                 };
                 let sql = format!(
-                    "begin;\n{}create or replace function {function}() returns event_trigger language plpgsql security definer\n\
+                    "begin;\n{}{}create or replace function {function}() returns event_trigger language plpgsql security definer\n\
                      set search_path = pg_catalog, pg_temp set jit = off {VALUE_SETTINGS} as {};\n{}\ncommit;",
+                    self.watch_schema(),
                     watch.preparation,
                     dollar_quoted(&body),
                     join(EVENTS, "\n", trigger)
@@ -176,7 +201,7 @@ end"
     }
 
     pub(super) async fn remove_watch(&self) -> Result<Option<String>> {
-        if self.installed_watch().await?.0.is_none() {
+        if self.installed_watch("").await?.0.is_none() {
             return Ok(None);
         }
         let removal = self.watch_removal();

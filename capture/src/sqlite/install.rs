@@ -90,7 +90,8 @@ impl Triggers {
              create table {state} (format integer not null, identity text not null, purged integer not null);\n\
              insert into {state} values ({FORMAT}, hex(randomblob(8)), 0);\n\
              create table {layouts} (id integer primary key, lineage integer not null, shape text not null);\n\
-             create table {changes} (seq integer primary key autoincrement, layout integer, op text, tag text, path text);\n\
+             create table {changes} (seq integer primary key autoincrement, layout integer, op text, tag text, path text, \
+             stamp integer default (random()));\n\
              commit;"
         );
         Step::new("create the change table", sql)

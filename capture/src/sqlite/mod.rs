@@ -16,18 +16,18 @@ use freshet_config::CaptureConfig;
 use freshet_databases::reader::{Listed, Reader};
 use freshet_databases::sqlite::{self, OWN_PREFIX, SqliteReader, fault};
 use freshet_databases::{Described, quote};
-use freshet_schemas::{Fault, Position, Result, Shape};
+use freshet_schemas::{Fault, Inode, Position, Result, Shape};
 use rusqlite::Connection;
 use tokio::task::block_in_place;
 
 use crate::source::{ChangeStream, Inventory, Log, Look, Source, SourceTable, not_set_up};
-use crate::state::View;
+use crate::state::{CaptureState, View};
 use crate::tables::Tables;
 use install::Condition;
 
 const FORMAT: i64 = 1;
 /// The change table's own columns, before the values.
-const FIXED_COLUMNS: usize = 5;
+const FIXED_COLUMNS: usize = 6;
 
 pub(crate) struct Triggers {
     db: Connection,
@@ -121,6 +121,13 @@ impl Triggers {
         Ok(Self { db, path: path.to_owned(), names, config: config.clone(), last_inventory: None })
     }
 
+    pub fn held_bytes(&self) -> Result<Option<u64>> {
+        let select = "select sum(pgsize) from dbstat where name = ?1 and aggregate = true";
+        let bytes: rusqlite::Result<Option<i64>> =
+            block_in_place(|| self.db.query_row(select, [self.names.plain("changes")], |row| row.get(0)));
+        Ok(bytes.map_err(fault)?.map(i64::unsigned_abs))
+    }
+
     fn is_installed(&self) -> rusqlite::Result<bool> {
         self.db.table_exists(None, self.names.plain("state").as_str())
     }
@@ -179,8 +186,11 @@ impl Source for Triggers {
         Ok(Look { view: View::up_to(Position::counter(newest)), inventory, snapshot: Box::new(tables) })
     }
 
-    async fn stream(&mut self, from: Position, _: Option<i64>) -> Result<Box<dyn ChangeStream>> {
+    async fn stream(
+        &mut self,
+        &CaptureState { position: from, landmark, .. }: &CaptureState,
+    ) -> Result<Box<dyn ChangeStream>> {
         let db = block_in_place(|| sqlite::open(&self.path, false))?;
-        Ok(Box::new(stream::ChangeTable::new(db, self.names.clone(), from)))
+        Ok(Box::new(stream::ChangeTable::new(db, Inode::of(&self.path), self.names.clone(), from, landmark)))
     }
 }

@@ -8,7 +8,7 @@ use freshet_databases::sqlite::fault;
 use freshet_databases::sqlite::values::read_row;
 use freshet_databases::{Described, origin};
 use freshet_queue::PIECE_WEIGHT;
-use freshet_schemas::{Change, Position, Result, Row, RowChange, Shape, Time, Transaction, Value};
+use freshet_schemas::{Change, Inode, Position, Result, Row, RowChange, Shape, Time, Transaction, Value};
 use rusqlite::{Connection, OptionalExtension, TransactionBehavior};
 use tokio::task::block_in_place;
 use tokio::time::sleep_until;
@@ -17,6 +17,7 @@ use super::triggers::{DELETE, GONE, INSERT, NEW, OLD};
 use super::{FIXED_COLUMNS, Names, layouts, schema_version, tampered};
 use crate::known::Known;
 use crate::source::{Certainty, ChangeStream, Event, Sighting};
+use crate::state::{Landmark, diverged};
 
 const POLL: Duration = Duration::from_millis(50);
 /// A purge takes the database's write lock, so it comes seldom and in short steps.
@@ -25,12 +26,15 @@ const PURGE_ROWS: i64 = 10_000;
 
 pub(super) struct ChangeTable {
     db: Connection,
+    inode: Inode,
     names: Names,
     cut: i64,
     layouts: HashMap<i64, Layout>,
     schema_version: i64,
     /// The last change that has been read.
     position: i64,
+    /// That change, unless it was purged before capture began.
+    landmark: Option<Landmark>,
     /// The last change of the transaction being read.
     transaction_end: Option<i64>,
     old_row: Option<Row>,
@@ -66,9 +70,11 @@ impl Layout {
 }
 
 impl ChangeTable {
-    pub fn new(db: Connection, names: Names, from: Position) -> Self {
+    pub fn new(db: Connection, inode: Inode, names: Names, from: Position, landmark: Option<Landmark>) -> Self {
         Self {
             db,
+            inode,
+            landmark,
             names,
             cut: 0,
             layouts: HashMap::new(),
@@ -82,7 +88,20 @@ impl ChangeTable {
         }
     }
 
+    /// The last change that was read must still be there, or have been purged by this capture.
+    fn check_continuity(&self) -> Result<()> {
+        self.inode.check()?;
+        let Some(Landmark { at, stamp }) = self.landmark else { return Ok(()) };
+        let (state, changes) = (self.names.quoted("state"), self.names.quoted("changes"));
+        let select =
+            format!("select 1 from {state} where purged >= ?1 or (select stamp from {changes} where seq = ?1) = ?2");
+        let is_same =
+            self.db.prepare_cached(&select).and_then(|mut select| select.exists([at, stamp])).map_err(fault)?;
+        if is_same { Ok(()) } else { Err(diverged(Position::counter(at))) }
+    }
+
     fn poll(&mut self) -> Result<Vec<Event>> {
+        self.check_continuity()?;
         let mut events = Vec::new();
         let end = match self.transaction_end {
             Some(end) => end,
@@ -107,7 +126,7 @@ impl ChangeTable {
         self.read_changes(end, &mut events)?;
         self.transaction_end = (self.position < end).then_some(end);
         if self.transaction_end.is_none() {
-            events.push(Event::Commit(Position::counter(end)));
+            events.push(Event::Commit(Position::counter(end), self.landmark));
         }
         Ok(events)
     }
@@ -155,7 +174,8 @@ impl ChangeTable {
             let slots = FIXED_COLUMNS..FIXED_COLUMNS + layout.whole.shape.columns.len();
             let mut values = read_row(row, slots).map_err(|_| tampered())?;
             let table = &layout.shape_of(number, &mut values, events);
-            self.position = position;
+            let stamp = row.get(FIXED_COLUMNS - 1).map_err(|_| tampered())?;
+            (self.position, self.landmark) = (position, Some(Landmark { at: position, stamp }));
             let change = Change::Row(match (op, self.old_row.take()) {
                 (INSERT, None) => RowChange::insert(table, values),
                 (DELETE, None) => RowChange::delete(table, values),
@@ -217,6 +237,8 @@ impl ChangeStream for ChangeTable {
     }
 
     async fn acknowledge(&mut self, position: Position) -> Result<()> {
+        // A purge would remove the evidence.
+        block_in_place(|| self.check_continuity())?;
         self.acknowledged = position.major;
         if self.last_purge.elapsed() >= PURGE_INTERVAL {
             self.try_purge();

@@ -35,7 +35,7 @@ fn paths_are_relative_to_the_file_and_variables_are_filled_in() {
     let config = parse(GOOD).unwrap();
     assert_eq!(config.captures[0].rules.as_deref(), Some(Path::new("etc/rules/capture.rhai")));
     assert!(matches!(&config.applies[0].target, Ok(Database::Sqlite(path)) if path == Path::new("etc/dw.db")));
-    let Ok(Database::Postgres { url, .. }) = &config.captures[0].source else { panic!() };
+    let Ok(Database::Postgres(crate::PostgresAddress { url, .. })) = &config.captures[0].source else { panic!() };
     assert_eq!(url.reveal(), "postgres://freshet:p%40ss%2F%2541@db/shop");
     let Backend::Kafka { properties, .. } = &config.queue.backend else { panic!() };
     let properties: Vec<_> = properties.iter().map(|(name, value)| (name.as_str(), value.reveal())).collect();

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::path::Path;
 use std::time::Duration;
 
-use freshet_config::Secret;
+use freshet_config::{Badge, PostgresAddress};
 use freshet_schemas::{Fault, Result};
 use openssl::error::ErrorStack;
 use openssl::ssl::{SslConnector, SslFiletype, SslMethod, SslVerifyMode};
@@ -13,11 +13,14 @@ use postgres_openssl::MakeTlsConnector;
 use tokio_postgres::config::{Host, SslMode};
 use tokio_postgres::{Client, Config};
 
-use super::fault;
+use super::{fault, literal};
 
 const OLDEST_VERSION: i32 = 140_000;
 pub(super) const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 pub(super) const KEEPALIVE: Duration = Duration::from_secs(15);
+pub(super) const KEEPALIVE_RETRIES: u32 = 3;
+/// Keepalives are not sent while data waits to be acknowledged, which the system would try for a quarter of an hour.
+const UNACKNOWLEDGED_LIMIT: Duration = Duration::from_secs(60);
 
 /// With nothing else on the path, the server qualifies every name that it prints.
 pub const QUALIFYING: &str = "set search_path = pg_catalog";
@@ -26,14 +29,11 @@ pub const QUALIFYING: &str = "set search_path = pg_catalog";
 pub const VALUE_SETTINGS: &str = "set datestyle = 'ISO, YMD' set intervalstyle = 'iso_8601' set timezone = 'UTC' \
     set extra_float_digits = 3 set bytea_output = 'hex' set lc_monetary = 'C' set quote_all_identifiers = off";
 
-pub(super) fn settings() -> String {
-    format!("{}; {OTHER_SETTINGS}", VALUE_SETTINGS.replace(" set ", "; set "))
-}
-
 const OTHER_SETTINGS: &str = "
     set xmloption = 'content'; set array_nulls = on;
     set standard_conforming_strings = on; set row_security = off;
     set default_transaction_isolation = 'read committed'; set jit = off; set client_min_messages = 'error';
+    set tcp_keepalives_idle = 15; set tcp_keepalives_interval = 15; set tcp_keepalives_count = 3;
     select pg_catalog.set_config(name, '0', false) from pg_catalog.pg_settings where name in
         ('statement_timeout', 'transaction_timeout', 'idle_in_transaction_session_timeout', 'idle_session_timeout')";
 
@@ -42,6 +42,7 @@ pub struct Endpoint {
     pub(super) config: Config,
     pub(super) tls: SslConnector,
     pub(super) verify_hostname: bool,
+    badge: Option<Badge>,
 }
 
 pub struct Session {
@@ -52,7 +53,7 @@ pub struct Session {
 
 impl Endpoint {
     /// Takes libpq's `sslmode`, `sslrootcert`, `sslcert` and `sslkey`. Their files are relative to `folder`.
-    pub fn parse(url: &Secret, folder: &Path, application: &str) -> Result<Self> {
+    pub fn parse(PostgresAddress { url, folder, badge }: &PostgresAddress, application: &str) -> Result<Self> {
         let wrong = |problem: &str| Fault::usage(format!("the PostgreSQL URL is wrong: {problem}"));
         let url = url.reveal();
         if url.matches('@').count() > 1 {
@@ -84,14 +85,44 @@ impl Endpoint {
             "verify-ca" | "verify-full" => (SslMode::Require, true),
             _ => return Err(wrong("sslmode must be disable, prefer, require, verify-ca or verify-full")),
         };
-        config.ssl_mode(ssl_mode).keepalives_idle(KEEPALIVE).keepalives_interval(KEEPALIVE).keepalives_retries(3);
+        config
+            .ssl_mode(ssl_mode)
+            .keepalives_idle(KEEPALIVE)
+            .keepalives_interval(KEEPALIVE)
+            .keepalives_retries(KEEPALIVE_RETRIES);
+        if config.get_tcp_user_timeout().is_none() {
+            config.tcp_user_timeout(UNACKNOWLEDGED_LIMIT);
+        }
         if config.get_application_name().is_none() {
             config.application_name(application);
         }
         let tls = connector(&ssl, folder, verify).map_err(|error| {
             wrong(&format!("the files of sslrootcert, sslcert and sslkey must be readable PEM files ({error})"))
         })?;
-        Ok(Self { config, tls, verify_hostname: mode == "verify-full" })
+        Ok(Self { config, tls, verify_hostname: mode == "verify-full", badge: badge.clone() })
+    }
+
+    /// What each connection runs first. A badge is a shared advisory lock, which all users can see and none waits for.
+    pub(super) fn settings(&self) -> String {
+        let wear = |Badge { entry, attempt }: &Badge| {
+            format!("; select pg_catalog.pg_advisory_lock_shared(pg_catalog.hashtext({}), {attempt})", literal(entry))
+        };
+        let badge = self.badge.as_ref().map(wear).unwrap_or_default();
+        format!("{}; {OTHER_SETTINGS}{badge}", VALUE_SETTINGS.replace(" set ", "; set "))
+    }
+
+    /// Ends the connections of the entry's other attempts, which may hold a slot, locks or a snapshot.
+    pub async fn end_predecessors(&self, client: &Client) -> Result<()> {
+        const END: &str = "
+            select pg_terminate_backend(pid) from (
+                select pid from pg_locks l join pg_stat_activity a using (pid)
+                where locktype = 'advisory' and objsubid = 2 and classid = hashtext($1)::oid and objid <> $2::int4::oid
+                  and datname = current_database() and usename = current_user offset 0) others";
+        let Some(Badge { entry, attempt }) = &self.badge else { return Ok(()) };
+        if let ended @ 1.. = client.execute(END, &[entry, attempt]).await.map_err(fault)? {
+            tracing::info!("ended the database connections that an earlier run had left: {ended}");
+        }
+        Ok(())
     }
 
     pub(super) fn port(&self) -> u16 {
@@ -133,7 +164,7 @@ impl Endpoint {
             if number < OLDEST_VERSION {
                 return Err(Fault::fatal(format!("this is PostgreSQL {version}, and Freshet needs 14 or later")));
             }
-            client.batch_execute(&settings()).await.map_err(fault)?;
+            client.batch_execute(&self.settings()).await.map_err(fault)?;
             Ok(Session { client, version: number })
         })
         .await
@@ -166,7 +197,7 @@ mod tests {
     use super::*;
 
     fn parse(url: &str) -> Result<Endpoint> {
-        Endpoint::parse(&Secret::new(url), Path::new(""), "freshet")
+        Endpoint::parse(&PostgresAddress::new(url, Path::new("")), "freshet")
     }
 
     #[test]

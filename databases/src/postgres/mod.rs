@@ -25,6 +25,8 @@ pub const DIALECT: &str = "postgres";
 pub const TIME_DIGITS: i32 = 6;
 /// Freshet's own tables live here, and never replicate.
 pub const OWN_SCHEMA: &str = "freshet";
+/// The same for what only a superuser may own.
+pub const WATCH_SCHEMA: &str = "freshet_watch";
 
 pub fn qualified(name: &QualifiedName) -> String {
     format!("{}.{}", quote(&name.schema), quote(&name.name))

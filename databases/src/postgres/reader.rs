@@ -14,7 +14,7 @@ use tokio_postgres::CopyOutStream;
 
 use super::catalog::{Attribute, Relation};
 use super::description::{FAMILY, SIGNATURE};
-use super::{Endpoint, OWN_SCHEMA, Session, fault, literal, own_rows, types, values};
+use super::{Endpoint, OWN_SCHEMA, Session, WATCH_SCHEMA, fault, literal, own_rows, types, values};
 use crate::reader::{BATCH_WEIGHT, Listed, OpenTransaction, Reader, Selection, Sequence};
 use crate::{Described, column_list, join, quote};
 
@@ -106,13 +106,13 @@ impl Reader for PostgresReader {
             select c.oid, nspname::text, relname::text, relkind not in ('r', 'p')
             from pg_class c join pg_namespace n on n.oid = relnamespace
             where relkind in ('r', 'p', 'v', 'm', 'f') and not relispartition and relpersistence <> 't'
-              and nspname not in ('pg_catalog', 'information_schema', $1::text) order by 2, 3";
+              and nspname not in ('pg_catalog', 'information_schema', $1::text, $2::text) order by 2, 3";
         let details = format!(
             "select place, {SIGNATURE}, array(select confrelid from pg_constraint where conrelid = c.oid and contype = 'f')
              from unnest($1::oid[]) with ordinality asked (oid, place) join pg_class c using (oid), {FAMILY}"
         );
         let client = &self.session.client;
-        let rows = client.query(NAMES, &[&OWN_SCHEMA]).await.map_err(retry)?;
+        let rows = client.query(NAMES, &[&OWN_SCHEMA, &WATCH_SCHEMA]).await.map_err(retry)?;
         let name = |row: &tokio_postgres::Row| QualifiedName { schema: row.get(1), name: row.get(2) };
         let names: HashMap<u32, _> = rows.iter().map(|row| (row.get(0), name(row))).collect();
         let asked: Vec<Option<u32>> = rows.iter().map(|row| wanted(&name(row)).then(|| row.get(0))).collect();

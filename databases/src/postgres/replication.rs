@@ -22,7 +22,7 @@ use tokio_openssl::SslStream;
 use tokio_postgres::config::{ChannelBinding as BindingPolicy, Host, SslMode};
 
 use super::Endpoint;
-use super::endpoint::{KEEPALIVE, settings};
+use super::endpoint::{KEEPALIVE, KEEPALIVE_RETRIES};
 use super::errors::server_fault;
 
 const COPY_BOTH_RESPONSE: u8 = b'W';
@@ -56,7 +56,7 @@ impl ReplicationConnection {
                 Self { reader: CopyReader { socket, buffer: BytesMut::new() }, writer: CopyWriter(writer) };
             connection.log_in(endpoint, binding).await?;
             connection.reader.until_ready().await?;
-            connection.execute(&settings()).await?;
+            connection.execute(&endpoint.settings()).await?;
             Ok(connection)
         };
         endpoint.within_timeout(opening).await
@@ -150,7 +150,12 @@ async fn open_socket(endpoint: &Endpoint) -> Result<(Box<dyn Socket>, Option<Vec
     let address = endpoint.config.get_hostaddrs().first().map_or(host.to_owned(), ToString::to_string);
     let mut socket = TcpStream::connect((address, port)).await.map_err(broken)?;
     socket.set_nodelay(true).map_err(broken)?;
-    let keepalive = socket2::TcpKeepalive::new().with_time(KEEPALIVE);
+    let keepalive =
+        socket2::TcpKeepalive::new().with_time(KEEPALIVE).with_interval(KEEPALIVE).with_retries(KEEPALIVE_RETRIES);
+    #[cfg(target_os = "linux")]
+    socket2::SockRef::from(&socket)
+        .set_tcp_user_timeout(endpoint.config.get_tcp_user_timeout().copied())
+        .map_err(broken)?;
     socket2::SockRef::from(&socket).set_tcp_keepalive(&keepalive).map_err(broken)?;
     let mode = endpoint.config.get_ssl_mode();
     if mode == SslMode::Disable {
@@ -180,11 +185,21 @@ fn fingerprint(certificate: &X509) -> Option<Vec<u8>> {
     Some(certificate.digest(MessageDigest::from_nid(hash)?).ok()?.to_vec())
 }
 
+/// The protocol crate would reserve all that a length field claims, before any of it has come.
+fn parse(buffer: &mut BytesMut) -> Result<Option<Message>> {
+    match buffer[..] {
+        [_, a, b, c, d, ..] if buffer.len() > u32::from_be_bytes([a, b, c, d]) as usize => {
+            Message::parse(buffer).map_err(broken)
+        }
+        _ => Ok(None),
+    }
+}
+
 impl CopyReader {
     /// The next payload of the stream that has already arrived.
     pub fn buffered(&mut self) -> Result<Option<Bytes>> {
         loop {
-            match Message::parse(&mut self.buffer).map_err(broken)? {
+            match parse(&mut self.buffer)? {
                 None => return Ok(None),
                 Some(Message::CopyData(body)) => return Ok(Some(body.into_bytes())),
                 Some(Message::ErrorResponse(body)) => return Err(refusal(&body)),
@@ -220,7 +235,7 @@ impl CopyReader {
                     return Ok(None);
                 }
             }
-            match Message::parse(&mut self.buffer).map_err(broken)? {
+            match parse(&mut self.buffer)? {
                 Some(Message::ErrorResponse(body)) => return Err(refusal(&body)),
                 Some(message) => return Ok(Some(message)),
                 None => self.fill().await?,

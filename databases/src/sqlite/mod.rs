@@ -52,6 +52,9 @@ pub fn fault(error: Error) -> Fault {
             Fault::usage(format!("SQLite: {error}. Check the path in the configuration, and its permissions"))
         }
         Some(ErrorCode::DatabaseCorrupt) => Fault::fatal(format!("SQLite: {error}. Restore the file from a backup")),
+        Some(ErrorCode::DiskFull) => {
+            Fault::passing(format!("SQLite: {error}. Make room beside the file, and in TMPDIR"))
+        }
         _ => Fault::passing(format!("SQLite: {error}")),
     }
 }

@@ -4,7 +4,7 @@ use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::path::Path;
 
 use async_trait::async_trait;
-use freshet_schemas::{Fault, QualifiedName, Result, Row, Shape, Table, Value};
+use freshet_schemas::{Fault, Inode, QualifiedName, Result, Row, Shape, Table, Value};
 use rusqlite::{Connection, params_from_iter};
 use tokio::sync::mpsc;
 use tokio::task::{JoinHandle, block_in_place, spawn_blocking};
@@ -19,6 +19,7 @@ use crate::{Described, column_list, join, quote};
 type Scanner = JoinHandle<rusqlite::Result<Connection>>;
 
 pub struct SqliteReader {
+    inode: Inode,
     /// Here unless a scan has it.
     db: Option<Connection>,
     /// A statement borrows its connection, so a thread holds both and hands rows over.
@@ -31,7 +32,7 @@ fn scan_unfinished() -> Fault {
 
 impl SqliteReader {
     pub fn open(path: &Path) -> Result<Self> {
-        Ok(Self { db: Some(block_in_place(|| super::open(path, false))?), scan: None })
+        Ok(Self { db: Some(block_in_place(|| super::open(path, false))?), inode: Inode::of(path), scan: None })
     }
 
     /// Between scans.
@@ -92,6 +93,7 @@ fn send_rows(db: &Connection, (sql, values): (String, Row), out: &mpsc::Sender<V
 #[async_trait]
 impl Reader for SqliteReader {
     async fn begin(&mut self) -> Result<()> {
+        self.inode.check()?;
         // The snapshot is taken by the first read.
         self.call(|db| db.execute_batch("begin").and_then(|()| db.prepare("select 1 from sqlite_schema")?.exists([])))
             .map(drop)

@@ -2,18 +2,21 @@
 
 mod reader;
 
+use std::fs::OpenOptions;
+use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, PoisonError};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use async_trait::async_trait;
-use freshet_schemas::{Fault, Result, Time};
+use freshet_schemas::{Fault, Inode, Result, Time, crash_point};
 use rusqlite::{Connection, ErrorCode, OptionalExtension, TransactionBehavior, params};
 use tokio::sync::watch;
 
 use crate::{Notes, Outlet, Queue, Reader, Record, Start, Writer, blocking, fenced};
 
 const FORMAT: i32 = 1;
+const BUSY_TIMEOUT: Duration = Duration::from_secs(10);
 /// "Frsh", so that somebody's own database is never taken for a queue.
 const APPLICATION_ID: i32 = 0x4672_7368;
 const TABLES: &str = "
@@ -29,7 +32,7 @@ const TABLES: &str = "
 #[derive(Clone)]
 pub(crate) struct Embedded {
     path: Arc<PathBuf>,
-    connection: Arc<Mutex<Option<Connection>>>,
+    connection: Arc<Mutex<Option<(Connection, Inode)>>>,
     commits: watch::Sender<()>,
 }
 
@@ -50,11 +53,11 @@ impl Embedded {
         let Self { path, connection, .. } = self.clone();
         let outcome = blocking(move || {
             let mut slot = connection.lock().unwrap_or_else(PoisonError::into_inner);
-            let connection = match &mut *slot {
-                Some(connection) => connection,
-                None => slot.insert(connect(&path)?),
-            };
-            call(connection).map_err(fault)
+            let mut open = slot.take().map_or_else(|| connect(&path), Ok)?;
+            open.1.check()?;
+            let outcome = call(&mut open.0).map_err(fault);
+            *slot = Some(open);
+            outcome
         });
         outcome.await?.map_err(|fault| fault.at(format_args!("queue file {}", self.path.display())))
     }
@@ -72,28 +75,42 @@ impl Embedded {
     }
 }
 
-fn connect(path: &Path) -> Result<Connection> {
+fn connect(path: &Path) -> Result<(Connection, Inode)> {
+    // SQLite gives its side files the same mode, and reports what is wrong with the path.
+    let _ = OpenOptions::new().write(true).create_new(true).mode(0o600).open(path);
     let mut db = Connection::open(path).map_err(fault)?;
+    let inode = Inode::of(path);
     let mut prepare = || -> rusqlite::Result<(i32, i32)> {
-        db.busy_timeout(Duration::from_secs(10))?;
-        let tx = db.transaction_with_behavior(TransactionBehavior::Immediate)?;
-        if tx.query_row("select not exists (select 1 from sqlite_schema)", [], |row| row.get(0))? {
-            tx.execute_batch(TABLES)?;
-            tx.pragma_update(None, "application_id", APPLICATION_ID)?;
-            tx.pragma_update(None, "user_version", FORMAT)?;
+        db.busy_timeout(BUSY_TIMEOUT)?;
+        let is_empty =
+            |db: &Connection| db.query_row("select not exists (select 1 from sqlite_schema)", [], |row| row.get(0));
+        // Asked first without the lock, so that a look at the queue waits for no writer.
+        if is_empty(&db)? {
+            let tx = db.transaction_with_behavior(TransactionBehavior::Immediate)?;
+            if is_empty(&tx)? {
+                tx.execute_batch(TABLES)?;
+                tx.pragma_update(None, "application_id", APPLICATION_ID)?;
+                tx.pragma_update(None, "user_version", FORMAT)?;
+            }
+            tx.commit()?;
         }
-        let pragma = |name| tx.pragma_query_value(None, name, |row| row.get(0));
-        let found = (pragma("application_id")?, pragma("user_version")?);
-        tx.commit()?;
-        Ok(found)
+        let pragma = |name| db.pragma_query_value(None, name, |row| row.get(0));
+        Ok((pragma("application_id")?, pragma("user_version")?))
     };
     match prepare().map_err(fault)? {
         (APPLICATION_ID, FORMAT) => {}
         (APPLICATION_ID, other) => return Err(Fault::fatal(format!("it has format {other}. Upgrade Freshet"))),
         _ => return Err(Fault::usage("this database is not a Freshet queue. Set `file` in [queue] to a new name")),
     }
-    db.execute_batch("pragma journal_mode = wal; pragma synchronous = full").map_err(fault)?;
-    Ok(db)
+    // Of two connections that switch a new file to write-ahead logging, one fails without asking its busy handler.
+    let deadline = Instant::now() + BUSY_TIMEOUT;
+    while let Err(error) = db.execute_batch("pragma journal_mode = wal; pragma synchronous = full") {
+        if error.sqlite_error_code() != Some(ErrorCode::DatabaseBusy) || Instant::now() > deadline {
+            return Err(fault(error));
+        }
+        std::thread::sleep(Duration::from_millis(10));
+    }
+    Ok((db, inode))
 }
 
 fn fault(error: rusqlite::Error) -> Fault {
@@ -101,7 +118,11 @@ fn fault(error: rusqlite::Error) -> Fault {
         Some(ErrorCode::CannotOpen | ErrorCode::NotADatabase | ErrorCode::ReadOnly) => {
             Fault::usage(format!("{error}. Check `file` in [queue], its folder and its permissions"))
         }
-        Some(ErrorCode::DatabaseCorrupt) => Fault::gap(error),
+        Some(ErrorCode::DatabaseCorrupt) => Fault::gap(format!("{error}, and must be deleted")),
+        Some(ErrorCode::DiskFull) => Fault::passing(format!("{error}. Make room on its disk")),
+        Some(ErrorCode::DatabaseBusy) => {
+            Fault::passing(format!("{error}. If a process that uses it is frozen, kill that"))
+        }
         _ => Fault::passing(error.to_string()),
     }
 }
@@ -114,12 +135,12 @@ impl Queue for Embedded {
     }
 
     async fn remove(&self, outlet: &Outlet) -> Result<()> {
-        let topics = [outlet.topic.clone(), outlet.control().topic];
+        let topics = [outlet.topic.clone(), outlet.control().topic, outlet.skipped().topic];
         self.call(move |db| {
             let tx = db.transaction_with_behavior(TransactionBehavior::Immediate)?;
-            tx.execute("delete from records where topic in (?1, ?2)", topics.clone())?;
-            tx.execute("delete from notes where topic in (?1, ?2)", topics.clone())?;
-            tx.execute("delete from outlets where topic in (?1, ?2)", topics)?;
+            tx.execute("delete from records where topic in (?1, ?2, ?3)", topics.clone())?;
+            tx.execute("delete from notes where topic in (?1, ?2, ?3)", topics.clone())?;
+            tx.execute("delete from outlets where topic in (?1, ?2, ?3)", topics)?;
             tx.commit()
         })
         .await
@@ -161,8 +182,8 @@ impl Queue for Embedded {
         self.call(move |db| db.prepare(select)?.query_map([topic], |row| row.try_into())?.collect()).await
     }
 
-    async fn request(&self, outlet: &Outlet, payload: Vec<u8>) -> Result<()> {
-        let topic = outlet.control().topic;
+    async fn append(&self, outlet: &Outlet, payload: Vec<u8>) -> Result<()> {
+        let topic = outlet.topic.clone();
         self.call(move |db| {
             let tx = db.transaction_with_behavior(TransactionBehavior::Immediate)?;
             let advance = "insert into outlets (topic, next_offset) values (?1, 1)
@@ -236,11 +257,13 @@ impl Writer for EmbeddedWriter {
                 tx.execute("delete from notes where topic = ?1 and key = ?2", (&topic, &key))?;
                 tx.execute("insert into notes select ?1, ?2, ?3 where length(?3) > 0", (&topic, key, payload))?;
             }
+            crash_point("queue-before-commit");
             tx.commit().map(|()| true)
         });
         if !committed.await? {
             return Err(fenced(&self.outlet));
         }
+        crash_point("queue-after-commit");
         self.queue.commits.send_replace(());
         Ok(())
     }

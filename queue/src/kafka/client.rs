@@ -15,8 +15,9 @@ pub(super) const TIMEOUT: Duration = Duration::from_secs(10);
 const WARM_UP_TIMEOUT: Duration = Duration::from_millis(500);
 
 /// Properties that exactly-once rests on.
-const RESERVED: [&str; 9] = [
+const RESERVED: [&str; 10] = [
     "acks",
+    "check.crcs",
     "auto.offset.reset",
     "enable.auto.commit",
     "enable.auto.offset.store",
@@ -82,6 +83,8 @@ impl Clients {
             // A topic that the broker made would have the broker's retention.
             ("allow.auto.create.topics", "false"),
             ("socket.keepalive.enable", "true"),
+            // The OpenSSL that is built in does not know where this system keeps its authorities.
+            ("ssl.ca.location", "probe"),
             // A new client waits half of this between its first connections.
             ("reconnect.backoff.ms", "20"),
             ("reconnect.backoff.max.ms", "2000"),

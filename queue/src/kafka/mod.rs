@@ -1,7 +1,8 @@
 //! The queue on Apache Kafka: a transactional producer, and consumers at `read_committed`.
 //!
 //! An outlet is four topics of one partition: its records, its requests, and compacted ones for its checkpoint and its
-//! report. A stream has a fifth for its notes. Each outlet has its own checkpoint topic, because an open transaction holds back all readers of a topic.
+//! report. A stream has two more, for its notes and for what has been skipped. Each outlet has its own checkpoint topic,
+//! because an open transaction holds back all readers of a topic.
 
 mod client;
 mod reader;
@@ -18,10 +19,10 @@ use rdkafka::admin::AdminClient;
 use rdkafka::producer::{FutureProducer, FutureRecord};
 use reader::KafkaReader;
 use tokio::sync::OnceCell;
-use topics::{checkpoint_topic, notes_topic, report_topic};
+use topics::{checkpoints, notes, reports};
 use writer::KafkaWriter;
 
-use crate::{Notes, Outlet, Queue, Reader, Start, Writer};
+use crate::{Notes, Outlet, Queue, Reader, Record, Start, Writer};
 
 const POSTING: [(&str, &str); 2] = [("message.timeout.ms", "5000"), ("linger.ms", "0")];
 
@@ -38,38 +39,33 @@ impl Kafka {
         Ok(Self { clients, admin, reporter: OnceCell::new() })
     }
 
-    async fn post(
-        &self,
-        producer: &FutureProducer<Context>,
-        topic: &str,
-        outlet: &Outlet,
-        payload: &[u8],
-    ) -> Result<()> {
-        let record = FutureRecord::to(topic).partition(0).key(&outlet.owner).payload(payload);
-        producer.send(record, TIMEOUT).await.map(drop).map_err(|(error, _)| self.clients.fault(topic, &error))
+    async fn post(&self, producer: &FutureProducer<Context>, outlet: &Outlet, payload: &[u8]) -> Result<()> {
+        let record = FutureRecord::to(&outlet.topic).partition(0).key(&outlet.owner).payload(payload);
+        producer.send(record, TIMEOUT).await.map(drop).map_err(|(error, _)| self.clients.fault(&outlet.topic, &error))
+    }
+
+    async fn exists(&self, outlet: &Outlet) -> Result<bool> {
+        Ok(self.cluster().await?.partitions.contains_key(&outlet.topic))
     }
 
     /// The last committed payload of a compacted topic, found by reading ever more of its tail.
-    async fn latest(&self, topic: String) -> Result<Option<Vec<u8>>> {
-        if !self.cluster().await?.partitions.contains_key(&topic) {
-            return Ok(None);
-        }
-        let (oldest, end) = self.watermarks(&topic).await?;
-        let outlet = Outlet { owner: String::new(), topic };
+    async fn latest(&self, outlet: &Outlet) -> Result<Option<Vec<u8>>> {
+        let (oldest, end) = self.watermarks(&outlet.topic).await?;
         let (mut from, mut reach) = (end, 8);
         while from > oldest {
             (from, reach) = ((end - reach).max(oldest), reach * 8);
-            let mut reader = KafkaReader::open(&self.clients, &outlet, Start::Offset(from), None).await?;
             let mut latest = None;
-            // To the end as the reader finds it: `end` may have been taken before the last commit showed.
-            while let Some((_, record)) = reader.next_before(i64::MAX).await? {
-                latest = Some(record.payload);
-            }
+            let reader = KafkaReader::open(&self.clients, outlet, Start::Offset(from), None).await?;
+            reader.read_past(end, |record| latest = Some(record.payload)).await?;
             if latest.is_some() {
                 return Ok(latest);
             }
         }
         Ok(None)
+    }
+
+    async fn latest_if_any(&self, outlet: &Outlet) -> Result<Option<Vec<u8>>> {
+        if self.exists(outlet).await? { self.latest(outlet).await } else { Ok(None) }
     }
 }
 
@@ -90,7 +86,7 @@ impl Queue for Kafka {
     async fn writer(&self, outlet: &Outlet) -> Result<(Box<dyn Writer>, Option<Vec<u8>>)> {
         // In this order: once the predecessor is fenced, its last transaction is decided and no other can follow.
         let writer = KafkaWriter::open(&self.clients, outlet).await?;
-        Ok((Box::new(writer), self.checkpoint(outlet).await?))
+        Ok((Box::new(writer), self.latest(&checkpoints(outlet)).await?))
     }
 
     async fn reader(&self, outlet: &Outlet, start: Start, group: Option<&str>) -> Result<Box<dyn Reader>> {
@@ -98,32 +94,30 @@ impl Queue for Kafka {
     }
 
     async fn end(&self, outlet: &Outlet) -> Result<i64> {
-        if !self.cluster().await?.partitions.contains_key(&outlet.topic) {
+        if !self.exists(outlet).await? {
             return Ok(0);
         }
         Ok(self.watermarks(&outlet.topic).await?.1)
     }
 
     async fn checkpoint(&self, outlet: &Outlet) -> Result<Option<Vec<u8>>> {
-        self.latest(checkpoint_topic(outlet)).await
+        self.latest_if_any(&checkpoints(outlet)).await
     }
 
     async fn notes(&self, outlet: &Outlet) -> Result<Notes> {
-        let (outlet, mut notes) = (Outlet { owner: String::new(), topic: notes_topic(outlet) }, Notes::new());
-        if self.end(&outlet).await? > 0 {
-            let mut reader = KafkaReader::open(&self.clients, &outlet, Start::Oldest, None).await?;
-            while let Some((_, record)) = reader.next_before(i64::MAX).await? {
-                notes.insert(record.key.unwrap_or_default(), record.payload);
-            }
+        let (outlet, mut notes) = (notes(outlet), Notes::new());
+        if let end @ 1.. = self.end(&outlet).await? {
+            let reader = KafkaReader::open(&self.clients, &outlet, Start::Oldest, None).await?;
+            reader.read_past(end, |Record { key, payload }| notes.extend(key.map(|key| (key, payload)))).await?;
         }
         notes.retain(|_, payload| !payload.is_empty());
         Ok(notes)
     }
 
-    async fn request(&self, outlet: &Outlet, payload: Vec<u8>) -> Result<()> {
+    async fn append(&self, outlet: &Outlet, payload: Vec<u8>) -> Result<()> {
         // Idempotent, so that the client's own retries cannot double a request.
         let producer = self.clients.create(&POSTING, &[("enable.idempotence", "true")])?;
-        self.post(&producer, &outlet.control().topic, outlet, &payload).await
+        self.post(&producer, outlet, &payload).await
     }
 
     async fn trim(&self, outlet: &Outlet, offset: i64, time: Time) -> Result<()> {
@@ -132,10 +126,10 @@ impl Queue for Kafka {
 
     async fn post_report(&self, outlet: &Outlet, report: &[u8]) -> Result<()> {
         let reporter = self.reporter.get_or_try_init(async || self.clients.create(&POSTING, &[])).await?;
-        self.post(reporter, &report_topic(outlet), outlet, report).await
+        self.post(reporter, &reports(outlet), report).await
     }
 
     async fn report(&self, outlet: &Outlet) -> Result<Option<Vec<u8>>> {
-        self.latest(report_topic(outlet)).await
+        self.latest_if_any(&reports(outlet)).await
     }
 }

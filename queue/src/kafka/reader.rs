@@ -3,12 +3,13 @@
 use std::sync::Arc;
 
 use async_trait::async_trait;
-use freshet_schemas::Result;
+use freshet_schemas::{Fault, Result};
 use rdkafka::consumer::{Consumer, StreamConsumer};
 use rdkafka::error::{KafkaError, RDKafkaErrorCode};
 use rdkafka::{Message, Offset, TopicPartitionList};
 
 use super::client::{Clients, Context, TIMEOUT, warm_up};
+use super::topics::is_keyed_by_owner;
 use crate::{Outlet, Reader, Record, Start, blocking, records_gone};
 
 pub(super) struct KafkaReader {
@@ -16,6 +17,7 @@ pub(super) struct KafkaReader {
     /// Taken only on drop.
     consumer: Option<StreamConsumer<Context>>,
     outlet: Outlet,
+    is_keyed_by_owner: bool,
 }
 
 impl KafkaReader {
@@ -35,6 +37,8 @@ impl KafkaReader {
             ("enable.auto.commit", if group.is_some() { "true" } else { "false" }),
             ("enable.auto.offset.store", "false"),
             ("enable.partition.eof", "true"),
+            // A broker does not check what it reads from its disk, and by default neither does librdkafka.
+            ("check.crcs", "true"),
         ];
         let consumer: StreamConsumer<Context> = clients.create(&defaults, &fixed)?;
         let topic = outlet.topic.clone();
@@ -52,7 +56,28 @@ impl KafkaReader {
             .add_partition_offset(&outlet.topic, 0, offset)
             .and_then(|()| consumer.assign(&assignment))
             .map_err(|error| clients.fault(&outlet.topic, &error))?;
-        Ok(Self { clients: clients.clone(), consumer: Some(consumer), outlet: outlet.clone() })
+        Ok(Self {
+            clients: clients.clone(),
+            consumer: Some(consumer),
+            outlet: outlet.clone(),
+            is_keyed_by_owner: is_keyed_by_owner(outlet),
+        })
+    }
+
+    fn position(&self) -> Option<i64> {
+        let positions = self.consumer.as_ref()?.position().ok()?;
+        positions.find_partition(&self.outlet.topic, 0)?.offset().to_raw().filter(|offset| *offset >= 0)
+    }
+
+    /// Reads all that is committed, which is known to reach `end`. A leader that has just been elected shows less.
+    pub async fn read_past(mut self, end: i64, mut take: impl FnMut(Record)) -> Result<()> {
+        loop {
+            match self.next_before(i64::MAX).await? {
+                Some((_, record)) => take(record),
+                None if self.position() >= Some(end) => return Ok(()),
+                None => {}
+            }
+        }
     }
 
     /// Nothing means that the reader has reached the end of what is committed.
@@ -60,6 +85,14 @@ impl KafkaReader {
         let Some(consumer) = &self.consumer else { return Ok(None) };
         loop {
             return match consumer.recv().await {
+                Ok(message) if self.is_keyed_by_owner && message.key() != Some(self.outlet.owner.as_bytes()) => {
+                    tracing::warn!(
+                        "{}, offset {}: passed over, since it is not Freshet's",
+                        message.topic(),
+                        message.offset()
+                    );
+                    continue;
+                }
                 Ok(message) => {
                     let key = message.key().map(|key| String::from_utf8_lossy(key).into_owned());
                     Ok(Some((
@@ -70,6 +103,15 @@ impl KafkaReader {
                 Err(KafkaError::PartitionEOF(_)) => Ok(None),
                 Err(KafkaError::MessageConsumption(RDKafkaErrorCode::AutoOffsetReset)) => {
                     Err(records_gone(&self.outlet))
+                }
+                Err(KafkaError::MessageConsumption(
+                    RDKafkaErrorCode::BadMessage | RDKafkaErrorCode::BadCompression,
+                )) => {
+                    let place = self
+                        .position()
+                        .map_or("the next offset".to_owned(), |next| format!("offset {next} or the next"));
+                    Err(Fault::gap("the broker's copy is damaged, unless another replica has a sound one")
+                        .at(format_args!("{}, {place}", self.outlet.topic)))
                 }
                 // One broker of several. The client moves to another by itself.
                 Err(KafkaError::MessageConsumption(RDKafkaErrorCode::BrokerTransportFailure)) => continue,

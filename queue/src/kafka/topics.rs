@@ -21,26 +21,35 @@ const KEEP_LAST: [(&str, &str); 2] = [("cleanup.policy", "compact"), ("segment.b
 const EVERY_TOPIC: [(&str, &str); 2] = [("unclean.leader.election.enable", "false"), ("max.message.bytes", "2097152")];
 const MOST_REPLICAS: usize = 3;
 
-pub(super) fn checkpoint_topic(outlet: &Outlet) -> String {
-    format!("{}.checkpoint", outlet.owner)
+pub(super) fn checkpoints(outlet: &Outlet) -> Outlet {
+    outlet.beside("checkpoint")
 }
 
-pub(super) fn notes_topic(outlet: &Outlet) -> String {
-    format!("{}.tables", outlet.owner)
+pub(super) fn notes(outlet: &Outlet) -> Outlet {
+    outlet.beside("tables")
 }
 
-pub(super) fn report_topic(outlet: &Outlet) -> String {
-    format!("{}.status", outlet.owner)
+pub(super) fn reports(outlet: &Outlet) -> Outlet {
+    outlet.beside("status")
+}
+
+/// Whether Freshet gives every record of this topic the owner's name for its key.
+pub(super) fn is_keyed_by_owner(outlet: &Outlet) -> bool {
+    [outlet.control(), outlet.skipped(), checkpoints(outlet), reports(outlet)]
+        .iter()
+        .any(|own| own.topic == outlet.topic)
 }
 
 fn topics(outlet: &Outlet) -> Vec<(String, &'static [(&'static str, &'static str)])> {
     let mut topics = vec![
         (outlet.topic.clone(), KEEP_ALL.as_slice()),
         (outlet.control().topic, &KEEP_ALL),
-        (checkpoint_topic(outlet), &KEEP_LAST),
-        (report_topic(outlet), &KEEP_LAST),
+        (checkpoints(outlet).topic, &KEEP_LAST),
+        (reports(outlet).topic, &KEEP_LAST),
     ];
-    topics.extend(outlet.is_stream().then(|| (notes_topic(outlet), KEEP_LAST.as_slice())));
+    if outlet.is_stream() {
+        topics.extend([(notes(outlet).topic, KEEP_LAST.as_slice()), (outlet.skipped().topic, &KEEP_ALL)]);
+    }
     topics
 }
 

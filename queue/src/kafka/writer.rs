@@ -4,13 +4,13 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
-use freshet_schemas::{Fault, Result};
+use freshet_schemas::{Fault, Result, crash_point};
 use rdkafka::error::{KafkaError, KafkaResult, RDKafkaErrorCode};
 use rdkafka::producer::{DeliveryFuture, FutureProducer, FutureRecord, Producer};
 use tokio::time::{Instant, sleep_until};
 
 use super::client::{Clients, Context, warm_up};
-use super::topics::{checkpoint_topic, notes_topic};
+use super::topics::{checkpoints, notes};
 use crate::{Notes, Outlet, Record, Writer, blocking, fenced};
 
 const CALL_TIMEOUT: Duration = Duration::from_secs(20);
@@ -38,11 +38,13 @@ impl KafkaWriter {
             ("message.timeout.ms", "30000"),
             // The broker asks for a retry while it finishes the previous transaction, which takes milliseconds.
             ("retry.backoff.ms", "5"),
+            // A commit is bounded in bytes, and a huge value in small fragments is more records than the default.
+            ("queue.buffering.max.messages", "0"),
         ];
         let producer = clients.create(&defaults, &[("transactional.id", &outlet.owner)])?;
         let (clients, outlet) = (clients.clone(), outlet.clone());
         let writer = Self { clients, producer, outlet, notes: Notes::new(), ready: Instant::now() };
-        let topic = checkpoint_topic(&writer.outlet);
+        let topic = checkpoints(&writer.outlet).topic;
         let start = move |producer: &FutureProducer<Context>| {
             warm_up(producer.client(), &topic);
             producer.init_transactions(CALL_TIMEOUT)
@@ -103,15 +105,19 @@ impl Writer for KafkaWriter {
             deliveries.push(self.send(&self.outlet.topic, &record)?);
         }
         for (key, payload) in std::mem::take(&mut self.notes) {
-            deliveries.push(self.send(&notes_topic(&self.outlet), &Record { key: Some(key), payload })?);
+            deliveries.push(self.send(&notes(&self.outlet).topic, &Record { key: Some(key), payload })?);
         }
-        deliveries.push(self.send(&checkpoint_topic(&self.outlet), &checkpoint)?);
+        deliveries.push(self.send(&checkpoints(&self.outlet).topic, &checkpoint)?);
         // Awaited here, because the commit would wait for them in slices of 100 ms.
         for delivery in deliveries {
             let delivered = delivery.await.map_err(|_| self.fault(&KafkaError::Canceled))?;
             delivered.map_err(|(error, _)| self.fault(&error))?;
         }
-        self.call(commit_delivered).await.map(|()| self.ready = Instant::now() + AFTERMATH)
+        crash_point("queue-before-commit");
+        self.call(commit_delivered).await?;
+        crash_point("queue-after-commit");
+        self.ready = Instant::now() + AFTERMATH;
+        Ok(())
     }
 }
 

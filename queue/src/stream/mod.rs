@@ -2,15 +2,17 @@
 //! missed none and seen none twice, whatever has happened to the topic.
 
 mod reader;
+mod skip;
 mod writer;
 
 use freshet_schemas::{Fault, Result};
 pub use reader::{Cursor, Delivery, StreamReader};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
-pub use writer::{PIECE_WEIGHT, StreamWriter};
+pub use skip::Skip;
+pub use writer::{Bid, PIECE_WEIGHT, StreamWriter};
 
-use crate::{Outlet, Queue};
+use crate::{Holder, Outlet, Queue};
 
 const FORMAT: u32 = 1;
 
@@ -25,6 +27,7 @@ pub struct Mark {
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Checkpoint<S> {
     format: u32,
+    holder: Holder,
     pub end: Mark,
     /// Whether the stream ends in the middle of a transaction.
     unfinished: bool,

@@ -1,9 +1,9 @@
 //! Reads a stream, joins fragments, and refuses anything out of order.
 
-use freshet_schemas::{Decoder, Entry, Fault, MAX_MESSAGE_BYTES, Result};
+use freshet_schemas::{Decoder, Entry, Fault, MAX_MESSAGE_BYTES, Message, Result};
 use serde::{Deserialize, Serialize};
 
-use super::Mark;
+use super::{Mark, Skip};
 use crate::{Outlet, Queue, Reader, Record, Start};
 
 /// Where a reader goes on. Save one only between transactions.
@@ -39,6 +39,7 @@ impl Delivery {
 pub struct StreamReader {
     reader: Box<dyn Reader>,
     topic: String,
+    skips: Vec<Skip>,
     decoder: Decoder,
     expected: Option<Mark>,
     /// The index that the next piece must have. Unknown only to a reader that has just joined.
@@ -52,31 +53,26 @@ impl StreamReader {
     /// Reads from `cursor`, or from the stream's first message.
     pub async fn open(queue: &dyn Queue, outlet: &Outlet, cursor: Option<Cursor>, group: Option<&str>) -> Result<Self> {
         let start = cursor.map_or(Start::Oldest, |cursor| Start::Offset(cursor.offset));
-        let reader = queue.reader(outlet, start, group).await?;
-        Ok(Self {
-            expected: cursor.map(|cursor| cursor.mark),
-            next_piece: Some(0),
-            start: cursor,
-            ..Self::new(reader, outlet)
-        })
+        let reader = Self::new(queue, outlet, start, group).await?;
+        Ok(Self { expected: cursor.map(|cursor| cursor.mark), next_piece: Some(0), start: cursor, ..reader })
     }
 
     /// Reads from wherever `start` falls, even inside a transaction. It is for looking, not for passing on.
     pub async fn join(queue: &dyn Queue, outlet: &Outlet, start: Start) -> Result<Self> {
-        Ok(Self::new(queue.reader(outlet, start, None).await?, outlet))
+        Self::new(queue, outlet, start, None).await
     }
 
-    fn new(reader: Box<dyn Reader>, outlet: &Outlet) -> Self {
-        let topic = outlet.topic.clone();
-        Self {
-            reader,
-            topic,
+    async fn new(queue: &dyn Queue, outlet: &Outlet, start: Start, group: Option<&str>) -> Result<Self> {
+        Ok(Self {
+            skips: Skip::all(queue, outlet).await?,
+            reader: queue.reader(outlet, start, group).await?,
+            topic: outlet.topic.clone(),
             decoder: Decoder::default(),
             expected: None,
             next_piece: None,
             fragments: Vec::new(),
             start: None,
-        }
+        })
     }
 
     /// Waits for the next message. Cancelling the wait loses nothing.
@@ -105,28 +101,53 @@ impl StreamReader {
     }
 
     fn take_in(&mut self, (offset, record): (i64, Record)) -> Result<Option<Delivery>> {
-        self.decode(offset, &record.payload).map_err(|fault| fault.at(format_args!("{}, offset {offset}", self.topic)))
+        let taken = match self.admit(offset, &record.payload) {
+            Ok((message, due)) => self.assemble(offset, message, due, record.payload.len()),
+            Err(_) if self.skips.iter().any(|skip| skip.covers(offset, &record.payload)) => {
+                tracing::warn!("{}, offset {offset}: passed over, as `freshet skip` has asked", self.topic);
+                Ok(None)
+            }
+            Err(fault) => Err(fault),
+        };
+        taken.map_err(|fault| fault.at(format_args!("{}, offset {offset}", self.topic)))
     }
 
-    fn decode(&mut self, offset: i64, payload: &[u8]) -> Result<Option<Delivery>> {
-        let mut message = self.decoder.decode(payload)?;
+    /// Gives the message and its place, if it is the stream's next. It leaves the reader where it was.
+    fn admit(&mut self, offset: i64, payload: &[u8]) -> Result<(Message, Mark)> {
+        let or_skip = |fault: Fault| {
+            let remedy =
+                format!("If something else wrote this record, pass it with `freshet skip {} {offset}`", self.topic);
+            Fault::fatal(format!("{fault}. {remedy}"))
+        };
+        let message = self.decoder.decode(payload).map_err(or_skip)?;
         let first = if self.next_piece.is_some() { 0 } else { message.sequence };
-        let expected = self.expected.unwrap_or(Mark { incarnation: message.incarnation, sequence: first });
-        if message.incarnation != expected.incarnation {
-            return Err(Fault::gap("the stream was started afresh, and is not the one that this reader has followed"));
+        let due = self.expected.unwrap_or(Mark { incarnation: message.incarnation, sequence: first });
+        let (found, wanted) = (message.sequence, due.sequence);
+        let misplaced = || Fault::gap(format!("message {found} stands where message {wanted} is due"));
+        if message.incarnation != due.incarnation {
+            Err(or_skip(Fault::gap("the stream was started afresh, and is not the one that this reader has followed")))
+        } else if found != wanted && self.expected.is_none() {
+            Err(Fault::gap("the start of the stream has been trimmed, and this reader is new"))
+        } else if found < wanted {
+            Err(or_skip(misplaced()))
+        } else if found > wanted {
+            Err(misplaced())
+        } else {
+            Ok((message, due))
         }
-        if message.sequence != expected.sequence && self.expected.is_none() {
-            return Err(Fault::gap("the start of the stream has been trimmed, and this reader is new"));
-        }
-        if message.sequence != expected.sequence {
-            let (found, wanted) = (message.sequence, expected.sequence);
-            return Err(Fault::gap(format!("message {found} stands where message {wanted} is due")));
-        }
+    }
+
+    fn assemble(
+        &mut self,
+        offset: i64,
+        mut message: Message,
+        expected: Mark,
+        mut bytes: usize,
+    ) -> Result<Option<Delivery>> {
         let before = *self.start.get_or_insert(Cursor { offset, mark: expected, entries: 0 });
-        let mark = Mark { sequence: expected.sequence + 1, ..expected };
+        let mark = Mark { sequence: expected.sequence.wrapping_add(1), ..expected };
         self.expected = Some(mark);
 
-        let mut bytes = payload.len();
         if let Some(fragment) = message.fragment {
             if fragment.index > 0 && self.fragments.is_empty() && self.next_piece.is_none() {
                 // The reader has joined in the middle of a message.
@@ -157,7 +178,7 @@ impl StreamReader {
                     if piece.last {
                         0
                     } else {
-                        piece.index + 1
+                        piece.index.wrapping_add(1)
                     }
                 }
                 Entry::Abandon if alone => 0,

@@ -8,12 +8,12 @@ use std::time::Duration;
 
 use freshet_schemas::{Change, Entry, Fault, Fragment, MAX_MESSAGE_BYTES, Message, Piece, Result, Transaction, encode};
 use serde::Serialize;
-use serde::de::DeserializeOwned;
+use serde::de::{DeserializeOwned, IgnoredAny};
 use tokio::task::JoinHandle;
 use tokio::time::{Instant, sleep_until};
 
 use super::{Checkpoint, FORMAT, Mark};
-use crate::{Notes, Outlet, Queue, Record, Writer};
+use crate::{Claim, Holder, Notes, Outlet, Queue, Record, Writer};
 
 /// The weight of changes at which a transaction is cut into pieces, and a message is closed.
 pub const PIECE_WEIGHT: usize = 512 << 10;
@@ -32,7 +32,26 @@ struct Open {
     weight: usize,
 }
 
+/// A process's wish to write a stream. Making one disturbs no writer, and fails if a later process has the stream.
+pub struct Bid<'a> {
+    queue: &'a dyn Queue,
+    outlet: &'a Outlet,
+    claim: &'a Claim,
+    pub incarnation: i64,
+}
+
+impl<'a> Bid<'a> {
+    pub async fn new(queue: &'a dyn Queue, outlet: &'a Outlet, claim: &'a Claim) -> Result<Self> {
+        let incarnation = match Checkpoint::<IgnoredAny>::read(queue, outlet).await? {
+            Some(saved) => claim.check(saved.holder).map(|()| saved.end.incarnation)?,
+            None => fastrand::i64(1..1 << 53),
+        };
+        Ok(Self { queue, outlet, claim, incarnation })
+    }
+}
+
 pub struct StreamWriter {
+    holder: Holder,
     /// Here unless a commit has it.
     idle: Option<Box<dyn Writer>>,
     committing: Option<JoinHandle<Result<Box<dyn Writer>>>>,
@@ -50,16 +69,27 @@ pub struct StreamWriter {
 }
 
 impl StreamWriter {
-    /// Takes the stream over, and gives the state saved by the last commit.
-    pub async fn open<S: DeserializeOwned>(queue: &dyn Queue, outlet: &Outlet) -> Result<(Self, Option<S>)> {
+    /// Takes the stream over, and gives the state saved by the last commit, or else `first`.
+    pub async fn open<S: Serialize + DeserializeOwned>(bid: Bid<'_>, first: Result<S>) -> Result<(Self, S)> {
+        let Bid { queue, outlet, claim, incarnation } = bid;
         let (writer, saved) = queue.writer(outlet).await?;
-        let saved = saved.map(|bytes| Checkpoint::<S>::parse(&outlet.topic, &bytes)).transpose()?;
-        let fresh = || Mark { incarnation: fastrand::i64(1..1 << 53), sequence: 0 };
+        let Checkpoint { holder, end, unfinished, state, .. } = match saved {
+            Some(bytes) => Checkpoint::parse(&outlet.topic, &bytes)?,
+            None => {
+                let end = Mark { incarnation, sequence: 0 };
+                Checkpoint { format: FORMAT, holder: Holder::default(), end, unfinished: false, state: first? }
+            }
+        };
+        claim.check(holder)?;
+        if end.incarnation != incarnation {
+            return Err(Fault::passing(format!("another process has just begun {}", outlet.topic)));
+        }
         let mut stream = Self {
+            holder: Holder { owner: claim.owner, epoch: holder.epoch + 1 },
             record_limit: writer.record_limit(),
             idle: Some(writer),
             committing: None,
-            end: saved.as_ref().map_or_else(fresh, |saved| saved.end),
+            end,
             open: None,
             entries: Vec::new(),
             entries_weight: 0,
@@ -68,10 +98,13 @@ impl StreamWriter {
             notes: Notes::new(),
             resting_until: Instant::now(),
         };
-        if saved.as_ref().is_some_and(|saved| saved.unfinished) {
+        if unfinished {
             stream.add_alone(Entry::Abandon);
         }
-        Ok((stream, saved.map(|saved| saved.state)))
+        // At once, so that a predecessor which tries again finds that it is one.
+        stream.commit(&state).await?;
+        claim.hold(stream.holder.epoch);
+        Ok((stream, state))
     }
 
     pub fn begin(&mut self, transaction: Transaction) {
@@ -218,8 +251,9 @@ impl StreamWriter {
         self.committed().await?;
         self.close_message();
         let unfinished = self.open.as_ref().is_some_and(|open| open.piece.index > 0);
-        let checkpoint = serde_json::to_vec(&Checkpoint { format: FORMAT, end: self.end, unfinished, state })
-            .map_err(|error| Fault::fatal(format!("the checkpoint could not be written: {error}")))?;
+        let checkpoint =
+            serde_json::to_vec(&Checkpoint { format: FORMAT, holder: self.holder, end: self.end, unfinished, state })
+                .map_err(|error| Fault::fatal(format!("the checkpoint could not be written: {error}")))?;
         let mut writer = self.idle.take().ok_or_else(|| Fault::passing("an earlier commit to the queue failed"))?;
         writer.note(std::mem::take(&mut self.notes));
         let records = std::mem::take(&mut self.records);

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use freshet_schemas::{Column, ForeignKey, Kind, QualifiedName, Shape, Table};
+use freshet_schemas::{Column, ForeignKey, Kind, MOST_COLUMNS, QualifiedName, Shape, Table};
 
 use super::{Origin, Recipe, Reshape, mentions};
 use crate::RuleSet;
@@ -122,6 +122,12 @@ impl RuleSet {
                 Action::RenameColumn(from, to) => {
                     let Some(place) = place(from)? else { continue };
                     recipes[place].column.name.clone_from(to);
+                }
+                Action::AddColumn(..) if recipes.len() >= MOST_COLUMNS => {
+                    return Err(self.at(
+                        rule,
+                        format_args!("{} would have more than {MOST_COLUMNS} columns, which is the limit", input.name),
+                    ));
                 }
                 Action::AddColumn(name, kind, fill) => recipes.push(Recipe {
                     column: Column { compared: false, ..Column::new(name, *kind, "") },

@@ -1,5 +1,6 @@
 //! What one entry of the configuration has while it runs: its queue, rules, requests and status.
 
+mod standby;
 mod supervise;
 
 use std::path::PathBuf;
@@ -7,9 +8,9 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
-use freshet_queue::{Cursor, Mark, Outlet, Queue, Queues, StreamReader};
+use freshet_queue::{Bid, Claim, Cursor, Mark, Outlet, Queue, Queues, StreamReader};
 use freshet_rules::{RuleFile, RuleSet};
-use freshet_schemas::{Position, Result, Time, Transaction};
+use freshet_schemas::{Fault, Position, Result, Time, Transaction};
 use tokio::sync::{Notify, watch};
 use tokio::time::sleep;
 use tokio_util::sync::CancellationToken;
@@ -27,6 +28,8 @@ pub struct Context {
     pub queues: Arc<Queues>,
     pub stop: CancellationToken,
     pub once: Option<Once>,
+    /// Whether an entry waits until no other process runs it.
+    pub is_standby: bool,
 }
 
 impl Context {
@@ -52,6 +55,7 @@ pub struct Stage {
     pub name: String,
     pub outlet: Outlet,
     pub context: Context,
+    pub claim: Claim,
     queue: Arc<dyn Queue>,
     /// The running attempt's own, which a pause cancels too.
     stop: watch::Sender<CancellationToken>,
@@ -78,6 +82,7 @@ impl Stage {
             stop: watch::Sender::new(context.stop.clone()),
             errands_end: watch::Sender::new(0),
             context,
+            claim: Claim::default(),
             rules,
             report,
             progressed: AtomicBool::new(false),
@@ -88,6 +93,19 @@ impl Stage {
 
     pub fn queue(&self) -> &dyn Queue {
         &*self.queue
+    }
+
+    pub async fn bid(&self) -> Result<Bid<'_>> {
+        Bid::new(self.queue(), &self.outlet, &self.claim).await
+    }
+
+    /// New requests would pass for old ones in a control topic that ends before this offset.
+    pub async fn check_errands(&self, from: i64) -> Result<()> {
+        let control = self.outlet.control();
+        if from > 0 && self.queue.end(&control).await? < from {
+            return Err(Fault::gap(format!("{} has been deleted, with any requests that were waiting", control.topic)));
+        }
+        Ok(())
     }
 
     /// Cancelled when the stage is to stop or pause.

@@ -28,6 +28,21 @@ const STOP_GRACE: Duration = Duration::from_secs(5);
 impl Stage {
     /// Runs `attempt` until it returns, or fails in a way that another try cannot cure.
     pub async fn supervise<F: Future<Output = Result<()>>>(&self, attempt: impl Fn() -> F) -> Result<()> {
+        if !self.context.is_standby {
+            return self.serve(&attempt).await;
+        }
+        while self.context.stop.run_until_cancelled(self.stand_by()).await.is_some() {
+            match self.serve(&attempt).await {
+                Err(fault) if fault.severity == Severity::Superseded => {
+                    tracing::warn!("another process has taken over")
+                }
+                outcome => return outcome,
+            }
+        }
+        Ok(())
+    }
+
+    async fn serve<F: Future<Output = Result<()>>>(&self, attempt: impl Fn() -> F) -> Result<()> {
         let (queue, outlet, mut reports) = (self.queue.clone(), self.outlet.clone(), self.report.subscribe());
         let done = CancellationToken::new();
         let is_done = done.clone();
@@ -51,6 +66,8 @@ impl Stage {
         let _ = timeout(REPORT_INTERVAL, reporter).await;
         match &outcome {
             Ok(()) => self.set_state(State::Stopped, None),
+            // The status is the successor's now.
+            Err(fault) if fault.severity == Severity::Superseded => return outcome,
             Err(fault) => self.set_state(State::Failed, Some(fault.message.clone())),
         }
         let report = self.report.borrow().clone();

@@ -10,7 +10,7 @@ use apache_avro::Schema;
 use apache_avro::headers::{HeaderBuilder, RabinFingerprintHeader};
 use binary::{Avro, Input, Output};
 
-use crate::{Change, Entry, Fault, QualifiedName, Result, Shape, Table};
+use crate::{Change, Entry, Fault, MOST_COLUMNS, QualifiedName, Result, Shape, Table};
 
 /// The largest message, before it is cut into fragments. It bounds a single row change, old and new values together.
 pub const MAX_MESSAGE_BYTES: usize = 256 << 20;
@@ -83,6 +83,9 @@ impl Decoder {
         if let Some(known) = self.shapes.get(&table.name).filter(|known| ***known == table) {
             return Ok(known.clone());
         }
+        if table.columns.len() > MOST_COLUMNS {
+            return Err(damaged(&format!("a table has more than {MOST_COLUMNS} columns")));
+        }
         let mut key_columns = table.key.iter().chain(table.unique_keys.iter().flatten());
         if key_columns.any(|&index| usize::from(index) >= table.columns.len()) {
             return Err(damaged("a key names a column that its table lacks"));
@@ -103,5 +106,5 @@ fn rows_fit(entry: &Entry) -> bool {
 }
 
 fn damaged(cause: &str) -> Fault {
-    Fault::fatal(format!("the record is damaged or not Freshet's: {cause}. Only Freshet may write to its topics"))
+    Fault::fatal(format!("the record is damaged or not Freshet's: {cause}"))
 }

@@ -30,7 +30,7 @@ pub async fn demo(folder: &Path) -> Result<Exit> {
     let config_file = folder.join("freshet.toml");
     let config = load(&config_file)?;
     let (shop, warehouse) = (folder.join("shop.db"), folder.join("warehouse.db"));
-    let replicate = || pipeline::run(&config, &config, true);
+    let replicate = || pipeline::run(&config, &config, pipeline::Mode::Once);
     say(format_args!("Freshet keeps {} in step with {}.", warehouse.display(), shop.display()))?;
 
     say("\n1. The first run creates the warehouse's table and copies the rows.")?;

@@ -23,7 +23,7 @@ use server::{Server, list_logs};
 use super::logminer::{Interest, Transactions};
 use super::{Site, steady};
 use crate::source::{ChangeStream, Inventory, Log, Look, Source, SourceTable, not_set_up};
-use crate::state::View;
+use crate::state::{CaptureState, View};
 use crate::tables::Tables;
 
 const FORMAT: i64 = 1;
@@ -136,7 +136,10 @@ impl Source for Redo {
         })
     }
 
-    async fn stream(&mut self, from: Position, restart: Option<i64>) -> Result<Box<dyn ChangeStream>> {
+    async fn stream(
+        &mut self,
+        &CaptureState { position: from, restart, .. }: &CaptureState,
+    ) -> Result<Box<dyn ChangeStream>> {
         let restart = restart.map(i64::cast_unsigned).unwrap_or(self.start().await?.1);
         let (server, transactions) = (Server::connect(&self.0).await?, Transactions::new(self.interest()));
         let miner = Miner::new(server, transactions, self.0.config.mining.archived_logs_only, from, restart);

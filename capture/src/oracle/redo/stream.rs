@@ -287,7 +287,7 @@ impl ChangeStream for Redone {
         if let Some(mut open) = self.open.take() {
             match self.go_on(&mut open, known, &mut events).await? {
                 true => self.open = Some(open),
-                false => events.push(Event::Commit(open.position)),
+                false => events.push(Event::Commit(open.position, None)),
             }
         }
         Ok(events)

@@ -16,7 +16,7 @@ use freshet_schemas::{Position, Result, Value};
 
 use super::{Site, steady};
 use crate::source::{ChangeStream, Inventory, Log, Look, Source, SourceTable, not_set_up};
-use crate::state::View;
+use crate::state::{CaptureState, View};
 use crate::tables::Tables;
 
 const FORMAT: i64 = 1;
@@ -134,7 +134,7 @@ impl Source for Triggers {
         Ok(Look { view, inventory, snapshot: Box::new(Tables::new(Box::new(reader), &self.0.config)) })
     }
 
-    async fn stream(&mut self, from: Position, _: Option<i64>) -> Result<Box<dyn ChangeStream>> {
+    async fn stream(&mut self, &CaptureState { position: from, .. }: &CaptureState) -> Result<Box<dyn ChangeStream>> {
         Ok(Box::new(stream::ChangeTable::open(&self.0, self.names(), from).await?))
     }
 }

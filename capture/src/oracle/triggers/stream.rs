@@ -151,7 +151,7 @@ impl ChangeTable {
         if self.left.is_none() {
             self.position += 1;
             events.push(if self.parts.is_empty() {
-                Event::Commit(Position::counter(self.position))
+                Event::Commit(Position::counter(self.position), None)
             } else {
                 return Err(tampered());
             });

@@ -13,6 +13,8 @@ use crate::postgres::watch::Watch;
 use crate::postgres::{LOCK_ATTEMPTS, with_lock_timeout};
 use crate::source::{Installer, Plan, Step};
 
+const HAS_FAILOVER_SLOTS: i32 = 170_000;
+
 #[async_trait]
 impl Installer for Redo {
     async fn plan(&mut self) -> Result<Plan> {
@@ -29,13 +31,14 @@ impl Installer for Redo {
             let drop = format!("alter publication {} drop table only {}", quote(&self.0.slot), qualified(&member.name));
             plan.steps.push(Step::new(format!("stop publishing {}", member.name), with_lock_timeout(&drop)));
         }
+        let failover = if self.0.session.version >= HAS_FAILOVER_SLOTS { ", failover => true" } else { "" };
         match self.slot().await? {
             Some(slot) if slot.lost => plan.findings.push(self.lost_slot().into()),
             Some(_) => {}
             // Last, since decoding fails on log that is older than the publication.
             None => plan.steps.push(Step::new(
                 format!("create the slot {}, once the transactions now open have ended", self.0.slot),
-                format!("select pg_create_logical_replication_slot({}, 'pgoutput');", literal(&self.0.slot)),
+                format!("select pg_create_logical_replication_slot({}, 'pgoutput'{failover});", literal(&self.0.slot)),
             )),
         }
         Ok(plan)
@@ -120,7 +123,7 @@ impl Redo {
     }
 
     fn watch(&self) -> Watch {
-        let (token, publication, user) = (self.0.own("token"), literal(&self.0.slot), &self.0.user);
+        let (token, publication, user) = (self.0.watch_object("token"), literal(&self.0.slot), &self.0.user);
         let entries =
             format!("pg_publication_rel r join pg_publication p on p.oid = prpubid and pubname = {publication}");
         // What PostgreSQL might refuse updates of under a full identity is left to capture, which looks more closely.
@@ -150,6 +153,7 @@ impl Redo {
                 "exists (select from {entries} where coalesce(pg_partition_root(prrelid)::oid, prrelid) = root)"
             ),
             enrol,
+            object: "token",
             // A table would be sent to the subscribers of a publication of all tables.
             preparation: format!(
                 "create materialized view if not exists {token} as select gen_random_uuid()::text as token;\n\

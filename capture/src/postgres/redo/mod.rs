@@ -1,5 +1,6 @@
 //! `method = "redo"` on PostgreSQL: a logical replication slot, a publication, and the `pgoutput` plug-in.
 
+mod continuity;
 mod install;
 mod pgoutput;
 mod stream;
@@ -7,7 +8,8 @@ mod stream;
 use std::time::Duration;
 
 use async_trait::async_trait;
-use freshet_databases::postgres::fault;
+use freshet_databases::postgres::{CopyReader, CopyWriter, QUALIFYING, ReplicationConnection, fault, literal};
+use freshet_databases::quote;
 use freshet_schemas::{Fault, Position, Result};
 use tokio::time::{Instant, sleep};
 use tokio_postgres::types::PgLsn;
@@ -15,7 +17,7 @@ use tokio_postgres::types::PgLsn;
 use super::Site;
 use super::survey::SurveyedTable;
 use crate::source::{ChangeStream, Inventory, Log, Look, Source};
-use crate::state::{Unseen, View};
+use crate::state::{CaptureState, Unseen, View};
 
 /// The prefix of the messages that capture and its event trigger emit.
 const OWN_MESSAGES: &str = "freshet";
@@ -48,6 +50,15 @@ fn unseen(snapshot: &str) -> Unseen {
     Unseen { from_id: ids.next().unwrap_or_default(), ids: ids.collect() }
 }
 
+/// The server sends the transactions whose commit begins at `from` or later.
+async fn replicate(site: &Site, from: Position) -> Result<(CopyReader, CopyWriter)> {
+    let mut connection = ReplicationConnection::open(&site.endpoint).await?;
+    connection.execute(QUALIFYING).await?;
+    let (slot, publication) = (quote(&site.slot), literal(&quote(&site.slot)));
+    let options = format!("proto_version '1', publication_names {publication}, messages 'true'");
+    connection.start(&format!("START_REPLICATION SLOT {slot} LOGICAL {from} ({options})")).await
+}
+
 impl Redo {
     async fn slot(&self) -> Result<Option<Slot>> {
         const QUERY: &str = "
@@ -72,7 +83,8 @@ impl Redo {
     }
 
     fn lost_slot(&self) -> Fault {
-        Fault::gap(format!("the server has discarded log that the slot {} needs (max_slot_wal_keep_size)", self.0.slot))
+        let causes = "max_slot_wal_keep_size or idle_replication_slot_timeout";
+        Fault::gap(format!("the server has invalidated the slot {}, as under {causes}", self.0.slot))
     }
 }
 
@@ -80,10 +92,13 @@ impl Redo {
 impl Source for Redo {
     async fn log(&mut self) -> Result<Log> {
         const QUERY: &str = "
-            select system_identifier::text, pg_current_wal_insert_lsn() from pg_control_system(), pg_publication
+            select system_identifier::text, case when not pg_is_in_recovery() then pg_current_wal_insert_lsn() end from pg_control_system(), pg_publication
             where pubname = $1::text";
         let found = self.0.session.client.query_opt(QUERY, &[&self.0.slot]).await.map_err(fault)?;
         match (self.slot().await?, found) {
+            (_, Some(row)) if row.get::<_, Option<PgLsn>>(1).is_none() => {
+                Err(Fault::passing("the source is a standby. Promote it, or point `source` at the primary"))
+            }
             (Some(slot), _) if slot.lost => Err(self.lost_slot()),
             (Some(slot), Some(row)) => {
                 Ok(Log { identity: row.get(0), oldest: slot.confirmed, newest: position(row.get(1)) })
@@ -126,8 +141,15 @@ impl Source for Redo {
         Ok(Look { view, inventory, snapshot: Box::new(tables) })
     }
 
-    async fn stream(&mut self, from: Position, _: Option<i64>) -> Result<Box<dyn ChangeStream>> {
+    async fn stream(
+        &mut self,
+        &CaptureState { position: from, landmark, .. }: &CaptureState,
+    ) -> Result<Box<dyn ChangeStream>> {
         self.wait_for_free_slot().await?;
+        if let Some(slot) = self.slot().await?.filter(|slot| slot.confirmed < from) {
+            continuity::verify(&self.0, slot.confirmed, from, landmark).await?;
+            self.wait_for_free_slot().await?;
+        }
         let stream = stream::LogStream::start(&self.0, from).await?;
         // Asked once the slot is ours. The server would start from the slot's later position without a word.
         match self.slot().await? {

@@ -5,23 +5,23 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
-use freshet_databases::postgres::{
-    CopyReader, CopyWriter, OWN_SCHEMA, QUALIFYING, ReplicationConnection, Session, fault, is_about_data, literal,
-};
-use freshet_databases::{origin, quote};
+use freshet_databases::origin;
+use freshet_databases::postgres::{CopyReader, CopyWriter, OWN_SCHEMA, Session, fault, is_about_data};
 use freshet_schemas::{Change, Fault, Position, Result, RowChange, Time, Transaction, UserMessage};
 use tokio::sync::watch;
 use tokio::time::timeout;
 use tokio_util::task::AbortOnDropHandle;
 
-use super::OWN_MESSAGES;
+use super::continuity::landmark;
 use super::pgoutput::{self, Message};
+use super::{OWN_MESSAGES, replicate};
 use crate::known::Known;
 use crate::postgres::Site;
 use crate::postgres::relations::Relations;
 use crate::postgres::tags::ORIGIN_PREFIX;
 use crate::postgres::watch::read_note;
 use crate::source::{ChangeStream, Event};
+use crate::state::Landmark;
 
 const LONGEST_SILENCE: Duration = Duration::from_secs(10);
 
@@ -35,6 +35,7 @@ pub(super) struct LogStream {
     source_name: String,
     /// The id of the transaction being read.
     transaction: Option<u32>,
+    landmark: Option<Landmark>,
     /// Held back until its first change, since what comes before that may tag it.
     beginning: Option<Transaction>,
     acknowledged: watch::Sender<u64>,
@@ -50,23 +51,18 @@ impl LogStream {
         let patience = Some(Duration::from_millis(patience.unsigned_abs().into())).filter(|limit| !limit.is_zero());
         let interval = patience.map_or(LONGEST_SILENCE, |limit| LONGEST_SILENCE.min(limit / 4));
 
-        let mut connection = ReplicationConnection::open(&site.endpoint).await?;
-        connection.execute(QUALIFYING).await?;
-        let (slot, publication) = (quote(&site.slot), literal(&quote(&site.slot)));
-        let command = format!(
-            "START_REPLICATION SLOT {slot} LOGICAL {from} (proto_version '1', publication_names {publication}, messages 'true')"
-        );
-        let (reader, writer) = connection.start(&command).await?;
+        let (reader, writer) = replicate(site, from).await?;
         // Zero acknowledges nothing.
         let (acknowledged, positions) = watch::channel(0);
         Ok(Self {
             reader,
             relations: Relations::new(site.session.clone()),
             session: site.session.clone(),
-            tokens: site.own("token"),
-            tells_schema_changes: site.is_watched().await?,
+            tokens: site.watch_object("token"),
+            tells_schema_changes: site.is_watched("token").await?,
             source_name: site.config.name.clone(),
             transaction: None,
+            landmark: None,
             beginning: None,
             acknowledged,
             answerer: AbortOnDropHandle::new(tokio::spawn(answer(writer, positions, interval))),
@@ -84,14 +80,14 @@ impl LogStream {
                 return Ok(());
             }
             Message::Begin { commit, time, id } => {
-                self.transaction = Some(id);
+                (self.transaction, self.landmark) = (Some(id), Some(landmark(commit, time, id)));
                 self.beginning = Some(Transaction::new(&self.source_name, id.to_string(), Position::lsn(commit), time));
                 return Ok(());
             }
             Message::Commit { end } => {
                 self.transaction = None;
                 events.extend(self.beginning.take().map(Event::Begin));
-                events.push(Event::Commit(Position::lsn(end)));
+                events.push(Event::Commit(Position::lsn(end), self.landmark));
                 return Ok(());
             }
             Message::Origin(name) => {

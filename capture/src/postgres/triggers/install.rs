@@ -38,11 +38,12 @@ impl Installer for Triggers {
         plan.steps.extend((!installed.get::<_, bool>(1)).then(|| self.change_table()));
         let body = self.logging();
         if installed.get::<_, Option<&str>>(0) != Some(&body) {
-            // It runs with its owner's rights, so that the tables' writers need none.
+            // It runs with its owner's rights, so that the tables' writers need none. They may not use it elsewhere.
+            let (log, user) = (site.own("log"), &site.user);
             let sql = format!(
-                "create or replace function {}() returns trigger language plpgsql security definer\n\
-                 set search_path = pg_catalog, pg_temp {VALUE_SETTINGS} as {};",
-                site.own("log"),
+                "create or replace function {log}() returns trigger language plpgsql security definer\n\
+                 set search_path = pg_catalog, pg_temp {VALUE_SETTINGS} as {};\n\
+                 revoke all on function {log} from public;\ngrant execute on function {log} to {user};",
                 dollar_quoted(&body)
             );
             plan.steps.push(Step::new("create the function that logs a change", sql));
@@ -80,7 +81,7 @@ impl Installer for Triggers {
                 site.execute(&step, LOCK_ATTEMPTS).await?;
             }
             let drop = format!(
-                "drop function if exists {} cascade; drop table {changes}, {commits}, {state}",
+                "drop function if exists {} cascade; drop table {changes}, {commits}, {state} cascade",
                 site.own("log")
             );
             site.execute(&Step::new("", with_lock_timeout(&drop)), LOCK_ATTEMPTS).await?;
@@ -183,13 +184,15 @@ end",
         let (for_leaf, [for_root, _]) = (self.creation("%1$s", false).join("; "), self.creation("%1$s", true));
         let [for_leaf, for_root] = [for_leaf, for_root].map(|statements| literal(&statements));
         let [rows, truncates] = self.0.trigger_names().map(|name| literal(&name));
+        let (notes, changes, log) = (self.0.watch_object("notes"), self.names().changes, literal(&self.0.own("log")));
         Watch {
-            emit: format!("insert into {} (op, new_row) values ('SCHEMA', note);", self.names().changes),
+            emit: format!("insert into {notes} (op, new_row) values ('SCHEMA', note);"),
             is_enrolled: format!("exists (select from pg_trigger where tgrelid = root and tgname = {rows})"),
-            // The setting is off while a dump is restored, which may bring these very triggers.
+            // The setting is off while a dump is restored, which may bring these very triggers. And the function's owner
+            // must not gain code in a table that is not theirs.
             enrol: format!(
-                "if not current_setting('check_function_bodies')::bool then
-                    null;
+                "if not current_setting('check_function_bodies')::bool
+                    or (select pg_has_role(proowner, made.relowner, 'member') from pg_proc where oid = to_regproc({log})) is not true then null;
                 elsif made.relkind = 'r' then
                     execute format({for_leaf}, subject::regclass);
                 elsif subject = root then
@@ -197,7 +200,18 @@ end",
                 end if;
                 select max(oid) into enrolment from pg_trigger where tgrelid = subject and tgname in ({rows}, {truncates});"
             ),
-            preparation: String::new(),
+            object: "notes",
+            // Its rows are read and purged as the change table's, whose owner cannot give it a trigger or a constraint.
+            preparation: format!(
+                "create table if not exists {notes} (
+    xid xid8 default pg_current_xact_id(), seq bigint default nextval(pg_get_serial_sequence({parent}, 'seq')),
+    at timestamptz default clock_timestamp(), tag text default nullif(current_setting('{TAG_SETTING}', true), ''),
+    path text default current_setting('{PATH_SETTING}', true),
+    op text not null, relation oid, root oid, layout text, old_row text, new_row text, primary key (xid, seq));
+do {};\n",
+                dollar_quoted(&format!(" begin alter table {notes} inherit {changes}; exception when duplicate_table then null; end ")),
+                parent = literal(&changes),
+            ),
         }
     }
 }

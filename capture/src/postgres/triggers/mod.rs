@@ -15,7 +15,7 @@ use freshet_schemas::{Fault, Position, Result};
 use super::Site;
 use super::survey::{Member, SurveyedTable};
 use crate::source::{ChangeStream, Inventory, Log, Look, Source};
-use crate::state::View;
+use crate::state::{CaptureState, View};
 
 const FORMAT: i32 = 1;
 
@@ -147,7 +147,7 @@ impl Source for Triggers {
         Ok(Look { view: View::up_to(Position::counter(newest)), inventory, snapshot: Box::new(tables) })
     }
 
-    async fn stream(&mut self, from: Position, _: Option<i64>) -> Result<Box<dyn ChangeStream>> {
+    async fn stream(&mut self, &CaptureState { position: from, .. }: &CaptureState) -> Result<Box<dyn ChangeStream>> {
         Ok(Box::new(stream::ChangeTable::open(&self.0, self.names(), from).await?))
     }
 }

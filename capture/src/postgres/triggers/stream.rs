@@ -171,7 +171,7 @@ impl ChangeTable {
         if let Some((_, 0)) = self.open {
             self.end_truncates(known, events).await?;
             (self.open, self.position) = (None, self.position + 1);
-            events.push(Event::Commit(Position::counter(self.position)));
+            events.push(Event::Commit(Position::counter(self.position), None));
         }
         Ok(())
     }

@@ -1,0 +1,43 @@
+//! Tells a source that has been restored, or has failed over, from one that has only been restarted.
+//!
+//! Such a source has the same identity and slot, and soon other log at the stream's positions. Up to the slot's own
+//! position it is the source that was captured, since nothing else moves the slot. The rest is read again: it must have
+//! the last transaction that was captured, and none after it.
+
+use freshet_schemas::{Position, Result, Time};
+
+use super::pgoutput::{self, Message};
+use super::replicate;
+use crate::postgres::Site;
+use crate::state::{Landmark, diverged};
+
+pub(super) fn landmark(commit: u64, time: Time, id: u32) -> Landmark {
+    Landmark { at: commit.cast_signed(), stamp: time.0 ^ i64::from(id) }
+}
+
+pub(super) async fn verify(site: &Site, slot: Position, stream: Position, last: Option<Landmark>) -> Result<()> {
+    let mut awaited = last.filter(|last| last.at >= slot.major);
+    let (mut reader, mut writer) =
+        replicate(site, awaited.map_or(slot, |last| Position::lsn(last.at.cast_unsigned()))).await?;
+    let is_same = loop {
+        let Some(payload) = reader.buffered()? else {
+            reader.fill().await?;
+            continue;
+        };
+        match pgoutput::parse(&payload) {
+            Some(Message::Begin { commit: reached, .. } | Message::Keepalive { end: reached, .. })
+                if Position::lsn(reached) >= stream =>
+            {
+                break awaited.is_none();
+            }
+            Some(Message::Begin { commit, time, id }) if awaited.take() != Some(landmark(commit, time, id)) => {
+                break false;
+            }
+            // The server sends no further keepalive until this one has been answered. Zero acknowledges nothing.
+            Some(Message::Keepalive { .. }) => writer.send(&pgoutput::status_update(0)).await?,
+            _ => {}
+        }
+    };
+    writer.close().await?;
+    if is_same { Ok(()) } else { Err(diverged(stream)) }
+}

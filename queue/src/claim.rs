@@ -1,0 +1,48 @@
+//! Which process runs an entry. The last to start does, and an earlier one never takes it back.
+//!
+//! Fencing alone would let two processes take turns for ever, since each opens its output again after a fault. So the
+//! checkpoint names its holder, and a process that finds a later one there gives up.
+
+use std::sync::atomic::{AtomicI64, Ordering};
+
+use freshet_schemas::{Fault, Result};
+use serde::{Deserialize, Serialize};
+
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+pub struct Holder {
+    pub owner: i64,
+    pub epoch: i64,
+}
+
+/// A process's hold on a checkpoint, which outlasts its connections.
+pub struct Claim {
+    pub owner: i64,
+    /// The highest epoch of another process that this one may take over from.
+    reach: AtomicI64,
+}
+
+impl Default for Claim {
+    fn default() -> Self {
+        Self { owner: fastrand::i64(1..1 << 53), reach: AtomicI64::new(i64::MAX) }
+    }
+}
+
+impl Claim {
+    pub fn reach(&self) -> i64 {
+        self.reach.load(Ordering::Relaxed)
+    }
+
+    pub fn check(&self, holder: Holder) -> Result<()> {
+        if holder.owner == self.owner || holder.epoch <= self.reach() { Ok(()) } else { Err(Fault::superseded()) }
+    }
+
+    /// Call once a checkpoint with this owner and epoch has been committed.
+    pub fn hold(&self, epoch: i64) {
+        self.reach.store(epoch, Ordering::Relaxed);
+    }
+
+    /// From now on the process counts as one that has just started.
+    pub fn renew(&self) {
+        self.hold(i64::MAX);
+    }
+}

@@ -1,0 +1,75 @@
+"""Runs every capture method on both queues under faults, and checks that nothing is lost, doubled or torn."""
+
+import argparse
+import contextlib
+import itertools
+import os
+import random
+import shutil
+import signal
+import sys
+import tempfile
+from pathlib import Path
+
+from . import checker, sabotage, workload
+from .campaign import Campaign, on_each
+from .pipeline import METHODS, QUEUES, Pipeline
+from .server_faults import Scene
+from .servers import Servers
+from .waiting import Stuck, Violation
+
+
+def run(seed: int, least_faults: int, folder: Path, cleanup: contextlib.ExitStack) -> None:
+    servers = Servers(folder, cleanup)
+    for broker in servers.kafka.brokers:
+        broker.start()
+    servers.source.start()
+    servers.target.start()
+    pipelines = [Pipeline(method, queue, servers, seed, folder) for method in METHODS for queue in QUEUES]
+    campaign = Campaign(Scene(servers, pipelines, random.Random(seed)))
+    for pipeline in pipelines:
+        pipeline.mount(cleanup)
+    servers.kafka.wait_until_whole()
+    on_each(pipelines, Pipeline.set_up)
+    on_each(pipelines, checker.wait_for_copy)
+
+    with contextlib.ExitStack() as watching:
+        with contextlib.ExitStack() as writing:
+            for pipeline in pipelines:
+                checker.watch(pipeline, watching)
+                writing.enter_context(workload.traffic(pipeline))
+                workload.place_barred_order(pipeline)
+            on_each(pipelines, lambda own: own.wait_until("an exception", lambda: workload.has_exceptions(own)))
+            on_each(pipelines, workload.wait_for_flow)
+            campaign.run(least_faults)
+        on_each(pipelines, checker.check_end)
+    on_each(pipelines, Pipeline.raise_alarms)
+    transactions = sum(pipeline.source.value("select n from relay") for pipeline in pipelines)
+    campaign.tell(f"all targets are right, after {transactions:,} transactions of `bank`")
+
+    ways = dict(zip(pipelines, itertools.cycle(sabotage.WAYS)))
+    for verdict in on_each(pipelines, lambda pipeline: sabotage.is_caught(pipeline, ways[pipeline])):
+        campaign.tell(verdict)
+    print(campaign.report())
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="scripts/chaos", description=__doc__)
+    parser.add_argument("--seed", type=int, default=1, help="chooses the faults, their order and the workload")
+    parser.add_argument("--faults", type=int, default=0, help="at least this many; by default each kind once")
+    options = parser.parse_args()
+    # The brokers are restarted too often to repay Java's optimizing compiler.
+    os.environ["JDK_JAVA_OPTIONS"] = "-XX:TieredStopAtLevel=1 -XX:+UseSerialGC"
+    os.environ.pop("FRESHET_LOG", None)
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    folder = Path(tempfile.mkdtemp(prefix="freshet-chaos-"))
+    folder.chmod(0o755)
+    try:
+        with contextlib.ExitStack() as cleanup:
+            run(options.seed, options.faults, folder, cleanup)
+    except (Violation, Stuck) as error:
+        sys.exit(f"error: {error}\nThe seed was {options.seed}, and the logs are in {folder}")
+    shutil.rmtree(folder)
+
+
+main()
