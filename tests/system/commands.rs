@@ -1,10 +1,8 @@
 //! The operator's commands, as a user calls them.
 
-use std::process::Command;
-
 use serde_json::json;
 
-use crate::rig::{PIPELINE, Rig, STAGES, setting, wait_for};
+use crate::rig::{Rig, STAGES, kafka, wait_for};
 
 const CUSTOMER: &str = "create table customer (id int primary key, name text, credit numeric); insert into customer values (1, 'Quay', 1.50)";
 
@@ -127,18 +125,12 @@ fn from_check_to_teardown() {
     assert_eq!(rig.freshet("status").expect(0).stdout.matches("stopped").count(), 3);
     rig.freshet("teardown").expect(0);
     assert_eq!(rig.source.rows(&ours), ["0", "0"]);
-    assert!(!kcat(&["-L"]).contains(&rig.name));
+    assert_eq!(kafka::topics(&rig.name), [""; 0]);
 
     rig.source.run("insert into customer values (2, 'Pier', 0)");
     rig.freshet("setup").expect(0);
     rig.freshet("run --once").expect(0);
     rig.assert_same("select * from customer order by id");
-}
-
-fn kcat(arguments: &[&str]) -> String {
-    let output = Command::new("kcat").args(["-b", &setting("KAFKA_BOOTSTRAP")]).args(arguments).output().unwrap();
-    assert!(output.status.success());
-    String::from_utf8(output.stdout).unwrap()
 }
 
 #[test]
@@ -153,7 +145,8 @@ fn an_exception_is_published_once_and_reads_in_kcat() {
     rig.target.run("update freshet.exceptions set published = 0");
     rig.freshet("run --once").expect(3);
 
-    let topic = kcat(&["-C", "-e", "-q", "-K", " ", "-t", &format!("{}.warehouse.exceptions", rig.name)]);
+    let topic = kafka::kcat(&["-C", "-e", "-q", "-K", " ", "-t", &format!("{}.warehouse.exceptions", rig.name)]);
+    let topic = String::from_utf8(topic).unwrap();
     let (key, report) = topic.split_once(' ').unwrap();
     let report: serde_json::Value = serde_json::from_str(report).unwrap();
     let expected = json!({
@@ -164,47 +157,4 @@ fn an_exception_is_published_once_and_reads_in_kcat() {
     assert!(report["position"].as_str().unwrap().contains('/') && report["changes"][0]["new"]["name"] == "Pier");
     assert_eq!(rig.freshet("tail warehouse").json_lines(), rig.exceptions());
     assert_eq!(rig.freshet("exceptions show warehouse-1 --json").expect(0).json(), report);
-}
-
-#[test]
-#[ignore = "needs servers"]
-fn tls_is_verified_and_a_plain_user_with_an_awkward_password_is_enough() {
-    let rig = Rig::postgres();
-    let (user, password) = (&rig.name, "p@ss/w%41rd?");
-    let create = format!(
-        "create role {user} login password '{password}'; grant create on database {user} to {user}; grant create on schema public to {user}"
-    );
-    rig.target.run(&create);
-    rig.source.run(&format!("{create}; set role {user}; {CUSTOMER}; reset role"));
-    let configure = |host: &str, source_certificate: &str| {
-        let url = |server: &str, certificate: &str| {
-            let port = setting(server).rsplit_once(':').unwrap().1.to_owned();
-            let options = format!("sslmode=verify-full&sslrootcert={}&channel_binding=require", setting(certificate));
-            format!("postgres://{user}:${{PASSWORD}}@{host}:{port}/{user}?{options}")
-        };
-        let config = PIPELINE.replace("${SOURCE}", &url("POSTGRES_SOURCE", source_certificate));
-        rig.write("freshet.toml", &config.replace("${TARGET}", &url("POSTGRES_TARGET", "POSTGRES_TARGET_CERTIFICATE")));
-    };
-    let freshet = |line: &str, password: &str| {
-        let mut process = rig.background(rig.command(&format!("freshet {line}")).env("PASSWORD", password));
-        let (code, log) = (process.exit_code().unwrap(), process.log());
-        assert!(!log.contains("p@ss") && !log.contains("p%40ss"), "{log}");
-        crate::rig::Outcome { code, stdout: log, stderr: String::new() }
-    };
-    configure("127.0.0.1", "POSTGRES_SOURCE_CERTIFICATE");
-    freshet("check", password).expect(1).says("mismatch");
-    configure("localhost", "POSTGRES_TARGET_CERTIFICATE");
-    freshet("check", password).expect(1).says("certificate verify failed");
-    configure("localhost", "POSTGRES_SOURCE_CERTIFICATE");
-    freshet("check", "p@ss").expect(1).says("password authentication failed");
-    freshet("check", password).expect(1).says(&format!("ALTER ROLE {user} REPLICATION"));
-    rig.source.run(&format!("alter role {user} replication"));
-    freshet("setup", password).expect(0);
-    rig.target.run("create table customer (id int primary key references customer)");
-    freshet("check", password).expect(1).says("may not write every row").says("session_replication_role");
-    rig.target.run("drop table customer");
-    freshet("run --once", password).expect(0);
-    rig.source.run("update customer set credit = 3");
-    freshet("run --once", password).expect(0);
-    rig.assert_same("select * from customer");
 }

@@ -1,4 +1,4 @@
-//! `kill -9` under load, and two copies of a stage.
+//! `kill -9` under load.
 
 use std::sync::atomic::{AtomicBool, Ordering};
 
@@ -145,21 +145,4 @@ fn a_large_transaction_arrives_whole_or_is_kept_whole() {
     assert_eq!(shown["changes"].as_array().unwrap().len(), 10_001);
     assert_eq!(shown["changes"][shown["change_index"].as_u64().unwrap() as usize]["old"]["id"], 9000);
     assert_eq!(rig.status("warehouse")["parked"], 10_001);
-}
-
-#[test]
-#[ignore = "needs servers"]
-fn a_second_copy_of_a_stage_takes_over_and_the_first_exits() {
-    let rig = Rig::postgres().with_source("create table log (n serial)");
-    let mut first = STAGES.map(|stage| rig.start(stage));
-    first.iter().for_each(|stage| stage.wait_for_log("running", 1));
-    let _second = STAGES.map(|stage| rig.start(stage));
-    wait_for("the first copies to exit", || {
-        rig.source.run("insert into log default values");
-        first.iter_mut().all(|stage| !stage.is_running())
-    });
-    for stage in &mut first {
-        assert!(stage.exit_code() == Some(1) && stage.log().contains("taken over"), "{}", stage.log());
-    }
-    rig.wait_for_same("select n from log order by n");
 }

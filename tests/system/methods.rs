@@ -7,11 +7,7 @@ use freshet_config::Driver::{Thick, Thin};
 
 use crate::rig::Kind::{Oracle, Postgres, Sqlite};
 use crate::rig::Server::{Real, StandIn};
-use crate::rig::{Database, Done, Kind, PIPELINE, Rig, STAGES, on_embedded_queue, wait_for};
-
-const TRIGGER: &str = "method = 'trigger'";
-const TIMESTAMP: &str = "method = 'timestamp'\ntimestamp_column = 'at'\ninterval = '50ms'\nkey_interval = '200ms'";
-const DIFF: &str = "method = 'diff'\ninterval = '50ms'";
+use crate::rig::{DIFF, Database, Done, Kind, PIPELINE, Rig, STAGES, TIMESTAMP, TRIGGER, on_embedded_queue, wait_for};
 
 macro_rules! suite {
     ($($(#[$attribute:meta])* $name:ident: $source:expr => $target:expr, $settings:expr;)*) => {$(

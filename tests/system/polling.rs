@@ -153,7 +153,7 @@ fn a_diff_counts_equal_rows_refuses_a_doubled_key_and_outlives_its_file() {
     run.wait_for_log("two rows of public.firsts have the same n", 1);
     drop(run);
     rig.source.run("delete from t where id < 3; delete from log where n = 1");
-    ["", "-wal", "-shm"].iter().for_each(|ending| drop(std::fs::remove_file(rig.path(&format!("shop.state{ending}")))));
+    rig.lose("shop.state");
     rig.freshet("run --once").expect(0).says("All tables are copied again");
     rig.assert_same("select n from log order by n");
     assert_eq!(rig.target.rows("select * from t union all select * from firsts"), ["3|2", "3|2"]);

@@ -57,32 +57,3 @@ fn a_column_added_at_the_target_is_seen_without_a_restart() {
     rig.source.run("update t set n = 'many', note = 'new'");
     rig.wait_for_same("select * from t order by id");
 }
-
-#[test]
-#[ignore = "needs servers"]
-fn a_slot_that_was_dropped_or_made_anew_stops_capture() {
-    let rig = Rig::postgres().with_source(TABLE);
-    rig.freshet("run --once").expect(0);
-    let drop =
-        "select pg_drop_replication_slot(slot_name) from pg_replication_slots where database = current_database()";
-    wait_for("the slot to be free", || rig.source.try_rows(drop).is_ok());
-    rig.source.run("update t set n = 1");
-    rig.freshet("run --once").expect(1).says("has been removed").says("freshet teardown");
-    rig.freshet("setup").expect(0);
-    rig.freshet("run --once").expect(1).says("keeps changes only from");
-    assert_eq!(rig.status("shop")["state"], "failed");
-}
-
-#[test]
-fn a_lost_queue_stops_apply_and_the_remedy_works() {
-    let rig = Rig::sqlite().with_source(TABLE);
-    rig.freshet("run --once").expect(0);
-    for file in ["freshet.queue", "freshet.queue-wal", "freshet.queue-shm"] {
-        let _ = std::fs::remove_file(rig.path(file));
-    }
-    rig.source.run("update t set id = id + 10");
-    rig.freshet("run --once").expect(1).says("run `freshet teardown`, `freshet setup` and `freshet reload '*'`");
-    rig.shell("freshet teardown; freshet setup; freshet reload '*'").expect(0);
-    rig.freshet("run --once").expect(0);
-    rig.assert_same("select * from t order by id");
-}

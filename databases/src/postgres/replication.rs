@@ -278,3 +278,12 @@ fn refusal(body: &ErrorResponseBody) -> Fault {
     };
     server_fault(&field(b'C').unwrap_or_default(), &field(b'M').unwrap_or_default(), field(b'H').as_deref())
 }
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn damaged_frames_are_survived() {
+        let samples: [&[u8]; 3] = [b"d\0\0\0\x06ab", b"E\0\0\0\x0cSFATAL\0\0", b"R\0\0\0\x08\0\0\0\0"];
+        freshet_fuzz::bytes(10_000, &samples, |bytes| matches!(super::parse(&mut bytes.into()), Ok(Some(_))));
+    }
+}

@@ -1,9 +1,11 @@
 //! A source, a target and a folder with a configuration, all of one test's own.
 
 mod database;
+pub mod kafka;
 mod oracle;
 mod page;
 mod process;
+mod server;
 
 use std::path::{Path, PathBuf};
 use std::process::Command;
@@ -15,11 +17,16 @@ pub use oracle::{Oracle, Server, start_standin};
 pub use page::Page;
 pub use process::Process;
 use serde_json::Value as Json;
+pub use server::{OwnServer, SmallDisk};
 use tempfile::TempDir;
 
 /// Capture `shop`, staging `outbound` and apply `warehouse`, over Kafka.
 pub const PIPELINE: &str = include_str!("../../scenarios/freshet.toml");
 pub const STAGES: [&str; 3] = ["freshet-capture", "freshet-staging", "freshet-apply"];
+/// Settings of a capture, for the methods other than `redo`.
+pub const TRIGGER: &str = "method = 'trigger'";
+pub const TIMESTAMP: &str = "method = 'timestamp'\ntimestamp_column = 'at'\ninterval = '50ms'\nkey_interval = '200ms'";
+pub const DIFF: &str = "method = 'diff'\ninterval = '50ms'";
 const PATIENCE: Duration = Duration::from_secs(180);
 
 pub fn setting(name: &str) -> String {
@@ -167,6 +174,12 @@ impl Rig {
 
     pub fn path(&self, file: &str) -> PathBuf {
         self.folder.path().join(file)
+    }
+
+    /// Deletes a SQLite file with its log.
+    pub fn lose(&self, file: &str) {
+        std::fs::remove_file(self.path(file)).unwrap();
+        ["-wal", "-shm"].iter().for_each(|ending| drop(std::fs::remove_file(self.path(&format!("{file}{ending}")))));
     }
 
     pub fn write(&self, file: &str, text: &str) {

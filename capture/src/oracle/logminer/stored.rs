@@ -106,4 +106,15 @@ mod tests {
             assert_eq!(value.and_then(|value| values::spelt(own, &value)).as_deref(), expected, "{bytes}");
         }
     }
+
+    #[test]
+    fn damaged_bytes_are_survived() {
+        let samples = ["3d644e3866", "787e031c1501011dcd6500195a", "7fffffff39", "80000005403f3e80000001", "00e42603"];
+        let types = "NUMBER,BINARY_DOUBLE,BINARY_FLOAT,NVARCHAR2(2),DATE,TIMESTAMP,TIMESTAMP WITH TIME ZONE,\
+            TIMESTAMP WITH LOCAL TIME ZONE,INTERVAL YEAR TO MONTH,INTERVAL DAY TO SECOND";
+        let types: Vec<_> = types.split(',').map(Type::parse).collect();
+        freshet_fuzz::bytes(20_000, &samples.map(|bytes| hex::decode(bytes).unwrap()), |bytes| {
+            types.iter().filter_map(|own| read(*own, bytes)).count() > 0
+        });
+    }
 }

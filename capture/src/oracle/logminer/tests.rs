@@ -192,7 +192,7 @@ fn writes_make_a_value_only_where_they_cover_it() {
 }
 
 #[test]
-fn no_text_makes_it_panic() {
+fn damaged_statements_are_survived() {
     let seeds = [
         (1, r#"insert into "O"."T"("ID","V","C") values ('1.5E+3',UNISTR('\00E1') || 'b''',EMPTY_CLOB());"#),
         (
@@ -210,51 +210,28 @@ fn no_text_makes_it_panic() {
         (70, "XML_REDO := HEXTORAW('3c613e'):3"),
         (5, "alter table t /* x */ drop column \"é\""),
     ];
-    let pieces = [
-        "'",
-        "\"",
-        "(",
-        ")",
-        ",",
-        "||",
-        "/*",
-        "--",
-        "\\",
-        "é",
-        "😀",
-        "-",
-        ".",
-        "E",
-        "9999999999999999999999",
-        "0",
-        "ff",
-        " ",
-        ":",
+    let columns = [
+        ("ID", "NUMBER"),
+        ("V", "NVARCHAR2(9)"),
+        ("C", "CLOB"),
+        ("D", "TIMESTAMP WITH LOCAL TIME ZONE"),
+        ("I", "INTERVAL DAY TO SECOND"),
     ];
     let (mut rng, mut read) = (fastrand::Rng::with_seed(1), 0);
-    for _ in 0..6_000 {
-        let columns = [
-            ("ID", "NUMBER"),
-            ("V", "NVARCHAR2(9)"),
-            ("C", "CLOB"),
-            ("D", "TIMESTAMP WITH LOCAL TIME ZONE"),
-            ("I", "INTERVAL DAY TO SECOND"),
-        ];
-        let mut redo = Redo::on(&columns);
-        redo.table["stored_since"] = json!(0);
-        (0..5).for_each(|column| redo.table["columns"][column]["stored_as"] = json!(column + 1));
-        for _ in 0..rng.usize(1..3) {
-            let (code, seed) = rng.choice(seeds).unwrap();
-            let mut text: Vec<_> = seed.chars().collect();
-            for _ in 0..rng.usize(..3) {
-                let at = rng.usize(..text.len());
-                text.splice(at..text.len().min(at + rng.usize(..3)), rng.choice(pieces).unwrap().chars());
+    for (code, seed) in seeds {
+        freshet_fuzz::text(1_000, &[seed], |text| {
+            let mut redo = Redo::on(&columns);
+            redo.table["stored_since"] = json!(0);
+            (0..5).for_each(|column| redo.table["columns"][column]["stored_as"] = json!(column + 1));
+            let (other_code, other) = rng.choice(seeds).unwrap();
+            for (code, text) in [(other_code, other), (code, text)].into_iter().skip(rng.usize(..2)) {
+                redo = redo.row(code, rng.u32(..2), text).with("ROLLBACK", json!(rng.u8(..8) == 0));
             }
-            redo = redo.row(code, rng.u32(..2), &String::from_iter(text)).with("ROLLBACK", json!(rng.u8(..8) == 0));
-        }
-        read += usize::from(redo.decode().is_ok());
+            read += usize::from(redo.decode().is_ok());
+            true
+        });
     }
-    assert!((1_000..5_000).contains(&read), "{read} of the statements were read, so the mutations tell little");
+    assert!(read > 500, "{read} of the statements were read, so the mutations tell little");
 }
 
 /// Quadratic work on these would take hours, so the test has no need of a clock.

@@ -153,4 +153,21 @@ mod tests {
         assert_eq!(parse(&update), Some(Message::Update { relation: 7, old, new }));
         assert!((0..update.len()).all(|length| parse(&update[..length]).is_none()));
     }
+
+    #[test]
+    fn damaged_messages_are_survived() {
+        let logical: [&[u8]; 8] = [
+            &[b"B".as_slice(), &[1; 20]].concat(),
+            &[b"C".as_slice(), &[1; 25]].concat(),
+            b"R\0\0\0\x07public\0t\0f\0\x01\x01id\0\0\0\0\x17\xff\xff\xff\xff",
+            b"I\0\0\0\x07N\0\x02t\0\0\0\x011n",
+            b"U\0\0\0\x07O\0\x01t\0\0\0\x011N\0\x01u",
+            b"T\0\0\0\x02\0\0\0\0\x07\0\0\0\x08",
+            b"O\0\0\0\0\0\0\0\x01origin\0",
+            b"M\x01\0\0\0\0\0\0\0\x01freshet\0\0\0\0\x02hi",
+        ];
+        let mut samples = Vec::from(logical.map(|message| [b"w".as_slice(), &[0; 24], message].concat()));
+        samples.push([b"k".as_slice(), &[1; 17]].concat());
+        freshet_fuzz::bytes(20_000, &samples, |bytes| parse(bytes).is_some());
+    }
 }

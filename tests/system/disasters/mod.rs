@@ -1,0 +1,43 @@
+//! The entries of the runbook. Each disaster is noticed, and the remedy that the message gives works.
+
+mod queue;
+mod slot;
+mod source;
+mod target;
+
+use crate::rig::{Page, Rig};
+
+const TABLE: &str = "create table t (id int primary key, at timestamp default current_timestamp); insert into t (id) values (1), (2)";
+const ALL: &str = "select id from t order by id";
+const REMEDY: &str = "run `freshet teardown`, `freshet setup` and `freshet reload '*'`";
+
+/// With two rows copied and a third streamed.
+fn under_way(rig: Rig) -> Rig {
+    let rig = rig.with_source(TABLE);
+    rig.freshet("run --once").expect(0);
+    carry(&rig, "insert into t (id) values (3)");
+    rig
+}
+
+#[track_caller]
+fn carry(rig: &Rig, change: &str) {
+    rig.source.run(change);
+    rig.freshet("run --once").expect(0);
+    rig.assert_same(ALL);
+}
+
+/// Twice, since a stage that is simply started again must not get past the gap either.
+#[track_caller]
+fn expect_gap(rig: &Rig, cause: &str) {
+    let before = rig.target.rows(ALL);
+    for _ in 0..2 {
+        rig.freshet("run --once").expect(1).says(cause).says(REMEDY);
+    }
+    assert_eq!(rig.target.rows(ALL), before);
+}
+
+#[track_caller]
+fn copy_afresh(rig: &Rig) {
+    rig.shell(&Page::section("runbook", "Copying afresh").next("sh")).expect(0);
+    carry(rig, "insert into t (id) values (99)");
+}

@@ -1,0 +1,112 @@
+use super::{ALL, REMEDY, carry, copy_afresh, expect_gap, under_way};
+use crate::rig::{DIFF, Kind, PIPELINE, Page, Rig, TIMESTAMP, kafka};
+
+fn on_kafka() -> Rig {
+    under_way(Rig::new(Kind::Sqlite, Kind::Sqlite, PIPELINE))
+}
+
+/// The stages create a missing topic, so each is also a topic made anew.
+#[test]
+#[ignore = "needs servers"]
+fn no_deleted_topic_hides_a_gap() {
+    let rig = on_kafka();
+    for (id, (topic, cause)) in (10..).zip([
+        ("shop", "shop"),
+        ("shop.checkpoint", "started afresh"),
+        ("shop.tables", "the notes of the tables"),
+        ("outbound.checkpoint", "started afresh"),
+    ]) {
+        kafka::delete_topic(&format!("{}.{topic}", rig.name));
+        rig.source.run(&format!("delete from t where id = 99; insert into t (id) values ({id})"));
+        let outcome = rig.freshet("run --once").expect(1).says(REMEDY);
+        assert!(topic.ends_with("checkpoint") || outcome.stderr.contains(cause), "{}", outcome.stderr);
+        copy_afresh(&rig);
+    }
+    kafka::delete_topic(&format!("{}.shop.control", rig.name));
+    expect_gap(&rig, "has been deleted, with any requests");
+}
+
+#[test]
+#[ignore = "needs servers"]
+fn a_topic_that_is_trimmed_or_deleted_under_a_waiting_reader_stops_it() {
+    for spoil in [kafka::delete_all_records, kafka::delete_topic] {
+        let rig = on_kafka();
+        let mut apply = rig.start("freshet-apply");
+        apply.wait_for_log("running", 1);
+        rig.freshet("pause warehouse").expect(0);
+        rig.source.run("delete from t where id = 1");
+        rig.freshet("run --once").expect(0);
+        spoil(&format!("{}.outbound", rig.name));
+        rig.source.run("delete from t where id = 2");
+        rig.freshet("run --once").expect(0);
+        rig.freshet("resume warehouse");
+        assert!(apply.exit_code() == Some(1) && apply.log().contains(REMEDY));
+        assert_eq!(rig.target.rows(ALL), ["1", "2", "3"]);
+    }
+}
+
+#[test]
+#[ignore = "needs servers"]
+fn a_foreign_record_stops_its_readers_until_it_is_skipped() {
+    let rig = on_kafka();
+    let topic = format!("{}.shop", rig.name);
+    let repeated = kafka::kcat(&["-C", "-c", "1", "-D", "", "-t", &topic]);
+    let command = Page::section("runbook", "A foreign or corrupt record").next("sh");
+    for (id, payload) in (10..).zip([b"hello".as_slice(), &repeated]) {
+        let offset = kafka::produce(&topic, payload);
+        rig.source.run(&format!("insert into t (id) values ({id})"));
+        let command = command.trim().replace("freshet.shop 1207", &format!("{topic} {offset}"));
+        rig.freshet("run --once").expect(1).says(&format!("{topic}, offset {offset}")).says(&command);
+        rig.shell(&command).expect(0);
+        rig.freshet("run --once").expect(0).says("passed over");
+        rig.assert_same(ALL);
+    }
+    let skips = rig.freshet("skip shop --json").expect(0).json();
+    assert_eq!((skips.as_array().unwrap().len(), &skips[0]["bytes"]), (2, &5.into()));
+    rig.freshet("skip shop 999999").expect(2).says("has no record at offset");
+
+    for side in ["checkpoint", "control", "status", "skipped"] {
+        kafka::produce(&format!("{topic}.{side}"), b"hello");
+    }
+    carry(&rig, "delete from t where id = 1");
+}
+
+#[test]
+fn skipping_a_damaged_record_of_the_stream_does_not_lose_it_silently() {
+    let rig = under_way(Rig::sqlite());
+    rig.freshet("pause warehouse").expect(0);
+    rig.source.run("delete from t where id = 1");
+    rig.freshet("run --once").expect(0);
+    let queue = crate::rig::Database::sqlite(rig.path("freshet.queue"));
+    let topic = format!("{}.outbound", rig.name);
+    let offset = queue.rows(&format!("select max(offset) from records where topic = '{topic}'")).remove(0);
+    queue.run(&format!("update records set payload = x'00' where topic = '{topic}' and offset = {offset}"));
+    rig.freshet("resume warehouse").expect(0);
+    rig.freshet("run --once").expect(1).says(&format!("{topic}, offset {offset}"));
+    rig.freshet(&format!("skip outbound {offset}")).expect(0);
+    rig.source.run("delete from t where id = 2");
+    expect_gap(&rig, "stands where message");
+    copy_afresh(&rig);
+}
+
+#[test]
+fn a_lost_queue_stops_the_pipeline() {
+    let rig = under_way(Rig::sqlite());
+    rig.lose("freshet.queue");
+    rig.source.run("update t set id = id + 10");
+    rig.freshet("run --once").expect(1).says(REMEDY);
+    copy_afresh(&rig);
+}
+
+#[test]
+fn a_lost_state_folder_is_made_good_by_a_reload() {
+    for settings in [DIFF, TIMESTAMP] {
+        let rig = Rig::sqlite().capturing(&format!("{settings}\nstate = 'state/shop'"));
+        std::fs::create_dir(rig.path("state")).unwrap();
+        let rig = under_way(rig);
+        std::fs::remove_dir_all(rig.path("state")).unwrap();
+        rig.source.run("delete from t where id = 1");
+        rig.freshet("run --once").expect(0).says("All tables are copied again");
+        rig.assert_same(ALL);
+    }
+}

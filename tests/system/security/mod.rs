@@ -1,0 +1,5 @@
+//! What `docs/security.md` promises, with its grants and ACLs as they are written there.
+
+mod kafka;
+mod postgres;
+mod secrets;
