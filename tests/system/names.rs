@@ -9,8 +9,11 @@ use crate::rig::{DIFF, PIPELINE, Rig, TRIGGER, on_embedded_queue};
 /// Oracle allows no double quote in a name, and the rig splits its statements at semicolons.
 fn stay_text(source: Kind, target: Kind, settings: &str) {
     let is_any_oracle = [source, target].contains(&Oracle(StandIn));
-    let (name, column, end) =
-        if is_any_oracle { ("x') -- $$ /*", "a' || :new.b &c", "") } else { ("x\"'); drop table t; -- $$ %s", "a\"' || $1 ?\\", ";") };
+    let (name, column, end) = if is_any_oracle {
+        ("x') -- $$ /*", "a' || :new.b &c", "")
+    } else {
+        ("x\"'); drop table t; -- $$ %s", "a\"' || $1 ?\\", ";")
+    };
     let (table, column) = (quote(name), quote(column));
     let text = if source == Oracle(StandIn) { "varchar2(99)" } else { "varchar(99)" };
     let rig = Rig::new(source, target, &on_embedded_queue(PIPELINE)).capturing(settings).with_source(&format!(

@@ -28,7 +28,8 @@ fn a_standby_ends_a_frozen_process_s_connections_and_that_stands_by_when_it_wake
     let rig = Rig::postgres().with_source("create table log (n serial); insert into log default values");
     let first = rig.start("freshet run --standby");
     rig.wait_for_same(LOG);
-    let ours = "select pid from pg_stat_activity where datname = current_database() and application_name like 'freshet%'";
+    let ours =
+        "select pid from pg_stat_activity where datname = current_database() and application_name like 'freshet%'";
     let second = rig.start("freshet run --standby");
     second.wait_for_log("standing by", 3);
 

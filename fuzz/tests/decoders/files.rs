@@ -40,7 +40,7 @@ fn addresses() {
 fn patterns() {
     let table = QualifiedName::new("a.b", "é");
     freshet_fuzz::text(5_000, &["public.aud?t_*", r#""a.b"."c""*é""#], |text| {
-        drop(Pattern::read_new(text));
+        drop(QualifiedName::read_new(text));
         text.parse().map(|pattern: Pattern| (pattern.matches(&table), pattern.regexes())).is_ok()
     });
 }

@@ -8,8 +8,24 @@ mod records;
 use freshet_schemas::Kind::{self, *};
 
 const KINDS: [Kind; 18] = [
-    Boolean, Integer, Decimal, Float, Text, Bytes, Date, Time, TimeTz, Timestamp, TimestampTz, Interval, Uuid, Json, Xml,
-    Array, Other, Any,
+    Boolean,
+    Integer,
+    Decimal,
+    Float,
+    Text,
+    Bytes,
+    Date,
+    Time,
+    TimeTz,
+    Timestamp,
+    TimestampTz,
+    Interval,
+    Uuid,
+    Json,
+    Xml,
+    Array,
+    Other,
+    Any,
 ];
 
 /// Values as records spell them.

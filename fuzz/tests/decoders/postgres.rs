@@ -28,7 +28,8 @@ fn values_into_binary() {
     let types = ["bigint", "numeric", "date", "timestamp without time zone", "timestamp with time zone", "text"];
     let writers = types.map(|plain| {
         let [declared, sized, plain] = [plain; 3].map(str::to_owned);
-        let column = ColumnType { id: (0, -1), kind: Kind::Other, declared, sized, plain, precision: None, scale: None };
+        let column =
+            ColumnType { id: (0, -1), kind: Kind::Other, declared, sized, plain, precision: None, scale: None };
         binary::writer(&column).unwrap()
     });
     freshet_fuzz::text(10_000, &VALUES, |text| {

@@ -7,7 +7,8 @@ mod target;
 
 use crate::rig::{Page, Rig};
 
-const TABLE: &str = "create table t (id int primary key, at timestamp default current_timestamp); insert into t (id) values (1), (2)";
+const TABLE: &str =
+    "create table t (id int primary key, at timestamp default current_timestamp); insert into t (id) values (1), (2)";
 const ALL: &str = "select id from t order by id";
 const REMEDY: &str = "run `freshet teardown`, `freshet setup` and `freshet reload '*'`";
 

@@ -1,12 +1,15 @@
 use crate::rig::{Outcome, PIPELINE, Page, Rig, TRIGGER, on_embedded_queue, setting};
 
-const CUSTOMER: &str = "create table customer (id int primary key, credit numeric); insert into customer values (1, 1.50)";
+const CUSTOMER: &str =
+    "create table customer (id int primary key, credit numeric); insert into customer values (1, 1.50)";
 const PASSWORD: &str = "p@ss/w%41rd?";
 
 /// A rig whose programs connect over TLS, as a user that has its name and no rights yet.
 fn as_plain_user(settings: &str) -> Rig {
     let mut rig = Rig::new(crate::rig::Kind::Postgres, crate::rig::Kind::Postgres, "");
-    [&rig.source, &rig.target].iter().for_each(|db| db.run(&format!("create role {} login password '{PASSWORD}'", rig.name)));
+    [&rig.source, &rig.target]
+        .iter()
+        .for_each(|db| db.run(&format!("create role {} login password '{PASSWORD}'", rig.name)));
     rig.source.run(CUSTOMER);
     rig.variables.push(("PASSWORD", PASSWORD.to_owned()));
     connect(&rig, "localhost", "POSTGRES_SOURCE_CERTIFICATE");
@@ -61,8 +64,8 @@ fn tls_is_verified_and_an_owner_with_an_awkward_password_can_do_all() {
 /// A DBA runs the printed SQL, and the user owns nothing at the source.
 fn with_least_privileges(settings: &str) -> Rig {
     let (rig, mut page) = (as_plain_user(settings), Page::section("security", "PostgreSQL"));
-    let [reading, replication, writing] = [(); 3]
-        .map(|()| page.next("sql").replace("freshet_user", &rig.name).replace("warehouse", &rig.name));
+    let [reading, replication, writing] =
+        [(); 3].map(|()| page.next("sql").replace("freshet_user", &rig.name).replace("warehouse", &rig.name));
     rig.source.run(&reading);
     if settings.is_empty() {
         rig.source.run(&replication);

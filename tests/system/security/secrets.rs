@@ -21,7 +21,8 @@ fn nothing_leaks(settings: &str) {
     let login = format!("create role {} login superuser password 'hush@/%'", rig.name);
     for (variable, database) in [("SOURCE", &rig.source), ("TARGET", &rig.target)] {
         database.run(&login);
-        rig.variables.push((variable, database.url().replace("postgres:freshet", &format!("{}:hush%40%2F%25", rig.name))));
+        rig.variables
+            .push((variable, database.url().replace("postgres:freshet", &format!("{}:hush%40%2F%25", rig.name))));
     }
     rig.variables.extend([("MASK_KEY", "hush-key".to_owned()), ("FRESHET_LOG", "trace".to_owned())]);
     rig.write("capture.rhai", RULES);
@@ -50,7 +51,10 @@ fn nothing_leaks(settings: &str) {
     assert!(topics.len() > 12);
     for topic in topics {
         let uncommitted = "isolation.level=read_uncommitted";
-        assert_clean(&topic, &kafka::kcat(&["-Ceq", "-K:", "-X", uncommitted, "-X", "fetch.wait.max.ms=10", "-t", &topic]));
+        assert_clean(
+            &topic,
+            &kafka::kcat(&["-Ceq", "-K:", "-X", uncommitted, "-X", "fetch.wait.max.ms=10", "-t", &topic]),
+        );
     }
 }
 
@@ -62,7 +66,8 @@ fn no_password_key_or_masked_value_is_in_any_output_topic_or_exception() {
 
 #[test]
 fn state_files_are_private() {
-    let rig = Rig::sqlite().capturing(DIFF).with_source("create table t (id int primary key); insert into t values (1)");
+    let rig =
+        Rig::sqlite().capturing(DIFF).with_source("create table t (id int primary key); insert into t values (1)");
     let _run = rig.start("freshet run");
     rig.wait_for_same("select * from t");
     for file in ["freshet.queue", "freshet.queue-wal", "freshet.queue-shm", "shop.state", "shop.state-wal"] {
