@@ -3,7 +3,7 @@
 use std::collections::{BTreeSet, VecDeque};
 use std::time::{Duration, Instant};
 
-use freshet_config::CaptureConfig;
+use freshet_config::{CaptureConfig, Method};
 use freshet_queue::{Bid, StreamWriter};
 use freshet_rules::Evaluator;
 use freshet_runtime::{Counts, Progress, Stage};
@@ -53,7 +53,11 @@ pub(crate) fn misfit(state: &CaptureState, log: &Log) -> Option<String> {
     if *position < log.oldest {
         return Some(format!("the stream is at {position}, but the source keeps changes only from {}", log.oldest));
     }
-    (*position > log.newest).then(|| format!("the source is older than the stream, which is at {position}"))
+    (*position > log.newest).then(|| {
+        format!(
+            "the source is older than the stream, which is at {position}, so it has been restored or has failed over"
+        )
+    })
 }
 
 pub(crate) fn is_taken(config: &CaptureConfig, transaction: &Transaction) -> bool {
@@ -76,8 +80,9 @@ impl<'a> Capture<'a> {
             progress: Progress::default(),
         });
         let (output, mut state) = StreamWriter::open(bid, first).await?;
+        let installs = !matches!(config.method, Some(Method::Timestamp | Method::Diff));
         let log = log.map_err(|fault| match fault.severity {
-            Severity::Usage => Fault::gap("what `freshet setup` installed at the source has been removed, or the source has been restored or replaced"),
+            Severity::Usage if installs => Fault::gap("what `freshet setup` installed at the source has been removed, or the source has been restored or replaced"),
             _ => fault,
         })?;
         freshet_databases::end_predecessors(&config.source.clone()?).await?;

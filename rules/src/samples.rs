@@ -4,8 +4,8 @@ use std::sync::Arc;
 
 use freshet_schemas::json::read::{self, WrittenChange, WrittenRow};
 use freshet_schemas::{
-    Change, Column, Fault, Kind, Moment, Position, QualifiedName, Result, Shape, Table, Time, Transaction, Truncate,
-    UserMessage, Value, json,
+    Change, Column, Fault, Kind, MOST_COLUMNS, Moment, Position, QualifiedName, Result, Shape, Table, Time,
+    Transaction, Truncate, UserMessage, Value, json,
 };
 use indexmap::IndexMap;
 use serde::{Deserialize, Serialize};
@@ -127,13 +127,17 @@ fn shape(tables: &IndexMap<String, Declared>, written: &WrittenChange) -> Result
     let name = written.table.as_deref().ok_or("the change has no `table`. Add it, as schema.table")?.trim();
     let declared = tables.iter().find(|(table, _)| table.trim().eq_ignore_ascii_case(name)).map(|(_, table)| table);
     let name: QualifiedName = name.parse().map_err(|problem| format!("{problem}. Write schema.table"))?;
+    let rows = || written.old.iter().chain(&written.new);
+    let widths = declared.iter().flat_map(|own| [own.columns.len(), own.key.len()]).chain(rows().map(IndexMap::len));
+    if widths.max() > Some(MOST_COLUMNS) {
+        return Err(format!("{name} has more than {MOST_COLUMNS} columns, which is the limit"));
+    }
     let mut table = Table::new(name, "", Vec::new(), Vec::new());
     for (column, kind) in declared.iter().flat_map(|declared| &declared.columns) {
         table.columns.push(Column::new(column, kind_named(kind)?, ""));
     }
-    let cells = || written.old.iter().chain(&written.new).flatten();
-    for (column, _) in cells() {
-        let kind = cells().filter(|(other, _)| *other == column).find_map(|(_, cell)| suggested_kind(cell));
+    for (column, _) in rows().flatten() {
+        let kind = rows().find_map(|row| suggested_kind(row.get(column)?));
         if table.find_column(column).is_none() {
             table.columns.push(Column::new(column, kind.unwrap_or(Kind::Any), ""));
         }

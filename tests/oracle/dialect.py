@@ -66,7 +66,7 @@ def definitions(sql: str, connection: psycopg.Connection[Any]) -> list[str]:
     sql = translate(sql)
     if "supplemental log" in sql:
         return []
-    if trigger := re.match(r"create trigger \w+\.(\w+) .* on (\S+) for each row disable", sql):
+    if trigger := re.match(r"create trigger \w+\.(\w+) .*? on (.+?) for each row disable", sql):
         sql = re.sub(r"updating\('(\w+)'\)", r"updating and (:old.\1)::text is distinct from (:new.\1)::text", sql)
         sql = re.sub(r", (:(?:old|new)\.\w+)(?=[,)])", r", standin.padded(\1)", sql)
         return [sql.replace("row disable", "row"), f"/* native */ alter table {trigger[2]} disable trigger {trigger[1]}"]

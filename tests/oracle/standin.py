@@ -31,7 +31,7 @@ from seerdb.server.backend import BackendError, BindVar, Result
 from seerdb.server.backends import postgres
 from seerdb.server.service import Server
 
-DDL = re.compile(r"(create|alter|drop|truncate) (?:unique )?(table|index|trigger|sequence) (\S+)", re.I)
+DDL = re.compile(r'(create|alter|drop|truncate) (?:unique )?(table|index|trigger|sequence) ((?:"[^"]*"|\S)+)', re.I)
 LONG_OF_LOB = {112: 8, 113: 24}
 
 

@@ -12,7 +12,7 @@ fn endless_files_and_requests_are_refused() {
     let rig = Rig::sqlite().with_source("create table t (id int primary key)");
     for command in [
         "freshet check -c /dev/zero",
-        "freshet rules test /dev/zero",
+        "ln -sf /dev/zero staging.rhai; freshet-staging",
         "freshet exceptions retry warehouse-1 --file /dev/zero",
         "ln -s /dev/zero apply.test.json; freshet rules test apply.rhai",
         "yes | freshet send shop",
@@ -30,7 +30,7 @@ fn scripts_that_are_too_deep_too_long_or_too_greedy_are_refused() {
         (format!("let a = {}1{};", "[".repeat(100_000), "]".repeat(100_000)), "complexity"),
         ("fn f() { f() } f();".to_owned(), "overflow"),
         ("loop {}".to_owned(), "operations"),
-        ("let a = []; loop { a = [a]; }".to_owned(), "capture.rhai"),
+        ("let a = []; loop { a = [a]; }".to_owned(), "nested more than 128"),
         ("let s = \"x\"; loop { s += s; }".to_owned(), "too large"),
         ("let a = []; a.pad(2000000000, 0);".to_owned(), "too large"),
         ("let s = \"\"; s.pad(20000000000, 'x');".to_owned(), "too large"),
@@ -47,7 +47,7 @@ fn samples_that_are_too_deep_or_too_wide_are_refused() {
     let columns = Vec::from_iter((0..50_000).map(|n| format!("\"c{n}\": 1"))).join(",");
     let deep = format!("\"a\": {}{}", "[".repeat(100_000), "]".repeat(100_000));
     rig.write("capture.rhai", "exclude(\"t\", |change| change.row.a.len() > 0);");
-    for (row, cause) in [(columns, "5000 columns"), (deep, "limit")] {
+    for (row, cause) in [(columns, "5000 columns"), (deep, "nested more than 128")] {
         let change = format!(r#"{{"op": "insert", "table": "s.t", "new": {{{row}}}}}"#);
         rig.write("capture.test.json", &format!(r#"{{"cases": [{{"change": {change}, "expect": null}}]}}"#));
         let outcome = capped(&rig, 256, "freshet rules test capture.rhai").says(cause);

@@ -10,29 +10,29 @@ use crate::rig::{DIFF, PIPELINE, Rig, TRIGGER, on_embedded_queue};
 fn stay_text(source: Kind, target: Kind, settings: &str) {
     let is_any_oracle = [source, target].contains(&Oracle(StandIn));
     let (name, column, end) = if is_any_oracle {
-        ("x') -- $$ /*", "a' || :new.b &c", "")
+        ("Xy') -- $$ /*", "a' || :New.b &c", "")
     } else {
         ("x\"'); drop table t; -- $$ %s", "a\"' || $1 ?\\", ";")
     };
     let (table, column) = (quote(name), quote(column));
     let text = if source == Oracle(StandIn) { "varchar2(99)" } else { "varchar(99)" };
     let rig = Rig::new(source, target, &on_embedded_queue(PIPELINE)).capturing(settings).with_source(&format!(
-        "create table {table} ({column} {text} primary key, \"select\" {text} unique);
+        "create table {table} ({column} {text} primary key, \"Select\" {text} unique);
          insert into {table} values ('''){end} delete from t --', '$$ :1 ? %s \\')"
     ));
     rig.configure("schema_changes = 'all'");
     let all = format!("select * from {table} order by 1");
     for change in [
         format!("insert into {table} values ('*/ \"', ''' or ''1'' = ''1')"),
-        format!("update {table} set \"select\" = {column}"),
+        format!("update {table} set \"Select\" = {column}"),
         format!("delete from {table} where {column} like '*%'"),
-        format!("alter table {table} add \"') is null --\" {text}"),
+        format!("alter table {table} add \"') Is null --\" {text}"),
     ] {
         rig.freshet("run --once").expect(0);
         rig.source.run(&change);
     }
     rig.freshet("run --once").expect(0);
-    rig.source.run(&format!("update {table} set \"') is null --\" = 'q''[]'''"));
+    rig.source.run(&format!("update {table} set \"') Is null --\" = 'q''[]'''"));
     rig.freshet("reload *").expect(0);
     rig.freshet("run --once").expect(0);
     rig.assert_same(&all);

@@ -75,7 +75,9 @@ impl Store {
         // It holds rows as no rule has masked them. Closing the file would drop this process's locks on one that exists.
         match OpenOptions::new().write(true).create_new(true).mode(0o600).open(path) {
             Err(error) if error.kind() != std::io::ErrorKind::AlreadyExists => {
-                return Err(wrong(format!("{error}. Set `state` to a file in a folder that capture may write")));
+                return Err(wrong(format!(
+                    "{error}. Create its folder, or set `state` to a file that capture may write"
+                )));
             }
             created => drop(created),
         }

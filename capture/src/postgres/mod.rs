@@ -76,11 +76,18 @@ impl Site {
         const LOG: &str = "
             select max(pg_current_wal_lsn() - restart_lsn)::int8 from pg_replication_slots
             where slot_name = $1::text and database = current_database()";
-        let (query, name) = match self.config.method {
-            Some(Method::Trigger) => ("select pg_total_relation_size(to_regclass($1))", self.own("changes")),
-            _ => (LOG, self.slot.clone()),
+        let client = &self.session.client;
+        let found = match self.config.method {
+            // Purged rows keep their room until a vacuum.
+            Some(Method::Trigger) => {
+                let changes = self.own("changes");
+                let size =
+                    format!("select pg_total_relation_size($1::text::regclass) * exists (select from {changes})::int");
+                client.query_one(&size, &[&changes]).await
+            }
+            _ => client.query_one(LOG, &[&self.slot]).await,
         };
-        let bytes: Option<i64> = self.session.client.query_one(query, &[&name]).await.map_err(fault)?.get(0);
+        let bytes: Option<i64> = found.map_err(fault)?.get(0);
         Ok(bytes.map(|bytes| bytes.max(0).unsigned_abs()))
     }
 

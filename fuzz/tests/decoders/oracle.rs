@@ -49,8 +49,7 @@ fn values_into_oracle() {
 
 #[test]
 fn errors_and_statements() {
-    let samples =
-        ["ORA-00942: table \"é\" does not exist :1\nHelp: x", "select q'[:a]', ':b' /* :c */ from t where a = :1"];
+    let samples = ["ORA-00942: table \"é\" does not exist :1\nHelp: x", "select '$2' /* $3 */ from t where a = $1"];
     freshet_fuzz::text(5_000, &samples, |text| Error::new(text).is_missing_object() | (count_parameters(text) > 0));
 }
 

@@ -108,6 +108,11 @@ impl Clients {
         let reason = std::mem::take(&mut *self.context.0.lock().unwrap_or_else(PoisonError::into_inner));
         let reason = if reason.is_empty() { reason } else { format!(" ({reason})") };
         let brokers = &self.brokers;
-        Fault::passing(format!("Kafka at {brokers}, {doing}: {error}{reason}. Check the brokers and [queue]"))
+        let problem = format!("Kafka at {brokers}, {doing}: {error}{reason}");
+        let remedy = match problem.to_lowercase().contains("authorization failed") {
+            true => "Give this user the ACLs on the manual's page about security",
+            false => "Check the brokers and [queue]",
+        };
+        Fault::passing(format!("{problem}. {remedy}"))
     }
 }

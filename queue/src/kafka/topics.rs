@@ -7,6 +7,7 @@ use freshet_schemas::{Result, Time};
 use rdkafka::admin::{AdminOptions, NewTopic, ResourceSpecifier, TopicReplication, TopicResult};
 use rdkafka::consumer::{BaseConsumer, Consumer};
 use rdkafka::error::{KafkaResult, RDKafkaErrorCode};
+use rdkafka::producer::{FutureProducer, Producer};
 use rdkafka::{Offset, TopicPartitionList};
 use tokio::time::{Instant, sleep};
 
@@ -63,6 +64,11 @@ impl Kafka {
     pub(super) async fn cluster(&self) -> Result<Cluster> {
         let admin = self.admin.clone();
         let metadata = blocking(move || admin.inner().fetch_metadata(None, TIMEOUT / 2)).await?;
+        if metadata.is_err() {
+            // An admin client keeps its reason, such as a wrong password or certificate, to itself. A producer tells.
+            let producer: FutureProducer<Context> = self.clients.create(&[], &[])?;
+            blocking(move || drop(producer.client().fetch_metadata(None, TIMEOUT / 10))).await?;
+        }
         let metadata = metadata.map_err(|error| self.clients.fault("listing topics", &error))?;
         let partitions = metadata.topics().iter().map(|topic| (topic.name().to_owned(), topic.partitions().len()));
         Ok(Cluster { brokers: metadata.brokers().len(), partitions: partitions.collect() })

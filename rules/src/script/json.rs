@@ -8,9 +8,8 @@ use serde_json::value::RawValue;
 
 use super::Outcome;
 use super::cell::to_value;
+use super::nesting::MOST_DEPTH;
 use super::number::Number;
-
-const MOST_DEPTH: usize = 128;
 
 fn too_deep<T>() -> Outcome<T> {
     Err(format!("this JSON is nested more than {MOST_DEPTH} deep").into())

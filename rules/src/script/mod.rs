@@ -5,6 +5,7 @@ pub(crate) mod cell;
 mod compare;
 mod json;
 pub(crate) mod lint;
+mod nesting;
 mod null;
 mod number;
 pub(crate) mod program;
@@ -68,14 +69,23 @@ pub(crate) fn sandbox() -> Engine {
         // The built-in operators would come before ours.
         .set_fast_operators(false)
         .disable_symbol("eval")
-        .on_progress(|operations| (operations % 64 == 63 && is_overdue()).then(|| "it ran too long".into()))
+        .on_progress(|operations| {
+            nesting::count(operations);
+            (operations % 64 == 63 && is_overdue()).then(|| "it ran too long".into())
+        })
         .on_print(|text| tracing::info!("rule: {text}"))
         .on_debug(|text, _, _| tracing::debug!("rule: {text}"));
     let no_sleep = || -> Outcome<()> { Err("rules may not sleep".into()) };
     engine.register_fn("sleep", move |_: INT| no_sleep()).register_fn("sleep", move |_: FLOAT| no_sleep());
-    for register in
-        [compare::register, json::register, null::register, number::register, text::register, time::register]
-    {
+    for register in [
+        compare::register,
+        json::register,
+        nesting::register,
+        null::register,
+        number::register,
+        text::register,
+        time::register,
+    ] {
         register(&mut engine);
     }
     view::register(&mut engine);

@@ -106,6 +106,8 @@ fn a_lost_state_folder_is_made_good_by_a_reload() {
         let rig = under_way(rig);
         std::fs::remove_dir_all(rig.path("state")).unwrap();
         rig.source.run("delete from t where id = 1");
+        rig.freshet("run --once").expect(2).says("Create its folder");
+        std::fs::create_dir(rig.path("state")).unwrap();
         rig.freshet("run --once").expect(0).says("All tables are copied again");
         rig.assert_same(ALL);
     }

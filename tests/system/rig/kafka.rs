@@ -33,7 +33,7 @@ pub fn topics(prefix: &str) -> Vec<String> {
 
 /// Gives the offset.
 pub fn produce(topic: &str, payload: &[u8]) -> i64 {
-    let record = FutureRecord::<(), _>::to(topic).payload(payload);
+    let record = FutureRecord::to(topic).key("stranger").payload(payload);
     block_on(client::<FutureProducer>().send(record, Duration::ZERO)).unwrap().offset
 }
 
