@@ -109,9 +109,15 @@ class Campaign:
         def spread(seconds: list[float]) -> str:
             return f"{statistics.median(seconds):.1f} | {max(seconds):.1f}"
 
-        rows = [f"| {family} | {count} | {spread(self.recoveries[family])} |" for family, count in self.faults.most_common()]
+        rows = [
+            f"| {family} | {count} | {spread(self.recoveries[family])} |" for family, count in self.faults.most_common()
+        ]
         rows.append(f"| All | {self.faults.total():,} | {spread(sum(self.recoveries.values(), []))} |")
         if TAKEOVERS.seconds:
-            rows.append(f"| A standby's takeover, from the freeze | {len(TAKEOVERS.seconds)} | {spread(TAKEOVERS.seconds)} |")
+            rows.append(
+                f"| A standby's takeover, from the freeze | {len(TAKEOVERS.seconds)} | {spread(TAKEOVERS.seconds)} |"
+            )
         heading = "| Fault | Count | Median recovery (s) | Longest (s) |\n|---|---|---|---|"
-        return "\n".join([heading, *rows, f"Takeovers that a frozen process's SQLite lock held up: {TAKEOVERS.blocked}"])
+        return "\n".join(
+            [heading, *rows, f"Takeovers that a frozen process's SQLite lock held up: {TAKEOVERS.blocked}"]
+        )

@@ -22,7 +22,7 @@ class Database:
             if getattr(self.local, "connection", None) is None or self.local.connection.closed:
                 self.local.connection = psycopg.connect(self.url, autocommit=True, connect_timeout=10)
             cursor = self.local.connection.execute(sql.encode())
-            return list(cursor.fetchall()) if cursor.description else []
+            return list(cursor.fetchall()) if cursor.description is not None else []
         except OUTAGES:
             return None
 

@@ -176,7 +176,9 @@ def is_polled(pipeline: Pipeline) -> bool:
 def all_faults() -> list[Fault]:
     at_point, lost_answer, frozen = "`kill -9` at a named point", "A commit's answer lost", "Frozen, then woken"
     commits = {"capture": "queue", "staging": "queue", "apply": "target"}
-    around_commits = [(stage, f"{what}-{when}-commit") for stage, what in commits.items() for when in ("before", "after")]
+    around_commits = [
+        (stage, f"{what}-{when}-commit") for stage, what in commits.items() for when in ("before", "after")
+    ]
     points: list[tuple[str, str, Act]] = [
         *((stage, point, nothing) for stage, point in around_commits),
         ("capture", "before-acknowledge", nothing),
@@ -208,7 +210,9 @@ def all_faults() -> list[Fault]:
         ]
     for side in ("source", "target"):
         for how in ("cut", "half open", "stalled"):
-            faults.append(Fault("A database connection cut or stalled", f"{side} {how}", partial(disturb_link, side, how)))
+            faults.append(
+                Fault("A database connection cut or stalled", f"{side} {how}", partial(disturb_link, side, how))
+            )
     return [
         *faults,
         Fault(lost_answer, "target", partial(lose_database_answer, "target")),

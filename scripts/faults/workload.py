@@ -56,7 +56,7 @@ def write_large_transaction(pipeline: Pipeline) -> None:
 
 
 def add_ballast(pipeline: Pipeline) -> None:
-    pad = "(select string_agg(md5(random()::text || i), '') from generate_series(1, 250))"
+    pad = "(select string_agg(md5(random()::text || i || j), '') from generate_series(1, 250) j)"
     pipeline.source.run(f"insert into ballast (pad) select {pad} from generate_series(1, 50) i")
 
 

@@ -17,14 +17,14 @@ fn stay_text(source: Kind, target: Kind, settings: &str) {
     let (table, column) = (quote(name), quote(column));
     let text = if source == Oracle(StandIn) { "varchar2(99)" } else { "varchar(99)" };
     let rig = Rig::new(source, target, &on_embedded_queue(PIPELINE)).capturing(settings).with_source(&format!(
-        "create table {table} ({column} {text} primary key, \"Select\" {text} unique);
+        "create table {table} ({column} {text} primary key, \"Select *\" {text} unique);
          insert into {table} values ('''){end} delete from t --', '$$ :1 ? %s \\')"
     ));
     rig.configure("schema_changes = 'all'");
     let all = format!("select * from {table} order by 1");
     for change in [
         format!("insert into {table} values ('*/ \"', ''' or ''1'' = ''1')"),
-        format!("update {table} set \"Select\" = {column}"),
+        format!("update {table} set \"Select *\" = {column}"),
         format!("delete from {table} where {column} like '*%'"),
         format!("alter table {table} add \"') Is null --\" {text}"),
     ] {
