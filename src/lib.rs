@@ -4,19 +4,20 @@
 mod cli;
 mod commands;
 mod compare;
+mod console;
+mod exceptions;
+mod logs;
+mod monitor;
 mod output;
 mod pipeline;
 
-use std::io::IsTerminal;
 use std::path::Path;
 use std::process::ExitCode;
 
-use clap::{CommandFactory, FromArgMatches, Parser};
+use clap::{FromArgMatches, Parser};
 use freshet_config::Config;
 use freshet_schemas::{Fault, Result, Severity};
-use pipeline::Mode;
 pub use pipeline::Role;
-use tracing_subscriber::EnvFilter;
 
 /// A command's exit status.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -29,34 +30,32 @@ enum Exit {
 }
 
 pub fn main() -> ExitCode {
-    let cli::Operator { config, command } = cli::Operator::parse();
+    let cli::Operator { common, command } = cli::Operator::parse();
     let level = if matches!(command, cli::Command::Demo { .. }) { "error" } else { "info" };
-    execute(level, commands::dispatch(&config.path, command))
+    execute(level, common.log_format, commands::dispatch(&common.config, command))
 }
 
 pub fn stage_main(role: Role) -> ExitCode {
-    let command = cli::OneStage::command().name(role.program()).about(role.about());
-    let cli::OneStage { config, names, standby } =
-        cli::OneStage::from_arg_matches(&command.get_matches()).unwrap_or_else(|error| error.exit());
-    execute("info", async move {
-        let config = load(&config.path)?;
-        pipeline::run(&config, &pipeline::select(config.clone(), role, &names)?, Mode::of(false, standby))
+    let cli::OneStage { common, names, running } =
+        cli::OneStage::from_arg_matches(&cli::OneStage::of(role).get_matches()).unwrap_or_else(|error| error.exit());
+    execute("info", common.log_format, async move {
+        let config = load(&common.config)?;
+        pipeline::run(&config, &pipeline::select(config.clone(), role, &names)?, false, &running)
             .await
             .map(|_| Exit::Done)
     })
 }
 
 fn load(path: &Path) -> Result<Config> {
-    Config::load(path)
-        .map_err(|faults| Fault::usage(faults.iter().map(Fault::to_string).collect::<Vec<_>>().join("\n")))
+    Config::load(path).map_err(as_one)
 }
 
-fn execute(log_level: &str, command: impl Future<Output = Result<Exit>>) -> ExitCode {
-    let filter = EnvFilter::try_from_env("FRESHET_LOG").unwrap_or_else(|_| EnvFilter::new(log_level));
-    // The driver would log the values of each statement.
-    let filter = "tokio_postgres=off".parse().into_iter().fold(filter, EnvFilter::add_directive);
-    let logs = tracing_subscriber::fmt().with_env_filter(filter).with_target(false);
-    logs.with_writer(std::io::stderr).with_ansi(std::io::stderr().is_terminal()).init();
+fn as_one(faults: Vec<Fault>) -> Fault {
+    Fault::usage(faults.iter().map(Fault::to_string).collect::<Vec<_>>().join("\n"))
+}
+
+fn execute(log_level: &str, format: logs::Format, command: impl Future<Output = Result<Exit>>) -> ExitCode {
+    logs::start(log_level, format);
     let outcome = tokio::runtime::Runtime::new()
         .map_err(|error| Fault::fatal(format!("cannot start: {error}")))
         .and_then(|runtime| {
@@ -66,7 +65,7 @@ fn execute(log_level: &str, command: impl Future<Output = Result<Exit>>) -> Exit
             outcome
         });
     let exit = outcome.unwrap_or_else(|fault| {
-        fault.message.lines().for_each(|line| eprintln!("error: {line}"));
+        logs::last_word(&fault, format);
         if fault.severity == Severity::Usage { Exit::WrongCall } else { Exit::Failed }
     });
     ExitCode::from(exit as u8)

@@ -76,3 +76,9 @@ impl JsonArray {
         say(closing)
     }
 }
+
+/// So that a suggested command can be pasted.
+pub fn shell_word(text: &str) -> String {
+    let is_plain = text.chars().all(|c| c.is_ascii_alphanumeric() || "/._-".contains(c));
+    if is_plain { text.to_owned() } else { format!("'{}'", text.replace('\'', r"'\''")) }
+}

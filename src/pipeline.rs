@@ -1,10 +1,11 @@
 //! Runs entries of the configuration side by side, until they finish, one fails, or a signal comes.
 
+use std::pin::pin;
 use std::sync::Arc;
 
 use freshet_config::{Config, suggest};
 use freshet_queue::Queues;
-use freshet_runtime::{Context, Once, Trimmer};
+use freshet_runtime::{Board, Context, Once, Trimmer};
 use freshet_schemas::{Fault, Result};
 use futures_util::future::join_all;
 use tokio::signal::unix::{SignalKind, signal};
@@ -12,6 +13,9 @@ use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::AbortOnDropHandle;
 use tracing::{Instrument, info_span};
+
+use crate::cli::Running;
+use crate::monitor::serve_own;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Role {
@@ -21,6 +25,25 @@ pub enum Role {
 }
 
 impl Role {
+    pub(crate) const ALL: [Self; 3] = [Self::Capture, Self::Staging, Self::Apply];
+
+    pub(crate) fn of(config: &Config, entry: &str) -> Self {
+        match config.captures.iter().any(|capture| capture.name == entry) {
+            true => Self::Capture,
+            false if config.stagings.iter().any(|staging| staging.name == entry) => Self::Staging,
+            false => Self::Apply,
+        }
+    }
+
+    /// What has become of a change that it has delivered.
+    pub(crate) fn outcome(self) -> &'static str {
+        match self {
+            Self::Capture => "captured",
+            Self::Staging => "forwarded",
+            Self::Apply => "applied",
+        }
+    }
+
     pub(crate) fn program(self) -> &'static str {
         match self {
             Self::Capture => "freshet-capture",
@@ -38,23 +61,6 @@ impl Role {
             Self::Capture => "Turns the committed changes of sources into records",
             Self::Staging => "Carries records from topics to a topic, through rules",
             Self::Apply => "Executes records on targets",
-        }
-    }
-}
-
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Mode {
-    Continuous,
-    Once,
-    Standby,
-}
-
-impl Mode {
-    pub(crate) fn of(once: bool, standby: bool) -> Self {
-        match (once, standby) {
-            (true, _) => Self::Once,
-            (_, true) => Self::Standby,
-            _ => Self::Continuous,
         }
     }
 }
@@ -78,17 +84,33 @@ pub(crate) fn select(mut config: Config, role: Role, names: &[String]) -> Result
     Ok(config)
 }
 
-/// Runs the entries of `config`, which is a part of `whole`. False if a signal stopped it.
-pub(crate) async fn run(whole: &Config, config: &Config, mode: Mode) -> Result<bool> {
+/// Ends at SIGTERM or Ctrl-C.
+pub(crate) fn stop_signal() -> Result<impl Future<Output = ()>> {
     let listen = |kind| signal(kind).map_err(|error| Fault::fatal(format!("cannot listen for signals: {error}")));
     let (mut terminate, mut interrupt) = (listen(SignalKind::terminate())?, listen(SignalKind::interrupt())?);
+    Ok(async move {
+        tokio::select! {
+            _ = terminate.recv() => {}
+            _ = interrupt.recv() => {}
+        }
+    })
+}
+
+/// Runs the entries of `config`, which is a part of `whole`. False if a signal stopped it.
+pub(crate) async fn run(whole: &Config, config: &Config, once: bool, running: &Running) -> Result<bool> {
+    let mut signalled = pin!(stop_signal()?);
     let stop = CancellationToken::new();
     let queues = Arc::new(Queues::new(&config.queue));
     let context = Context {
         queues: queues.clone(),
         stop: stop.clone(),
-        once: (mode == Mode::Once).then(Once::default),
-        is_standby: mode == Mode::Standby,
+        once: once.then(Once::default),
+        is_standby: running.standby,
+        board: Board::default(),
+    };
+    let _serving = match running.listen {
+        Some(address) => Some(serve_own(address, config, context.board.clone()).await?),
+        None => None,
     };
     let trimmers = || Trimmer::all(whole).filter(|trimmer| config.stream_names().any(|name| name == trimmer.stream()));
     let _trimming: Vec<_> =
@@ -108,8 +130,7 @@ pub(crate) async fn run(whole: &Config, config: &Config, mode: Mode) -> Result<b
     let mut first_fault = None;
     loop {
         tokio::select! {
-            _ = terminate.recv() => stop.cancel(),
-            _ = interrupt.recv() => stop.cancel(),
+            () = &mut signalled, if !stop.is_cancelled() => stop.cancel(),
             ended = stages.join_next() => {
                 let Some(ended) = ended else { break };
                 if let Err(fault) = ended.unwrap_or_else(|error| Err(Fault::fatal(format!("a stage crashed: {error}")))) {
@@ -135,7 +156,7 @@ fn start(
     stage: impl Future<Output = Result<()>> + Send + 'static,
 ) {
     let place = format!("{} {name}", role.name());
-    let span = info_span!("stage", message = %place);
+    let span = info_span!("stage", entry = %name);
     let stage = async move {
         stage.await.map_err(|fault| fault.at(place))?;
         tracing::info!("stopped");

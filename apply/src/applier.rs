@@ -14,7 +14,7 @@ use crate::executor::{Admission, Executor};
 use crate::feed::{Feed, Item, is_part_of_large_transaction};
 use crate::ledger::{ApplyState, Ledger};
 use crate::parallel::Crew;
-use crate::steps::{Step, Steps, count_admitted, count_written};
+use crate::steps::{Step, Steps, count_admitted, count_parked, count_written};
 use crate::writer::{Failure, Queueing};
 
 /// How long a change to the target's tables that breaks no statement, such as a new trigger, can go unnoticed.
@@ -58,6 +58,7 @@ impl<'a> Applier<'a> {
 
     pub async fn run(mut self) -> Result<()> {
         let mut catalog_read = Instant::now();
+        self.tell();
         while self.wait_for_room().await? {
             self.end_held_reloads().await?;
             let Some(item) = self.next().await? else { break };
@@ -81,12 +82,19 @@ impl<'a> Applier<'a> {
             self.feed.announce(self.state.cursor);
             self.stage.has_read(&self.executor.config.from, self.state.cursor);
             self.stage.progressed();
+            self.tell();
             if before != (self.queueing.next, self.queueing.open) {
                 crash_point("exception-stored");
                 self.publisher.publish(&mut self.executor.ledger).await?;
             }
         }
         Ok(())
+    }
+
+    /// Call only while the state is as committed.
+    fn tell(&mut self) {
+        self.stage.advanced(self.state.progress.take_advance());
+        self.stage.set_open_exceptions(self.queueing.open);
     }
 
     /// Nothing when it is time to stop.
@@ -126,6 +134,7 @@ impl<'a> Applier<'a> {
                 return Ok(false);
             }
             self.queueing.open = self.executor.ledger.count_open_exceptions().await?;
+            self.tell();
         }
         self.stage.set_state(State::Running, None);
         self.publisher.publish(&mut self.executor.ledger).await?;
@@ -188,7 +197,7 @@ impl<'a> Applier<'a> {
     }
 
     async fn park_whole(&mut self, piece: Piece, failure: Failure, is_ruled: bool) -> Result<()> {
-        self.state.progress.counts.parked += piece.changes.len() as u64;
+        count_parked(&mut self.state.progress, &piece);
         self.executor.park(&mut Parking::new(self.queueing.next, 0, failure, is_ruled), piece).await?;
         self.count_exception();
         Ok(())
@@ -242,7 +251,7 @@ impl<'a> Applier<'a> {
             let failure = match (admitted.map(|admission| count_admitted(&mut progress, &admission)), &mut parking) {
                 (Err(failure), _) => Some((failure, false)),
                 (Ok(()), Some(parking)) => {
-                    progress.counts.parked += piece.changes.len() as u64;
+                    count_parked(&mut progress, &piece);
                     self.executor.park(parking, piece).await.map(|()| None)?
                 }
                 (Ok(()), None) => {

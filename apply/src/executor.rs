@@ -5,6 +5,7 @@ use std::time::{Duration, Instant};
 use freshet_config::{ApplyConfig, Mode};
 use freshet_databases::origin;
 use freshet_rules::{Evaluator, Matches};
+use freshet_runtime::Heading;
 use freshet_schemas::{Change, Piece, QualifiedName, Result, SchemaAction, Severity, Shape, Table, Transaction};
 
 use crate::conflict::Settings;
@@ -32,7 +33,7 @@ pub(crate) struct Executor<'a> {
 /// What the rules have made of a piece.
 #[derive(Default)]
 pub(crate) struct Admission {
-    pub filtered: u64,
+    pub filtered: Vec<Heading>,
     pub matches: Matches,
 }
 
@@ -85,13 +86,14 @@ impl<'a> Executor<'a> {
     pub fn admit_where(&mut self, piece: &mut Piece, is_due: impl Fn(&Change) -> bool) -> Result<Admission, Failure> {
         let whole = self.rules.can_fail(&piece.changes).then(|| piece.changes.clone());
         let changes = std::mem::take(&mut piece.changes);
-        let received = changes.len();
-        piece.changes.reserve(received);
+        let mut filtered = Vec::new();
+        piece.changes.reserve(changes.len());
         for (index, change) in changes.into_iter().enumerate() {
             if !is_due(&change) {
                 piece.changes.push(change);
                 continue;
             }
+            let entering = Heading::of(&change);
             match self.rules.run(&piece.transaction, change) {
                 Ok(passed) => {
                     let passed = passed.filter(|change| !self.is_home(&piece.transaction, change));
@@ -99,9 +101,10 @@ impl<'a> Executor<'a> {
                     let has_history = |table: &Shape| {
                         Settings { conflicts, table, target_name: &ledger.name_of(table) }.mode() == Mode::History
                     };
-                    piece.changes.extend(
-                        passed.and_then(|change| self.histories.entry(&piece.transaction, change, has_history)),
-                    );
+                    match passed.and_then(|change| self.histories.entry(&piece.transaction, change, has_history)) {
+                        Some(change) => piece.changes.push(change),
+                        None => filtered.push(entering),
+                    }
                 }
                 Err(fault) => {
                     piece.changes = whole.expect("only a piece that has been kept can fail");
@@ -110,7 +113,7 @@ impl<'a> Executor<'a> {
                 }
             }
         }
-        Ok(Admission { filtered: (received - piece.changes.len()) as u64, matches: self.rules.take_matches() })
+        Ok(Admission { filtered, matches: self.rules.take_matches() })
     }
 
     fn is_home(&self, transaction: &Transaction, change: &Change) -> bool {

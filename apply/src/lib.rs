@@ -32,7 +32,7 @@ use freshet_config::{ApplyConfig, Database};
 use freshet_queue::Outlet;
 use freshet_runtime::{Context, Stage};
 use freshet_schemas::Result;
-pub use ledger::{ApplyState, Ledger};
+pub use ledger::{ApplyState, Ledger, Search, Shelf};
 pub use mend::{Counterpart, Mender};
 
 use crate::target::Target;

@@ -7,6 +7,7 @@ use std::sync::Arc;
 
 use freshet_config::{ApplyConfig, Conflicts};
 use freshet_rules::{Answer, Handler, Hook, Matches, Problem, Reply, Request, RuleSet};
+use freshet_runtime::Heading;
 use freshet_schemas::{Change, Fault, Op, QualifiedName, Row, RowChange, SchemaChange, Shape, Time, Transaction, json};
 use serde_json::{Value as Json, json};
 use tokio::sync::{mpsc, oneshot};
@@ -20,8 +21,8 @@ use crate::trouble::{Cause, Refusal, Trouble};
 /// What the handlers have done for one piece.
 #[derive(Default)]
 pub(crate) struct Handled {
-    /// The number of changes that have a record.
-    pub resolved: u64,
+    /// Of the changes that have a record.
+    pub resolved: Vec<Heading>,
     pub records: Vec<Json>,
     pub matches: Matches,
 }
@@ -116,8 +117,14 @@ impl RowWriter<'_> {
             }
             (written, _) => written?,
         }
-        self.handled.resolved += u64::from(self.handled.records.len() > records);
+        self.count_if_resolved(whole, records);
         Ok(())
+    }
+
+    fn count_if_resolved(&mut self, change: &Change, records_before: usize) {
+        if self.handled.records.len() > records_before {
+            self.handled.resolved.push(Heading::of(change));
+        }
     }
 
     async fn write(&mut self, (change, destination): Landing<'_>) -> Written {
@@ -131,9 +138,9 @@ impl RowWriter<'_> {
     }
 
     /// For a change that the target has just refused, and that no script handles.
-    pub async fn refused_row(&mut self, row: Landing<'_>) -> Written {
+    pub async fn refused_row(&mut self, whole: &Change, row: Landing<'_>) -> Written {
         let records = self.handled.records.len();
-        self.settle(row).await.map(|()| self.handled.resolved += u64::from(self.handled.records.len() > records))
+        self.settle(row).await.map(|()| self.count_if_resolved(whole, records))
     }
 
     async fn settle(&mut self, (change, destination): Landing<'_>) -> Written {

@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 
 use freshet_queue::Cursor;
-use freshet_runtime::Progress;
+use freshet_runtime::{Counts, Heading, Progress, Tally};
 use freshet_schemas::{Piece, Position, Time};
 
 use crate::executor::Admission;
@@ -52,12 +52,23 @@ impl Steps {
 }
 
 pub(crate) fn count_admitted(progress: &mut Progress, admission: &Admission) {
-    progress.counts.filtered += admission.filtered;
+    progress.count(admission.filtered.iter().map(|heading| (heading.clone(), Counts::FILTERED)));
     admission.matches.add_to(&mut progress.rules);
 }
 
 pub(crate) fn count_written(progress: &mut Progress, piece: &Piece, handled: &Handled) {
-    progress.counts.resolved += handled.resolved;
-    progress.counts.delivered += piece.changes.len() as u64 - handled.resolved;
+    let mut resolved = Tally::default();
+    handled.resolved.iter().for_each(|heading| resolved.under(heading.clone()).resolved += 1);
+    progress.count(piece.changes.iter().map(Heading::of).map(|heading| {
+        let is_resolved = !handled.resolved.is_empty() && resolved.under(heading.clone()).resolved > 0;
+        if is_resolved {
+            resolved.under(heading.clone()).resolved -= 1;
+        }
+        (heading, if is_resolved { Counts::RESOLVED } else { Counts::DELIVERED })
+    }));
     handled.matches.add_to(&mut progress.rules);
+}
+
+pub(crate) fn count_parked(progress: &mut Progress, piece: &Piece) {
+    progress.count(piece.changes.iter().map(|change| (Heading::of(change), Counts::PARKED)));
 }

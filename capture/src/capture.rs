@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use freshet_config::{CaptureConfig, Method};
 use freshet_queue::{Bid, StreamWriter};
 use freshet_rules::Evaluator;
-use freshet_runtime::{Counts, Progress, Stage};
+use freshet_runtime::{Heading, Progress, Stage, Tally};
 use freshet_schemas::{Change, Edge, Fault, Position, QualifiedName, Result, Severity, Shape, Transaction};
 
 use crate::errands::Waiting;
@@ -40,7 +40,8 @@ pub(crate) struct Capture<'a> {
     /// Whether the open transaction is captured, going by its tag and its path.
     pub is_taken: bool,
     /// The transaction being written, and its counts so far.
-    open: Option<(Transaction, Counts)>,
+    open: Option<Transaction>,
+    tally: Tally,
     passed_ids: VecDeque<(u32, Instant)>,
 }
 
@@ -80,12 +81,13 @@ impl<'a> Capture<'a> {
             progress: Progress::default(),
         });
         let (output, mut state) = StreamWriter::open(bid, first).await?;
-        let installs = !matches!(config.method, Some(Method::Timestamp | Method::Diff));
+        let installs = !config.method.is_some_and(Method::polls);
         let log = log.map_err(|fault| match fault.severity {
             Severity::Usage if installs => Fault::gap("what `freshet setup` installed at the source has been removed, or the source has been restored or replaced"),
             _ => fault,
         })?;
         freshet_databases::end_predecessors(&config.source.clone()?).await?;
+        stage.advanced(state.progress.take_advance());
         stage.check_errands(state.progress.requests).await?;
         let known = Known::read(stage.queue(), &stage.outlet).await?;
         if known.count() != state.tables {
@@ -116,6 +118,7 @@ impl<'a> Capture<'a> {
             uncopied: Vec::new(),
             is_taken: true,
             open: None,
+            tally: Tally::default(),
             passed_ids: VecDeque::new(),
         })
     }
@@ -176,7 +179,7 @@ impl<'a> Capture<'a> {
     }
 
     pub fn open_transaction(&self) -> Option<&Transaction> {
-        self.open.as_ref().map(|(transaction, _)| transaction)
+        self.open.as_ref()
     }
 
     /// Call between transactions: a commit may come in the middle of one, and must not have its changes to the tables.
@@ -198,7 +201,7 @@ impl<'a> Capture<'a> {
             self.passed_ids.push_front((id, Instant::now()));
         }
         self.output.begin(transaction.clone());
-        self.open = Some((transaction, Counts::default()));
+        self.open = Some(transaction);
         Ok(())
     }
 
@@ -209,25 +212,25 @@ impl<'a> Capture<'a> {
 
     /// The same, with a look at what is written.
     pub fn push_and_look<T>(&mut self, change: Change, look: impl FnOnce(&Change) -> T) -> Result<Option<T>> {
-        let (transaction, counts) =
-            self.open.as_mut().ok_or_else(|| Fault::fatal("a change came outside any transaction"))?;
-        let passed = self.rules.run(transaction, change)?;
-        let seen = passed.as_ref().map(look);
-        match passed {
-            Some(change) => self.output.push(change).map(|()| counts.delivered += 1)?,
-            None => counts.filtered += 1,
-        }
-        Ok(seen)
+        let transaction = self.open.as_ref().ok_or_else(|| Fault::fatal("a change came outside any transaction"))?;
+        let entering = Heading::of(&change);
+        let Some(change) = self.rules.run(transaction, change)? else {
+            self.tally.under(entering).filtered += 1;
+            return Ok(None);
+        };
+        self.tally.under(Heading::of(&change)).delivered += 1;
+        let seen = look(&change);
+        self.output.push(change).map(|()| Some(seen))
     }
 
-    pub fn count_filtered(&mut self) {
-        self.open.iter_mut().for_each(|(_, counts)| counts.filtered += 1);
+    pub fn count_filtered(&mut self, change: &Change) {
+        self.tally.under(Heading::of(change)).filtered += 1;
     }
 
     pub fn finish(&mut self) -> Result<()> {
-        if let Some((transaction, counts)) = self.open.take() {
+        if let Some(transaction) = self.open.take() {
             self.state.progress.pass_transaction(&transaction);
-            self.state.progress.counts += counts;
+            self.state.progress.count(self.tally.drain());
             self.rules.take_matches().add_to(&mut self.state.progress.rules);
         }
         self.output.finish();

@@ -10,7 +10,7 @@
 use std::time::{Duration, Instant};
 
 use freshet_queue::PIECE_WEIGHT;
-use freshet_runtime::State;
+use freshet_runtime::{CopyProgress, State};
 use freshet_schemas::{
     Change, CopyMark, Edge, Entry, Op, Result, Row, RowChange, Shape, Time, Transaction, Truncate, Value,
 };
@@ -34,6 +34,12 @@ struct Turn<'a> {
 
 impl Capture<'_> {
     pub async fn copy_for_a_while(&mut self, Look { view, inventory, mut snapshot }: Look) -> Result<()> {
+        self.stage.set_copies(self.known.copying.iter().filter_map(|name| match &self.known.get(name)?.standing {
+            &Standing::Copying(Copying { rows, estimated_rows, .. }) => {
+                Some((name, CopyProgress { rows, estimated_rows }))
+            }
+            _ => None,
+        }));
         let mut tables = inventory.tables;
         tables.retain(|table| table.is_settled && self.known.copying.contains(&table.listed.name));
         if tables.is_empty() {
@@ -75,7 +81,11 @@ impl Capture<'_> {
             tracing::info!("copied {name}: {} rows", copying.rows);
             self.stage.progressed();
         }
-        Ok(self.pace(table, &copying, &bar).await? && has_ended)
+        let goes_on = self.pace(table, &copying, &bar).await?;
+        if has_ended {
+            self.stage.set_copy(name, None);
+        }
+        Ok(goes_on && has_ended)
     }
 
     fn begin_chunk(&mut self) -> Result<()> {
@@ -94,6 +104,7 @@ impl Capture<'_> {
     ) -> Result<bool> {
         let about = *estimated_rows.max(rows);
         self.stage.set_state(State::Copying, Some(format!("{}, {rows} of about {about} rows", table.name)));
+        self.stage.set_copy(&table.name, Some(CopyProgress { rows: *rows, estimated_rows: about }));
         bar.set_length(about);
         bar.set_position(*rows);
         if self.output.is_full() || !self.output.is_busy() {

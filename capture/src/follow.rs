@@ -8,6 +8,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use freshet_rules::RuleSet;
+use freshet_runtime::Advance;
 use freshet_schemas::{Change, Entry, Heartbeat, Position, Result, Time, crash_point};
 use tokio::time::{Instant, MissedTickBehavior, interval};
 
@@ -39,8 +40,8 @@ pub(crate) struct Follower {
     unread: VecDeque<Event>,
     /// The source's time as of the position, or nothing where the source has said that there is no more.
     behind_since: Option<Time>,
-    /// The position in the commit under way.
-    committing: Option<Position>,
+    /// Of the commit under way.
+    committing: Option<(Position, Advance)>,
     last_commit: Instant,
     last_survey: Instant,
     surveyed_rules: Arc<RuleSet>,
@@ -135,7 +136,7 @@ impl Capture<'_> {
                 self.follower.behind_since = Some(transaction.commit_time);
                 self.begin(transaction)?;
             }
-            Event::Change(_) if !self.is_taken => self.count_filtered(),
+            Event::Change(change) if !self.is_taken => self.count_filtered(&change),
             Event::Change(change) => self.take_change(change).await?,
             Event::Shape(sighting) => self.sight(*sighting)?,
             Event::Dropped(ids) => self.drop_ids(ids)?,
@@ -202,13 +203,15 @@ impl Capture<'_> {
         }
         self.output.start_commit(&self.state).await?;
         self.acknowledge().await?;
-        (self.follower.committing, self.follower.last_commit) = (Some(self.state.position), Instant::now());
+        self.follower.committing = Some((self.state.position, self.state.progress.take_advance()));
+        self.follower.last_commit = Instant::now();
         Ok(())
     }
 
     /// Call only when the commit that `committing` speaks of has succeeded.
     async fn acknowledge(&mut self) -> Result<()> {
-        let Some(position) = self.follower.committing.take() else { return Ok(()) };
+        let Some((position, advance)) = self.follower.committing.take() else { return Ok(()) };
+        self.stage.advanced(advance);
         self.stage.progressed();
         crash_point("before-acknowledge");
         self.follower.stream.acknowledge(position).await.inspect(|()| crash_point("after-acknowledge"))
@@ -216,6 +219,8 @@ impl Capture<'_> {
 
     pub async fn flush(&mut self) -> Result<()> {
         self.output.commit(&self.state).await?;
+        let earlier = self.follower.committing.take().map(|(_, advance)| advance);
+        earlier.into_iter().chain([self.state.progress.take_advance()]).for_each(|own| self.stage.advanced(own));
         self.follower.stream.acknowledge(self.state.position).await
     }
 }

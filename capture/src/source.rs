@@ -32,6 +32,8 @@ pub struct Plan {
     pub steps: Vec<Step>,
     /// What the database's own tool needs before the steps, to run them as they are meant.
     pub preamble: &'static str,
+    /// Whether a step needs a right that this user lacks, so that somebody else must run it.
+    pub needs_another_user: bool,
 }
 
 pub struct Step {

@@ -5,6 +5,7 @@ mod database;
 mod load;
 mod oracle;
 mod polling;
+mod publish;
 mod queues;
 mod section;
 mod variables;
@@ -18,6 +19,7 @@ pub use database::{Badge, Database, DatabaseSetting, PostgresAddress, Secret};
 use freshet_schemas::{Pattern, QualifiedName};
 pub use oracle::{Driver, Listener, Mining, OracleAddress};
 pub use polling::{PolledTable, Polling};
+pub use publish::{Decimals, Publishing};
 use wildmatch::WildMatch;
 
 #[derive(Clone, Debug)]
@@ -85,6 +87,7 @@ pub struct StagingConfig {
     pub name: String,
     pub from: Vec<String>,
     pub rules: Option<PathBuf>,
+    pub publish: Option<Publishing>,
 }
 
 #[derive(Clone, Debug)]
@@ -125,6 +128,13 @@ impl Config {
     pub fn stream_names(&self) -> impl Iterator<Item = &str> {
         let captures = self.captures.iter().map(|capture| capture.name.as_str());
         captures.chain(self.stagings.iter().map(|staging| staging.name.as_str()))
+    }
+
+    /// The streams that this entry reads.
+    pub fn inputs_of(&self, entry: &str) -> &[String] {
+        let staging = self.stagings.iter().find(|staging| staging.name == entry).map(|staging| &*staging.from);
+        let apply = self.applies.iter().find(|apply| apply.name == entry);
+        staging.or(apply.map(|apply| std::slice::from_ref(&apply.from))).unwrap_or_default()
     }
 
     /// The entries that read this one's stream.

@@ -11,10 +11,13 @@ use wildmatch::WildMatch;
 use crate::conflicts::{read_conflicts, read_schema_changes};
 use crate::oracle::{read_connection, read_mining};
 use crate::polling::read_polling;
+use crate::publish::read_publishing;
 use crate::queues::{place_entry, read_queues};
 use crate::section::{Document, Section, Setting};
 use crate::variables::{Environment, expand, expand_url};
-use crate::{ApplyConfig, CaptureConfig, Config, Database, DatabaseSetting, Method, StagingConfig, suggest};
+use crate::{
+    ApplyConfig, CaptureConfig, Config, Database, DatabaseSetting, Method, QueueConfig, StagingConfig, suggest,
+};
 
 const MOST_NAME_CHARACTERS: usize = 60;
 const MOST_OPEN_EXCEPTIONS: u64 = 10_000;
@@ -25,8 +28,12 @@ const APPLIED_TAG: &str = "applied";
 
 impl Config {
     pub fn load(path: &Path) -> Result<Self, Vec<Fault>> {
-        let text = read_text_file(path).map_err(|fault| vec![fault])?;
-        Self::parse(path, &text, &|name| std::env::var(name).ok())
+        Self::of_text(path, &read_text_file(path).map_err(|fault| vec![fault])?)
+    }
+
+    /// As if the file had this text.
+    pub fn of_text(path: &Path, text: &str) -> Result<Self, Vec<Fault>> {
+        Self::parse(path, text, &|name| std::env::var(name).ok())
     }
 
     pub(crate) fn parse(path: &Path, text: &str, environment: Environment) -> Result<Self, Vec<Fault>> {
@@ -79,12 +86,8 @@ fn read(mut root: Section) -> Config {
     for capture in &mut captures {
         capture.is_written = applies.iter().flat_map(|apply| &apply.homes).any(|(home, _)| *home == capture.name);
     }
-    let mut config = Config {
-        queue,
-        captures,
-        stagings: stagings.into_iter().map(|(name, section)| read_staging(name, section, &streams)).collect(),
-        applies,
-    };
+    let stagings = stagings.into_iter().map(|(name, section)| read_staging(name, section, &streams, &queue)).collect();
+    let mut config = Config { queue, captures, stagings, applies };
     for (staging, offset) in config.stagings.iter().zip(offsets) {
         if let Some(twice) = reached_twice(&config.stagings, &staging.name) {
             let problem = format!("the changes of `{twice}` would reach `{}` more than once", staging.name);
@@ -192,8 +195,9 @@ fn read_from(section: &mut Section, streams: &[String]) -> Vec<String> {
     section.texts("from").into_iter().filter_map(resolve).collect()
 }
 
-fn read_staging(name: String, mut section: Section, streams: &[String]) -> StagingConfig {
-    StagingConfig { name, from: read_from(&mut section, streams), rules: read_rules(&mut section) }
+fn read_staging(name: String, mut section: Section, streams: &[String], queue: &QueueConfig) -> StagingConfig {
+    let (from, rules) = (read_from(&mut section, streams), read_rules(&mut section));
+    StagingConfig { from, rules, publish: read_publishing(&name, &mut section, queue), name }
 }
 
 fn read_apply(

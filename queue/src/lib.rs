@@ -11,6 +11,7 @@ mod queues;
 mod stream;
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use async_trait::async_trait;
 pub use claim::{Claim, Holder};
@@ -76,6 +77,30 @@ pub struct Record {
     pub payload: Vec<u8>,
 }
 
+/// A topic for other consumers. Freshet creates it, and never reads, trims or removes it.
+#[derive(Debug)]
+pub struct PublicTopic {
+    pub name: String,
+    pub partitions: i32,
+}
+
+#[derive(Debug)]
+pub struct Publication {
+    pub topic: Arc<PublicTopic>,
+    /// It chooses the partition. Records without one keep their order in the first.
+    pub key: Option<String>,
+    /// Nothing for a tombstone.
+    pub value: Option<String>,
+    pub header: Option<(&'static str, String)>,
+}
+
+impl Publication {
+    pub fn bytes(&self) -> usize {
+        let header = self.header.iter().map(|(name, value)| name.len() + value.len());
+        self.key.iter().chain(&self.value).map(String::len).chain(header).sum()
+    }
+}
+
 /// The part of a writer's state that is large and seldom changes, and so is not written with every checkpoint.
 pub type Notes = BTreeMap<String, Vec<u8>>;
 
@@ -131,6 +156,9 @@ pub trait Writer: Send + Sync {
 
     /// Has the next commit store these too. An empty one removes its key.
     fn note(&mut self, notes: Notes);
+
+    /// Has the next commit write these too.
+    fn publish(&mut self, publications: Vec<Publication>) -> Result<()>;
 
     /// Stores all or nothing. After an error it is not known which: drop the writer and open a new one.
     async fn commit(&mut self, records: Vec<Record>, checkpoint: Vec<u8>) -> Result<()>;

@@ -7,12 +7,16 @@ mod once;
 mod progress;
 mod report;
 mod stage;
+mod tally;
 mod trim;
+mod vitals;
 
 pub use control::{Errand, MOST_MESSAGE_BYTES, Request, is_paused};
 pub use finding::{Finding, Level};
 pub use once::Once;
-pub use progress::{Counts, Progress, StreamState};
-pub use report::{REPORT_INTERVAL, Report, State};
+pub use progress::{Advance, Counts, Progress, StreamState};
+pub use report::{CopyProgress, LastError, REPORT_INTERVAL, Report, State};
 pub use stage::{Context, Stage};
+pub use tally::{Heading, TableCounts, Tally};
 pub use trim::Trimmer;
+pub use vitals::{Board, Vitals};

@@ -8,6 +8,8 @@ use freshet_rules::RuleCount;
 use freshet_schemas::{Entry, Position, Time, Transaction};
 use serde::{Deserialize, Serialize};
 
+use crate::{Heading, Tally};
+
 /// Changes, with copied rows among them. Each one received is counted under exactly one outcome.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
@@ -22,6 +24,12 @@ pub struct Counts {
 }
 
 impl Counts {
+    const NONE: Self = Self { filtered: 0, delivered: 0, resolved: 0, parked: 0 };
+    pub const FILTERED: Self = Self { filtered: 1, ..Self::NONE };
+    pub const DELIVERED: Self = Self { delivered: 1, ..Self::NONE };
+    pub const RESOLVED: Self = Self { resolved: 1, ..Self::NONE };
+    pub const PARKED: Self = Self { parked: 1, ..Self::NONE };
+
     pub fn received(&self) -> u64 {
         self.filtered + self.delivered + self.resolved + self.parked
     }
@@ -45,6 +53,15 @@ pub struct Progress {
     pub rules: Vec<RuleCount>,
     /// The offset in the control topic before which every errand has been run.
     pub requests: i64,
+    /// What has been counted since the stage was last told.
+    #[serde(skip)]
+    untold: Tally,
+}
+
+/// What a commit adds, for the stage to be told once that has succeeded.
+pub struct Advance {
+    pub(crate) reached: Option<Time>,
+    pub(crate) tally: Tally,
 }
 
 /// What others read of a capture's or a staging's checkpoint.
@@ -57,6 +74,17 @@ pub struct StreamState {
 }
 
 impl Progress {
+    pub fn count(&mut self, counted: impl IntoIterator<Item = (Heading, Counts)>) {
+        for (heading, counts) in counted {
+            self.counts += counts;
+            *self.untold.under(heading) += counts;
+        }
+    }
+
+    pub fn take_advance(&mut self) -> Advance {
+        Advance { reached: self.reached.map(|(_, time)| time), tally: std::mem::take(&mut self.untold) }
+    }
+
     pub fn pass_transaction(&mut self, transaction: &Transaction) {
         self.reached = Some((transaction.position, transaction.commit_time));
     }

@@ -7,6 +7,8 @@ use freshet_queue::{Cursor, Outlet, Queue};
 use freshet_schemas::{Fault, Result, Time};
 use serde::{Deserialize, Serialize};
 
+use crate::{TableCounts, tally};
+
 pub const REPORT_INTERVAL: Duration = Duration::from_secs(2);
 /// After this silence a stage that never said goodbye counts as stopped.
 const STALE_AFTER: Duration = Duration::from_secs(10);
@@ -26,6 +28,19 @@ pub enum State {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct LastError {
+    pub time: Time,
+    pub message: String,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct CopyProgress {
+    pub rows: u64,
+    /// Zero for a table that waits for its turn.
+    pub estimated_rows: u64,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Report {
     pub(crate) format: u32,
     pub time: Time,
@@ -41,6 +56,14 @@ pub struct Report {
     /// For each input, a place that the stage's checkpoint has reached. What lies before it may be trimmed.
     #[serde(default)]
     pub(crate) read: BTreeMap<String, Cursor>,
+    #[serde(default)]
+    pub tables: TableCounts,
+    /// The tables that are still to be copied.
+    #[serde(default)]
+    pub copies: BTreeMap<String, CopyProgress>,
+    /// When a change last passed.
+    pub last_change: Option<Time>,
+    pub last_error: Option<LastError>,
 }
 
 impl Report {
@@ -54,7 +77,20 @@ impl Report {
             rules_error: None,
             warnings: vec![],
             read: BTreeMap::new(),
+            tables: TableCounts::new(),
+            copies: BTreeMap::new(),
+            last_change: None,
+            last_error: None,
         }
+    }
+
+    /// Goes on from what an earlier process has last reported.
+    pub(crate) fn inherit(&mut self, earlier: Self) {
+        for (table, ops) in earlier.tables {
+            ops.into_iter().for_each(|(op, counts)| tally::add(&mut self.tables, table.clone(), &op, counts));
+        }
+        self.last_change = self.last_change.or(earlier.last_change);
+        self.last_error = self.last_error.take().or(earlier.last_error);
     }
 
     pub fn is_alive(&self) -> bool {
@@ -78,9 +114,15 @@ impl Report {
 
     pub(crate) async fn post(mut self, queue: &dyn Queue, outlet: &Outlet) {
         self.time = Time::now();
-        let Ok(bytes) = serde_json::to_vec(&self) else { return };
+        let post =
+            async |report: &Self| queue.post_report(outlet, &serde_json::to_vec(report).unwrap_or_default()).await;
+        let mut posted = post(&self).await;
+        // With them it may be larger than `message.max.bytes`.
+        if posted.is_err() && !(self.tables.is_empty() && self.copies.is_empty()) {
+            posted = post(&Self { tables: TableCounts::new(), copies: BTreeMap::new(), ..self }).await;
+        }
         // The stage itself meets the same trouble with the queue, and says so.
-        if let Err(fault) = queue.post_report(outlet, &bytes).await {
+        if let Err(fault) = posted {
             tracing::debug!("could not report the status: {fault}");
         }
     }

@@ -132,6 +132,15 @@ impl RowChange {
 }
 
 impl Change {
+    pub fn op_name(&self) -> &'static str {
+        match self {
+            Self::Row(change) => change.op.name(),
+            Self::Truncate(_) => "truncate",
+            Self::Schema(_) => "schema",
+            Self::Message(_) => "message",
+        }
+    }
+
     pub fn table(&self) -> Option<&Shape> {
         match self {
             Self::Row(change) => Some(&change.table),

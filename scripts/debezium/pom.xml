@@ -1,4 +1,4 @@
-<!-- Fetches Debezium's PostgreSQL connector and Kafka Connect, which scripts/bench runs as a peer. -->
+<!-- Fetches Debezium's PostgreSQL connector and Kafka Connect, the peers of scripts/bench and of the tests. -->
 <project xmlns="http://maven.apache.org/POM/4.0.0">
   <modelVersion>4.0.0</modelVersion>
   <groupId>freshet</groupId>

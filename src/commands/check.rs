@@ -11,8 +11,9 @@ use freshet_runtime::{Finding, Level, Report, State};
 use freshet_schemas::{Fault, Result, Severity, Shape};
 use serde_json::json;
 
-use super::{held, outlets};
+use super::outlets;
 use crate::Exit;
+use crate::monitor::held;
 use crate::output::{one_line, say, say_json};
 
 #[derive(Default)]

@@ -1,12 +1,13 @@
 //! `freshet exceptions list` and `show`. They are read from the target, which holds each one whole.
 
 use freshet_apply::Ledger;
-use freshet_config::{ApplyConfig, Config};
-use freshet_schemas::{Fault, Result, json};
+use freshet_config::Config;
+use freshet_schemas::{Result, json};
 use serde_json::Value as Json;
 
 use super::{exit_with_open, ledger};
 use crate::Exit;
+use crate::exceptions::locate;
 use crate::output::{JsonArray, plain, say, say_table};
 
 /// A longer list is aligned in parts, so that it need not fit in memory.
@@ -55,15 +56,6 @@ pub(super) async fn list_reports(
         None => say(if_none)?,
     }
     Ok(any)
-}
-
-/// The apply and the number in an exception's id.
-pub(super) fn locate<'a>(config: &'a Config, id: &str) -> Result<(&'a ApplyConfig, i64)> {
-    let located = id.trim().rsplit_once('-').and_then(|(name, number)| {
-        Some((config.applies.iter().find(|apply| apply.name.eq_ignore_ascii_case(name))?, number.parse().ok()?))
-    });
-    located
-        .ok_or_else(|| Fault::usage(format!("there is no exception `{id}`. `freshet exceptions list` gives the ids")))
 }
 
 pub async fn show(config: &Config, id: &str, as_json: bool) -> Result<Exit> {

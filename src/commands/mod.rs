@@ -2,11 +2,12 @@
 
 mod check;
 mod compare;
+mod completions;
 mod conflicts;
 mod control;
 mod demo;
 mod exceptions;
-mod held;
+mod init;
 mod logminer;
 mod reload;
 mod retry;
@@ -18,13 +19,13 @@ mod tail;
 
 use std::path::Path;
 
-use freshet_apply::{Access, Ledger};
-use freshet_config::{ApplyConfig, Config, suggest};
+use freshet_config::{Config, suggest};
 use freshet_queue::Outlet;
 use freshet_schemas::{Fault, Result};
 
-use crate::cli::{Command, Conflicts, Exceptions, Logminer, Rules};
-use crate::pipeline::Mode;
+use crate::cli::{Command, Conflicts, Exceptions, Logminer, Rules, Running};
+use crate::exceptions::ledger;
+use crate::output::say;
 use crate::{Exit, load, pipeline};
 
 pub async fn dispatch(path: &Path, command: Command) -> Result<Exit> {
@@ -34,9 +35,14 @@ pub async fn dispatch(path: &Path, command: Command) -> Result<Exit> {
         Command::Setup { print: true } => setup::print(&load(path)?).await,
         Command::Setup { print: false } => setup::setup(&load(path)?, crate::output::tell).await,
         Command::Teardown => setup::teardown(&load(path)?).await,
-        Command::Run { once, standby } => run(&load(path)?, Mode::of(once, standby)).await,
+        Command::Run { once, running } => run(&load(path)?, once, &running).await,
+        Command::Init(options) => init::init(path, &options).await,
+        Command::Console(options) => crate::console::console(load(path)?, &options).await,
+        Command::Completions { shell, stage } => completions::completions(shell, stage.as_deref()),
+        Command::ConfigSchema => say(init::SCHEMA.trim_end()).map(|()| Exit::Done),
         Command::Skip { topic, offset, format } => skip::skip(&load(path)?, &topic, offset, format.json).await,
-        Command::Status(format) => status::status(&load(path)?, format.json).await,
+        Command::Status { watch: false, format } => status::status(&load(path)?, format.json).await,
+        Command::Status { watch: true, format } => status::watch(&load(path)?, format.json).await,
         Command::Tail(options) => tail::tail(&load(path)?, &options).await,
         Command::Exceptions(Exceptions::List(format)) => exceptions::list(&load(path)?, format.json).await,
         Command::Exceptions(Exceptions::Show { id, format }) => exceptions::show(&load(path)?, &id, format.json).await,
@@ -56,9 +62,9 @@ pub async fn dispatch(path: &Path, command: Command) -> Result<Exit> {
     }
 }
 
-async fn run(config: &Config, mode: Mode) -> Result<Exit> {
-    let finished = pipeline::run(config, config, mode).await?;
-    if mode != Mode::Once {
+async fn run(config: &Config, once: bool, running: &Running) -> Result<Exit> {
+    let finished = pipeline::run(config, config, once, running).await?;
+    if !once {
         return Ok(Exit::Done);
     }
     if !finished {
@@ -80,12 +86,6 @@ async fn exit_by_exceptions(config: &Config) -> Result<Exit> {
 
 fn exit_with_open(exceptions_remain: bool) -> Exit {
     if exceptions_remain { Exit::SomeRemain } else { Exit::Done }
-}
-
-async fn ledger(config: &Config, apply: &ApplyConfig) -> Result<Ledger> {
-    Ledger::open(&config.queue.prefix, apply, Access::Look)
-        .await
-        .map_err(|fault| fault.at(format_args!("apply {}", apply.name)))
 }
 
 /// Every entry's name and outlet, in the order that data flows.

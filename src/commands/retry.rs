@@ -1,29 +1,18 @@
 //! `freshet exceptions retry` and `discard`.
 
-use std::collections::BTreeSet;
 use std::fs::File;
 use std::path::Path;
 
-use freshet_apply::{Desk, Edited, Fate, Outcome};
-use freshet_config::{ApplyConfig, Config};
-use freshet_queue::Queues;
+use freshet_apply::{Edited, Fate, Outcome};
+use freshet_config::Config;
 use freshet_schemas::{Fault, Result, read_text};
 use serde_json::json;
 
-use super::exceptions::locate;
-use super::{exit_by_exceptions, ledger};
+use super::exit_by_exceptions;
 use crate::Exit;
 use crate::cli::Chosen;
+use crate::exceptions::{MOST_EDITED_BYTES, Verb, plan, work_through};
 use crate::output::{one_line, plain, tell};
-
-/// An edited transaction is held in memory, at several times this.
-const MOST_EDITED_BYTES: u64 = 64 << 20;
-
-#[derive(Clone, Copy)]
-enum Verb<'a> {
-    Retry(Option<&'a Edited>),
-    Discard,
-}
 
 pub async fn retry(config: &Config, chosen: &Chosen, file: Option<&Path>) -> Result<Exit> {
     let Some(file) = file else { return work(config, chosen, &chosen.ids, Verb::Retry(None)).await };
@@ -47,23 +36,7 @@ async fn work(config: &Config, chosen: &Chosen, ids: &[String], verb: Verb<'_>) 
     if ids.is_empty() && !chosen.all {
         return Err(Fault::usage("no exception is named. Give ids from `freshet exceptions list`, or --all"));
     }
-    let named = ids.iter().map(|id| locate(config, id)).collect::<Result<Vec<_>>>()?;
-    let mut plans = Vec::new();
-    for apply in &config.applies {
-        let numbers: BTreeSet<_> =
-            named.iter().filter(|(own, _)| own.name == apply.name).map(|(_, number)| *number).collect();
-        if chosen.all || !numbers.is_empty() {
-            // So that a mistyped id changes nothing.
-            let mut ledger = ledger(config, apply).await?;
-            for &number in &numbers {
-                ledger.exception(number).await?;
-            }
-            if !chosen.all || ledger.count_open_exceptions().await? > 0 {
-                plans.push((apply, numbers));
-            }
-        }
-    }
-    let (queues, mut outcomes) = (Queues::new(&config.queue), Vec::new());
+    let mut outcomes = Vec::new();
     let mut report = |outcome: Outcome| {
         if !chosen.format.json {
             let error = outcome.error.as_ref().map(|error| format!(": {}", one_line(error))).unwrap_or_default();
@@ -71,11 +44,7 @@ async fn work(config: &Config, chosen: &Chosen, ids: &[String], verb: Verb<'_>) 
         }
         outcomes.push(outcome);
     };
-    let mut worked = Ok(());
-    for (apply, numbers) in plans {
-        let one = work_on(&queues, apply, numbers, verb, &mut report).await;
-        worked = worked.and(one.map_err(|fault| fault.at(format_args!("apply {}", apply.name))));
-    }
+    let worked = work_through(config, plan(config, ids).await?, verb, &mut report).await;
     match chosen.format.json {
         true => tell(&format!("{:#}", json!(outcomes))),
         false if outcomes.is_empty() && worked.is_ok() => tell("No open exceptions."),
@@ -87,29 +56,4 @@ async fn work(config: &Config, chosen: &Chosen, ids: &[String], verb: Verb<'_>) 
         return Ok(Exit::Failed);
     }
     exit_by_exceptions(config).await
-}
-
-/// No numbers means all. Either way they go in commit order, with those that they release in between.
-async fn work_on(
-    queues: &Queues,
-    apply: &ApplyConfig,
-    mut numbers: BTreeSet<i64>,
-    verb: Verb<'_>,
-    report: &mut impl FnMut(Outcome),
-) -> Result<()> {
-    let (mut desk, all, mut last) = (Desk::open(queues, apply).await?, numbers.is_empty(), 0);
-    loop {
-        let asked = if all { desk.next_open(last).await? } else { numbers.first().copied() };
-        let released = if all { None } else { desk.next_released(last).await? };
-        let Some(next) = asked.into_iter().chain(released).min() else { break };
-        numbers.remove(&next);
-        report(match verb {
-            _ if asked != Some(next) => desk.retry(next, None).await?,
-            Verb::Retry(edited) => desk.retry(next, edited).await?,
-            Verb::Discard => desk.discard(next).await?,
-        });
-        last = next;
-    }
-    desk.publish().await;
-    Ok(())
 }

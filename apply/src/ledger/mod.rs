@@ -3,6 +3,7 @@
 
 mod copies;
 mod exceptions;
+mod search;
 
 use std::collections::HashSet;
 
@@ -12,6 +13,7 @@ use freshet_databases::origin;
 use freshet_queue::{Claim, Cursor, Holder, Outlet};
 use freshet_runtime::{Finding, Progress};
 use freshet_schemas::{Fault, QualifiedName, Result, Row, Shape, Value, crash_point};
+pub use search::{Search, Shelf};
 use serde::{Deserialize, Serialize};
 use serde_json::Value as Json;
 use siphasher::sip::SipHasher13;

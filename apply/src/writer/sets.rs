@@ -126,7 +126,7 @@ impl Writer<'_> {
             let so_far = std::mem::take(&mut handled[piece - first]);
             let mut writer = RowWriter { target, rules, leave, transaction, handled: so_far, found: None };
             let written = match !to.key.is_empty() && met.insert(straggler.key()) {
-                true => writer.refused_row((change, to)).await,
+                true => writer.refused_row(whole, (change, to)).await,
                 false => writer.row(whole, (change, to)).await,
             };
             if let Err(trouble) = written {

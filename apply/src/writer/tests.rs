@@ -134,7 +134,7 @@ async fn outcome(
     target.forget(None);
     let plain = |verdict: Verdict| {
         verdict
-            .map(|handled| handled.resolved)
+            .map(|handled| handled.resolved.len() as u64)
             .map_err(|failure| (failure.change, failure.refusal.kind, failure.waits_for))
     };
     (verdicts.into_iter().map(plain).collect(), rows)

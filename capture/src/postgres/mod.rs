@@ -22,7 +22,7 @@ use tokio::time::sleep;
 use tokio_postgres::error::SqlState;
 pub(crate) use triggers::Triggers;
 
-use crate::source::{Inventory, SourceTable, Step, not_set_up};
+use crate::source::{Inventory, SourceTable, Plan, Step, not_set_up};
 use crate::tables::Tables;
 
 /// The user's statements queue behind a lock that we wait for, so we wait briefly and try again.
@@ -89,6 +89,11 @@ impl Site {
         };
         let bytes: Option<i64> = found.map_err(fault)?.get(0);
         Ok(bytes.map(|bytes| bytes.max(0).unsigned_abs()))
+    }
+
+    async fn empty_plan(&self) -> Result<Plan> {
+        let asked = self.session.client.query_one("select has_database_privilege(current_database(), 'create')", &[]);
+        Ok(Plan { needs_another_user: !asked.await.map_err(fault)?.get::<_, bool>(0), ..Plan::default() })
     }
 
     async fn execute(&self, step: &Step, attempts: u32) -> Result<()> {

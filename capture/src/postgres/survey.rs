@@ -92,6 +92,7 @@ impl SurveyedTable {
                 .push(Finding::problem(format!("row security would hide rows of {name} from the copy. {remedy}")));
         }
         if !steps.is_empty() && !owned {
+            plan.needs_another_user = true;
             let remedy = "Give the output of `freshet setup --print` to its owner";
             plan.findings.push(Finding::warning(format!("{user} does not own {name}, so cannot set it up. {remedy}")));
         }

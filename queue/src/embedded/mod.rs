@@ -13,7 +13,7 @@ use freshet_schemas::{Fault, Inode, Result, Time, crash_point};
 use rusqlite::{Connection, ErrorCode, OptionalExtension, TransactionBehavior, params};
 use tokio::sync::watch;
 
-use crate::{Notes, Outlet, Queue, Reader, Record, Start, Writer, blocking, fenced};
+use crate::{Notes, Outlet, Publication, Queue, Reader, Record, Start, Writer, blocking, fenced};
 
 const FORMAT: i32 = 1;
 const BUSY_TIMEOUT: Duration = Duration::from_secs(10);
@@ -240,6 +240,10 @@ impl Writer for EmbeddedWriter {
 
     fn note(&mut self, notes: Notes) {
         self.notes.extend(notes);
+    }
+
+    fn publish(&mut self, _: Vec<Publication>) -> Result<()> {
+        Err(Fault::usage("only Kafka has topics to publish to. Set `kafka` in [queue]"))
     }
 
     async fn commit(&mut self, records: Vec<Record>, checkpoint: Vec<u8>) -> Result<()> {

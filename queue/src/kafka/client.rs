@@ -15,7 +15,7 @@ pub(super) const TIMEOUT: Duration = Duration::from_secs(10);
 const WARM_UP_TIMEOUT: Duration = Duration::from_millis(500);
 
 /// Properties that exactly-once rests on.
-const RESERVED: [&str; 10] = [
+const RESERVED: [&str; 11] = [
     "acks",
     "check.crcs",
     "auto.offset.reset",
@@ -24,6 +24,7 @@ const RESERVED: [&str; 10] = [
     "enable.idempotence",
     "enable.partition.eof",
     "isolation.level",
+    "partitioner",
     "request.required.acks",
     "transactional.id",
 ];

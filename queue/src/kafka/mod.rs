@@ -26,17 +26,18 @@ use crate::{Notes, Outlet, Queue, Reader, Record, Start, Writer};
 
 const POSTING: [(&str, &str); 2] = [("message.timeout.ms", "5000"), ("linger.ms", "0")];
 
+#[derive(Clone)]
 pub(crate) struct Kafka {
     clients: Arc<Clients>,
     admin: Arc<AdminClient<Context>>,
-    reporter: OnceCell<FutureProducer<Context>>,
+    reporter: Arc<OnceCell<FutureProducer<Context>>>,
 }
 
 impl Kafka {
     pub fn new(brokers: &str, properties: &[(String, Secret)]) -> Result<Self> {
         let clients = Arc::new(Clients::new(brokers, properties)?);
         let admin = Arc::new(clients.create(&[], &[])?);
-        Ok(Self { clients, admin, reporter: OnceCell::new() })
+        Ok(Self { clients, admin, reporter: Arc::default() })
     }
 
     async fn post(&self, producer: &FutureProducer<Context>, outlet: &Outlet, payload: &[u8]) -> Result<()> {
@@ -85,7 +86,7 @@ impl Queue for Kafka {
 
     async fn writer(&self, outlet: &Outlet) -> Result<(Box<dyn Writer>, Option<Vec<u8>>)> {
         // In this order: once the predecessor is fenced, its last transaction is decided and no other can follow.
-        let writer = KafkaWriter::open(&self.clients, outlet).await?;
+        let writer = KafkaWriter::open(self.clone(), outlet).await?;
         Ok((Box::new(writer), self.latest(&checkpoints(outlet)).await?))
     }
 

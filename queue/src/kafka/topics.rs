@@ -13,7 +13,7 @@ use tokio::time::{Instant, sleep};
 
 use super::Kafka;
 use super::client::{Context, TIMEOUT};
-use crate::{Outlet, blocking};
+use crate::{Outlet, PublicTopic, blocking};
 
 /// A record must not expire unread, so only Freshet removes any.
 const KEEP_ALL: [(&str, &str); 3] = [("cleanup.policy", "delete"), ("retention.ms", "-1"), ("retention.bytes", "-1")];
@@ -21,6 +21,8 @@ const KEEP_ALL: [(&str, &str); 3] = [("cleanup.policy", "delete"), ("retention.m
 const KEEP_LAST: [(&str, &str); 2] = [("cleanup.policy", "compact"), ("segment.bytes", "16777216")];
 const EVERY_TOPIC: [(&str, &str); 2] = [("unclean.leader.election.enable", "false"), ("max.message.bytes", "2097152")];
 const MOST_REPLICAS: usize = 3;
+
+type Settings = &'static [(&'static str, &'static str)];
 
 pub(super) fn checkpoints(outlet: &Outlet) -> Outlet {
     outlet.beside("checkpoint")
@@ -41,7 +43,7 @@ pub(super) fn is_keyed_by_owner(outlet: &Outlet) -> bool {
         .any(|own| own.topic == outlet.topic)
 }
 
-fn topics(outlet: &Outlet) -> Vec<(String, &'static [(&'static str, &'static str)])> {
+fn topics(outlet: &Outlet) -> Vec<(String, Settings)> {
     let mut topics = vec![
         (outlet.topic.clone(), KEEP_ALL.as_slice()),
         (outlet.control().topic, &KEEP_ALL),
@@ -88,29 +90,41 @@ impl Kafka {
     }
 
     pub(super) async fn create_topics(&self, outlet: &Outlet) -> Result<()> {
+        let topics = topics(outlet);
+        self.create_missing(topics.iter().map(|(name, settings)| (name.as_str(), 1, *settings)).collect()).await
+    }
+
+    /// Their retention is the broker's.
+    pub(super) async fn create_public_topics(&self, topics: &[&PublicTopic]) -> Result<()> {
+        self.create_missing(topics.iter().map(|topic| (topic.name.as_str(), topic.partitions, &[][..])).collect()).await
+    }
+
+    /// Each is a name, a number of partitions, and settings.
+    async fn create_missing(&self, mut wanted: Vec<(&str, i32, Settings)>) -> Result<()> {
         let cluster = self.cluster().await?;
-        let replicas = cluster.brokers.min(MOST_REPLICAS);
-        let in_sync = if replicas == MOST_REPLICAS { "2" } else { "1" };
-        let wanted = topics(outlet);
-        let missing =
-            wanted.iter().filter(|(name, _)| !cluster.partitions.contains_key(name)).map(|(name, settings)| {
-                let topic = NewTopic::new(name, 1, TopicReplication::Fixed(replicas as i32));
-                let settings = settings.iter().chain(&EVERY_TOPIC);
-                settings.fold(topic.set("min.insync.replicas", in_sync), |topic, (key, value)| topic.set(key, value))
-            });
-        let missing: Vec<_> = missing.collect();
-        if missing.is_empty() {
+        wanted.retain(|(name, ..)| !cluster.partitions.contains_key(*name));
+        if wanted.is_empty() {
             return Ok(());
         }
-        let outcome = self.admin.create_topics(&missing, &options()).await;
-        self.settle(outlet, "creating", outcome, RDKafkaErrorCode::TopicAlreadyExists, true).await
+        let replicas = cluster.brokers.min(MOST_REPLICAS);
+        let in_sync = if replicas == MOST_REPLICAS { "2" } else { "1" };
+        let mut new = Vec::new();
+        for &(name, partitions, settings) in &wanted {
+            let topic = NewTopic::new(name, partitions, TopicReplication::Fixed(replicas as i32));
+            let settings = settings.iter().chain(&EVERY_TOPIC);
+            new.push(
+                settings.fold(topic.set("min.insync.replicas", in_sync), |topic, (key, value)| topic.set(key, value)),
+            );
+        }
+        let (outcome, names) = (self.admin.create_topics(&new, &options()).await, wanted.iter().map(|own| own.0));
+        self.settle(&Vec::from_iter(names), "creating", outcome, RDKafkaErrorCode::TopicAlreadyExists, true).await
     }
 
     pub(super) async fn delete_topics(&self, outlet: &Outlet) -> Result<()> {
         let topics = topics(outlet);
         let names: Vec<_> = topics.iter().map(|(name, _)| name.as_str()).collect();
         let outcome = self.admin.delete_topics(&names, &options()).await;
-        self.settle(outlet, "deleting", outcome, RDKafkaErrorCode::UnknownTopicOrPartition, false).await
+        self.settle(&names, "deleting", outcome, RDKafkaErrorCode::UnknownTopicOrPartition, false).await
     }
 
     pub(super) async fn delete_records(&self, topic: &str, offset: i64, time: Time) -> Result<()> {
@@ -142,14 +156,14 @@ impl Kafka {
     /// The controller answers before the brokers know, so this waits until a broker agrees.
     async fn settle(
         &self,
-        outlet: &Outlet,
+        names: &[&str],
         doing: &str,
         outcome: KafkaResult<Vec<TopicResult>>,
         harmless: RDKafkaErrorCode,
         exist: bool,
     ) -> Result<()> {
         let fault = |topic: &str, error: &dyn std::fmt::Display| self.clients.fault(&format!("{doing} {topic}"), error);
-        for result in outcome.map_err(|error| fault(&outlet.topic, &error))? {
+        for result in outcome.map_err(|error| fault(names[0], &error))? {
             match result {
                 Err((topic, code)) if code != harmless => return Err(fault(&topic, &code)),
                 _ => {}
@@ -158,12 +172,12 @@ impl Kafka {
         let deadline = Instant::now() + TIMEOUT;
         while Instant::now() < deadline {
             let cluster = self.cluster().await?;
-            if topics(outlet).iter().all(|(name, _)| cluster.partitions.contains_key(name) == exist) {
+            if names.iter().all(|name| cluster.partitions.contains_key(*name) == exist) {
                 return Ok(());
             }
             sleep(Duration::from_millis(50)).await;
         }
-        Err(fault(&outlet.topic, &"the brokers have not taken it up"))
+        Err(fault(names[0], &"the brokers have not taken it up"))
     }
 
     pub(super) async fn topic_hazards(&self, outlet: &Outlet) -> Result<Vec<String>> {

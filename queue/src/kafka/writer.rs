@@ -1,17 +1,19 @@
 //! Writes records and a checkpoint in one Kafka transaction.
 
-use std::sync::Arc;
+use std::collections::HashSet;
 use std::time::Duration;
 
 use async_trait::async_trait;
 use freshet_schemas::{Fault, Result, crash_point};
 use rdkafka::error::{KafkaError, KafkaResult, RDKafkaErrorCode};
+use rdkafka::message::{Header, OwnedHeaders};
 use rdkafka::producer::{DeliveryFuture, FutureProducer, FutureRecord, Producer};
 use tokio::time::{Instant, sleep_until};
 
-use super::client::{Clients, Context, warm_up};
+use super::Kafka;
+use super::client::{Context, warm_up};
 use super::topics::{checkpoints, notes};
-use crate::{Notes, Outlet, Record, Writer, blocking, fenced};
+use crate::{Notes, Outlet, Publication, Record, Writer, blocking, fenced};
 
 const CALL_TIMEOUT: Duration = Duration::from_secs(20);
 /// The broker finishes a transaction after it has answered. One that begins sooner is held up by librdkafka for 20 ms.
@@ -21,16 +23,19 @@ const DEFAULT_MESSAGE_BYTES: usize = 1_000_000;
 const RECORD_OVERHEAD: usize = 400;
 
 pub(super) struct KafkaWriter {
-    clients: Arc<Clients>,
+    kafka: Kafka,
     producer: FutureProducer<Context>,
     outlet: Outlet,
     notes: Notes,
+    publications: Vec<Publication>,
+    /// Those that are known to exist.
+    public_topics: HashSet<String>,
     /// When the next transaction may begin.
     ready: Instant,
 }
 
 impl KafkaWriter {
-    pub async fn open(clients: &Arc<Clients>, outlet: &Outlet) -> Result<Self> {
+    pub async fn open(kafka: Kafka, outlet: &Outlet) -> Result<Self> {
         let defaults = [
             ("compression.type", "lz4"),
             ("linger.ms", "0"),
@@ -41,9 +46,12 @@ impl KafkaWriter {
             // A commit is bounded in bytes, and a huge value in small fragments is more records than the default.
             ("queue.buffering.max.messages", "0"),
         ];
-        let producer = clients.create(&defaults, &[("transactional.id", &outlet.owner)])?;
-        let (clients, outlet) = (clients.clone(), outlet.clone());
-        let writer = Self { clients, producer, outlet, notes: Notes::new(), ready: Instant::now() };
+        // The partitioner of Kafka's Java client, so that a key lands where Debezium would put it.
+        let fixed = [("transactional.id", &*outlet.owner), ("partitioner", "murmur2")];
+        let (producer, (notes, publications, public_topics)) =
+            (kafka.clients.create(&defaults, &fixed)?, Default::default());
+        let writer =
+            Self { kafka, producer, outlet: outlet.clone(), notes, publications, public_topics, ready: Instant::now() };
         let topic = checkpoints(&writer.outlet).topic;
         let start = move |producer: &FutureProducer<Context>| {
             warm_up(producer.client(), &topic);
@@ -70,7 +78,7 @@ impl KafkaWriter {
         if [code, fatal].iter().any(|code| matches!(code, Some(Fenced | ProducerFenced | InvalidProducerEpoch))) {
             return fenced(&self.outlet);
         }
-        self.clients.fault(&format!("writing {}", self.outlet.topic), error)
+        self.kafka.clients.fault(&format!("writing {}", self.outlet.topic), error)
     }
 
     /// Queues the record now, so that records keep their order, and gives its delivery to wait for.
@@ -81,12 +89,30 @@ impl KafkaWriter {
         message.payload.take_if(|payload| payload.is_empty());
         self.producer.send_result(message).map_err(|(error, _)| self.fault(&error))
     }
+
+    fn send_public(&self, publication: &Publication) -> Result<DeliveryFuture> {
+        let Publication { topic, key, value, header } = publication;
+        let mut message = FutureRecord::<str, str>::to(&topic.name);
+        (message.key, message.payload) = (key.as_deref(), value.as_deref());
+        message.partition = key.is_none().then_some(0);
+        message.headers =
+            header.as_ref().map(|(key, value)| OwnedHeaders::new().insert(Header { key, value: Some(value) }));
+        self.producer.send_result(message).map_err(|(error, _)| match error.rdkafka_error_code() {
+            Some(RDKafkaErrorCode::MessageSizeTooLarge) => Fault::passing(format!(
+                "an event for {} has {} bytes. Raise message.max.bytes in [queue.properties], and max.message.bytes on \
+                 the topic, or drop the large column with a rule",
+                topic.name,
+                publication.bytes()
+            )),
+            _ => self.fault(&error),
+        })
+    }
 }
 
 #[async_trait]
 impl Writer for KafkaWriter {
     fn record_limit(&self) -> usize {
-        let limit = self.clients.property("message.max.bytes").and_then(|limit| limit.parse().ok());
+        let limit = self.kafka.clients.property("message.max.bytes").and_then(|limit| limit.parse().ok());
         limit.unwrap_or(DEFAULT_MESSAGE_BYTES).min(DEFAULT_MESSAGE_BYTES) - RECORD_OVERHEAD
     }
 
@@ -94,7 +120,23 @@ impl Writer for KafkaWriter {
         self.notes.extend(notes);
     }
 
+    fn publish(&mut self, publications: Vec<Publication>) -> Result<()> {
+        self.publications.extend(publications);
+        Ok(())
+    }
+
     async fn commit(&mut self, records: Vec<Record>, checkpoint: Vec<u8>) -> Result<()> {
+        let publications = std::mem::take(&mut self.publications);
+        let mut unknown = Vec::new();
+        for Publication { topic, .. } in &publications {
+            if !self.public_topics.contains(&topic.name) {
+                self.public_topics.insert(topic.name.clone());
+                unknown.push(&**topic);
+            }
+        }
+        if !unknown.is_empty() {
+            self.kafka.create_public_topics(&unknown).await?;
+        }
         if Instant::now() < self.ready {
             sleep_until(self.ready).await;
         }
@@ -103,6 +145,9 @@ impl Writer for KafkaWriter {
         let mut deliveries = Vec::new();
         for record in records {
             deliveries.push(self.send(&self.outlet.topic, &record)?);
+        }
+        for publication in publications {
+            deliveries.push(self.send_public(&publication)?);
         }
         for (key, payload) in std::mem::take(&mut self.notes) {
             deliveries.push(self.send(&notes(&self.outlet).topic, &Record { key: Some(key), payload })?);

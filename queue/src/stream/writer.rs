@@ -13,7 +13,7 @@ use tokio::task::JoinHandle;
 use tokio::time::{Instant, sleep_until};
 
 use super::{Checkpoint, FORMAT, Mark};
-use crate::{Claim, Holder, Notes, Outlet, Queue, Record, Writer};
+use crate::{Claim, Holder, Notes, Outlet, Publication, Queue, Record, Writer};
 
 /// The weight of changes at which a transaction is cut into pieces, and a message is closed.
 pub const PIECE_WEIGHT: usize = 512 << 10;
@@ -65,6 +65,7 @@ pub struct StreamWriter {
     records: Vec<Record>,
     record_bytes: usize,
     notes: Notes,
+    publications: Vec<Publication>,
     resting_until: Instant,
 }
 
@@ -96,6 +97,7 @@ impl StreamWriter {
             records: Vec::new(),
             record_bytes: 0,
             notes: Notes::new(),
+            publications: Vec::new(),
             resting_until: Instant::now(),
         };
         if unfinished {
@@ -169,6 +171,12 @@ impl StreamWriter {
         self.notes.extend(notes);
     }
 
+    /// Adds to the next commit, whatever becomes of the open transaction.
+    pub fn publish(&mut self, publications: Vec<Publication>) {
+        self.record_bytes += publications.iter().map(Publication::bytes).sum::<usize>();
+        self.publications.extend(publications);
+    }
+
     fn add_weighing(&mut self, entry: Entry, weight: usize) {
         self.entries.push(entry);
         self.entries_weight += ENTRY_WEIGHT + weight;
@@ -217,7 +225,7 @@ impl StreamWriter {
 
     /// Whether there is something to commit and no commit under way.
     pub fn is_due(&self) -> bool {
-        let has_unsent = !self.records.is_empty() || !self.entries.is_empty();
+        let has_unsent = !self.records.is_empty() || !self.entries.is_empty() || !self.publications.is_empty();
         has_unsent && !self.is_committing()
     }
 
@@ -256,6 +264,9 @@ impl StreamWriter {
                 .map_err(|error| Fault::fatal(format!("the checkpoint could not be written: {error}")))?;
         let mut writer = self.idle.take().ok_or_else(|| Fault::passing("an earlier commit to the queue failed"))?;
         writer.note(std::mem::take(&mut self.notes));
+        if !self.publications.is_empty() {
+            writer.publish(std::mem::take(&mut self.publications))?;
+        }
         let records = std::mem::take(&mut self.records);
         let rest = Duration::from_secs_f64(std::mem::take(&mut self.record_bytes) as f64 / PACE_BYTES_A_SECOND);
         self.resting_until = Instant::now() + rest.min(LONGEST_REST);

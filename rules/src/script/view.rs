@@ -54,9 +54,7 @@ pub(crate) fn row_operation(op: Op) -> &'static str {
 pub(crate) fn operation(change: &Change) -> &'static str {
     match change {
         Change::Row(change) => row_operation(change.op),
-        Change::Truncate(_) => "truncate",
-        Change::Schema(_) => "schema",
-        Change::Message(_) => "message",
+        other => other.op_name(),
     }
 }
 

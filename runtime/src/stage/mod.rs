@@ -1,11 +1,12 @@
 //! What one entry of the configuration has while it runs: its queue, rules, requests and status.
 
+mod reporting;
 mod standby;
 mod supervise;
 
 use std::path::PathBuf;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::AtomicBool;
 use std::time::{Duration, Instant};
 
 use freshet_queue::{Bid, Claim, Cursor, Mark, Outlet, Queue, Queues, StreamReader};
@@ -18,7 +19,7 @@ use tokio_util::task::AbortOnDropHandle;
 use tracing::Instrument;
 
 use crate::control;
-use crate::{Errand, Once, Report, State};
+use crate::{Board, Errand, Once, Report};
 
 const RULES_POLL: Duration = Duration::from_millis(200);
 
@@ -30,6 +31,7 @@ pub struct Context {
     pub once: Option<Once>,
     /// Whether an entry waits until no other process runs it.
     pub is_standby: bool,
+    pub board: Board,
 }
 
 impl Context {
@@ -74,7 +76,12 @@ impl Stage {
         let report = watch::Sender::new(Report::starting());
         let (file, first) = rule_file.cloned().map(RuleFile::load).transpose()?.unzip();
         let (loaded, rules) = watch::channel(first.unwrap_or_default());
-        let watcher = file.map(|file| tokio::spawn(watch_rules(file, loaded, report.clone()).in_current_span()));
+        let (board, entry, reported) = (context.board.clone(), name.to_owned(), report.clone());
+        let tell = move |error: Option<String>| {
+            board.edit(&entry, |vitals| vitals.has_rules_error = error.is_some());
+            reported.send_modify(|report| report.rules_error = error);
+        };
+        let watcher = file.map(|file| tokio::spawn(watch_rules(file, loaded, tell).in_current_span()));
         Ok(Self {
             name: name.to_owned(),
             outlet,
@@ -123,10 +130,9 @@ impl Stage {
 
     /// Call only with a cursor that has been committed: the records before it may then be trimmed.
     pub fn has_read(&self, name: &str, cursor: Option<Cursor>) {
-        self.report.send_if_modified(|report| {
+        self.note(|report| {
             report.read.remove(name);
             report.read.extend(cursor.map(|cursor| (name.to_owned(), cursor)));
-            false
         });
     }
 
@@ -153,50 +159,9 @@ impl Stage {
     pub fn rules(&self) -> Arc<RuleSet> {
         self.rules.borrow().clone()
     }
-
-    pub fn set_state(&self, state: State, detail: Option<String>) {
-        self.report.send_if_modified(|report| {
-            report.detail = detail;
-            std::mem::replace(&mut report.state, state) != state
-        });
-    }
-
-    /// Logs those that are new.
-    pub fn set_warnings(&self, warnings: Vec<String>) {
-        self.report.send_if_modified(|report| {
-            warnings
-                .iter()
-                .filter(|warning| !report.warnings.contains(warning))
-                .for_each(|new| tracing::warn!("{new}"));
-            std::mem::replace(&mut report.warnings, warnings) != report.warnings
-        });
-    }
-
-    /// Call when the checkpoint has moved: whatever fault came before is over.
-    pub fn progressed(&self) {
-        self.progressed.store(true, Ordering::Relaxed);
-        self.connected();
-        self.stop_waiting();
-    }
-
-    fn stop_waiting(&self) {
-        if self.report.borrow().state == State::Waiting {
-            tracing::info!("running again");
-            self.set_state(State::Running, None);
-        }
-    }
-
-    /// Call when all connections stand. A stage that was waiting still is, until the fault has failed to come back.
-    pub fn connected(&self) {
-        self.connections.notify_waiters();
-        if self.report.borrow().state == State::Starting {
-            tracing::info!("running");
-            self.set_state(State::Running, None);
-        }
-    }
 }
 
-async fn watch_rules(mut file: RuleFile, loaded: watch::Sender<Arc<RuleSet>>, report: watch::Sender<Report>) {
+async fn watch_rules(mut file: RuleFile, loaded: watch::Sender<Arc<RuleSet>>, tell: impl Fn(Option<String>)) {
     loop {
         sleep(RULES_POLL).await;
         let error = match file.poll(Instant::now()) {
@@ -219,6 +184,6 @@ async fn watch_rules(mut file: RuleFile, loaded: watch::Sender<Arc<RuleSet>>, re
                 Some(fault.message)
             }
         };
-        report.send_modify(|report| report.rules_error = error);
+        tell(error);
     }
 }

@@ -19,6 +19,7 @@ impl Stage {
     /// Returns when it is time to take over.
     pub(super) async fn stand_by(&self) {
         tracing::info!("standing by");
+        self.context.board.edit(&self.name, |own| (own.state, own.reached, own.open_exceptions) = (None, None, None));
         let (mut unchanged, mut last_fault) = (None, None);
         loop {
             match Report::as_posted(self.queue(), &self.outlet).await {

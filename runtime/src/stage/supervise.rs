@@ -14,7 +14,7 @@ use tokio_util::task::AbortOnDropHandle;
 
 use super::Stage;
 use crate::control::Control;
-use crate::{REPORT_INTERVAL, State};
+use crate::{REPORT_INTERVAL, Report, State};
 
 const FIRST_BACKOFF: Duration = Duration::from_millis(100);
 const LONGEST_BACKOFF: Duration = Duration::from_secs(5);
@@ -43,13 +43,23 @@ impl Stage {
     }
 
     async fn serve<F: Future<Output = Result<()>>>(&self, attempt: impl Fn() -> F) -> Result<()> {
-        let (queue, outlet, mut reports) = (self.queue.clone(), self.outlet.clone(), self.report.subscribe());
+        self.set_state(State::Starting, None);
+        let (queue, outlet, own) = (self.queue.clone(), self.outlet.clone(), self.report.clone());
         let done = CancellationToken::new();
         let is_done = done.clone();
         let reporter = AbortOnDropHandle::new(tokio::spawn(async move {
+            let (mut reports, mut has_inherited) = (own.subscribe(), false);
             while !is_done.is_cancelled() {
+                if !has_inherited {
+                    let earlier = Report::as_posted(&*queue, &outlet).await;
+                    // One that cannot be understood is replaced.
+                    has_inherited = !earlier.as_ref().is_err_and(|fault| fault.severity == Severity::Passing);
+                    own.send_modify(|report| earlier.into_iter().flatten().for_each(|earlier| report.inherit(earlier)));
+                }
                 let report = reports.borrow_and_update().clone();
-                report.post(&*queue, &outlet).await;
+                if has_inherited {
+                    report.post(&*queue, &outlet).await;
+                }
                 let _ = timeout(REPORT_INTERVAL, is_done.run_until_cancelled(reports.changed())).await;
             }
         }));
@@ -68,7 +78,7 @@ impl Stage {
             Ok(()) => self.set_state(State::Stopped, None),
             // The status is the successor's now.
             Err(fault) if fault.severity == Severity::Superseded => return outcome,
-            Err(fault) => self.set_state(State::Failed, Some(fault.message.clone())),
+            Err(fault) => self.set_fault(State::Failed, fault),
         }
         let report = self.report.borrow().clone();
         let _ = timeout(REPORT_INTERVAL, report.post(self.queue(), &self.outlet)).await;
@@ -149,7 +159,7 @@ impl Stage {
             let awaits_rules = fault.severity == Severity::Rule;
             let pause = if awaits_rules { RULE_BACKOFF } else { backoff };
             tracing::warn!("{fault}. Trying again in {pause:?}");
-            self.set_state(State::Waiting, Some(fault.message));
+            self.set_fault(State::Waiting, &fault);
             tokio::select! {
                 () = sleep(pause) => backoff = LONGEST_BACKOFF.min(backoff * 2),
                 Ok(()) = rules.changed() => {}

@@ -71,12 +71,7 @@ pub fn joined(parts: impl IntoIterator<Item = Json>) -> Map<String, Json> {
 pub fn change(change: &Change) -> Map<String, Json> {
     let mut fields = Map::new();
     let mut put = |name: &str, value: Json| fields.insert(name.to_owned(), value);
-    match change {
-        Change::Row(change) => put("op", json!(change.op.name())),
-        Change::Truncate(_) => put("op", json!("truncate")),
-        Change::Schema(_) => put("op", json!("schema")),
-        Change::Message(_) => put("op", json!("message")),
-    };
+    put("op", json!(change.op_name()));
     if let Some(table) = change.table() {
         put("table", json!(table.name.to_string()));
     }

@@ -8,7 +8,8 @@ use freshet_databases::sqlite::{self, fault};
 use freshet_schemas::{Fault, Result, json};
 
 use super::{exceptions, setup};
-use crate::output::{plain, say, say_table};
+use crate::cli::Running;
+use crate::output::{plain, say, say_table, shell_word};
 use crate::{Exit, load, pipeline};
 
 const CONFIG: &str = include_str!("freshet.toml");
@@ -30,7 +31,8 @@ pub async fn demo(folder: &Path) -> Result<Exit> {
     let config_file = folder.join("freshet.toml");
     let config = load(&config_file)?;
     let (shop, warehouse) = (folder.join("shop.db"), folder.join("warehouse.db"));
-    let replicate = || pipeline::run(&config, &config, pipeline::Mode::Once);
+    let running = Running::default();
+    let replicate = || pipeline::run(&config, &config, true, &running);
     say(format_args!("Freshet keeps {} in step with {}.", warehouse.display(), shop.display()))?;
 
     say("\n1. The first run creates the warehouse's table and copies the rows.")?;
@@ -54,7 +56,7 @@ pub async fn demo(folder: &Path) -> Result<Exit> {
     let program = std::env::args().next().unwrap_or_else(|| "freshet".to_owned());
     let freshet = format!("{} -c {}", shell_word(&program), shell_word(&config_file.to_string_lossy()));
     say(format_args!(
-        "\nWhat to try next:\n  {freshet} status\n  {freshet} tail shop\n  {freshet} exceptions list\n  {freshet} run\n\
+        "\nWhat to try next:\n  {freshet} status\n  {freshet} tail shop\n  {freshet} exceptions list\n  {freshet} console\n  {freshet} run\n\
          While it runs, write to {} or edit {}.",
         shop.display(),
         folder.join("staging.rhai").display()
@@ -91,10 +93,4 @@ fn show_customers(warehouse: &Path) -> Result<()> {
         .map_err(fault)?;
     say("   warehouse> select * from customer;")?;
     say_table(rows.iter().map(|row| row.iter().map(|value| plain(&json::value(value))).collect()))
-}
-
-/// So that a suggested command can be pasted.
-fn shell_word(text: &str) -> String {
-    let is_plain = text.chars().all(|c| c.is_ascii_alphanumeric() || "/._-".contains(c));
-    if is_plain { text.to_owned() } else { format!("'{}'", text.replace('\'', r"'\''")) }
 }

@@ -18,7 +18,7 @@ const HAS_FAILOVER_SLOTS: i32 = 170_000;
 #[async_trait]
 impl Installer for Redo {
     async fn plan(&mut self) -> Result<Plan> {
-        let mut plan = Plan::default();
+        let mut plan = self.0.empty_plan().await?;
         self.plan_server(&mut plan).await?;
         plan.steps.extend(self.0.plan_tagging(true).await?);
         plan.steps.extend(self.0.plan_watch(&self.watch()).await?);

@@ -23,7 +23,7 @@ const INSTALLED: &str = "
 #[async_trait]
 impl Installer for Triggers {
     async fn plan(&mut self) -> Result<Plan> {
-        let (site, mut plan) = (&self.0, Plan::default());
+        let (site, mut plan) = (&self.0, self.0.empty_plan().await?);
         let installed = site.session.client.query_one(INSTALLED, &[&OWN_SCHEMA, &site.stem]).await.map_err(fault)?;
         if let Some(publication) = installed.get::<_, Option<&str>>(2) {
             plan.findings.push(Finding::warning(format!(

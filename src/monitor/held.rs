@@ -1,12 +1,13 @@
-//! What a source keeps for its capture, for `status` and `check`.
+//! What a source keeps for its capture.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use freshet_config::{CaptureConfig, Config};
 use freshet_runtime::State;
 
 /// `status` must work on a machine that cannot reach the source.
 const PATIENCE: Duration = Duration::from_secs(3);
+const LIFETIME: Duration = Duration::from_secs(10);
 const MEBIBYTE: f64 = (1 << 20) as f64;
 /// What is worth a word while capture is down, and at any time.
 const SOME: u64 = 1 << 20;
@@ -15,6 +16,19 @@ const MUCH: u64 = 1 << 30;
 pub async fn held_bytes(config: &Config, capture: &CaptureConfig) -> Option<u64> {
     let held = tokio::time::timeout(PATIENCE, freshet_capture::held_bytes(&config.queue.prefix, capture)).await.ok()?;
     held.inspect_err(|fault| tracing::debug!("what the source holds is unknown: {fault}")).ok()?
+}
+
+/// The same for those who ask again and again. Each look costs the source a connection.
+#[derive(Default)]
+pub struct Recent(Option<(Instant, Option<u64>)>);
+
+impl Recent {
+    pub async fn bytes(&mut self, config: &Config, capture: &CaptureConfig) -> Option<u64> {
+        if self.0.is_none_or(|(asked, _)| asked.elapsed() > LIFETIME) {
+            self.0 = Some((Instant::now(), held_bytes(config, capture).await));
+        }
+        self.0?.1
+    }
 }
 
 /// `state` is nothing for a capture that has never run.

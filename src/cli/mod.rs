@@ -1,17 +1,46 @@
 //! The command lines.
 
+mod examples;
+
+use std::net::{Ipv4Addr, SocketAddr, ToSocketAddrs};
 use std::path::PathBuf;
 
-use clap::{Args, Parser, Subcommand};
+use clap::{Args, CommandFactory, Parser, Subcommand};
+use clap_complete::Shell;
 
-const EXIT_STATUS: &str =
-    "Exit status: 0 done, 1 failed, 2 wrong call or configuration, 3 done but open exceptions or differences remain.";
+use crate::{Role, logs};
 
 #[derive(Args)]
-pub struct ConfigFile {
+pub struct Common {
     /// The configuration file
-    #[arg(short = 'c', long = "config", value_name = "FILE", default_value = "freshet.toml", global = true)]
-    pub path: PathBuf,
+    #[arg(short, long, value_name = "FILE", default_value = "freshet.toml", global = true)]
+    pub config: PathBuf,
+    /// The form of the logs on standard error
+    #[arg(
+        long,
+        value_name = "FORMAT",
+        default_value = "text",
+        env = "FRESHET_LOG_FORMAT",
+        ignore_case = true,
+        global = true
+    )]
+    pub log_format: logs::Format,
+}
+
+#[derive(Args, Default)]
+pub struct Running {
+    /// Wait while another process runs an entry, and take over when it falls silent
+    #[arg(long)]
+    pub standby: bool,
+    /// Serve /metrics, /health and /ready here. A port alone is on 127.0.0.1
+    #[arg(long, value_name = "ADDRESS", value_parser = address)]
+    pub listen: Option<SocketAddr>,
+}
+
+fn address(text: &str) -> Result<SocketAddr, String> {
+    let whole = || text.trim().to_socket_addrs().ok()?.next();
+    let found = text.trim().parse().map_or_else(|_| whole(), |port: u16| Some((Ipv4Addr::LOCALHOST, port).into()));
+    found.ok_or_else(|| "write PORT or HOST:PORT, such as 0.0.0.0:7481".to_owned())
 }
 
 #[derive(Args)]
@@ -25,21 +54,27 @@ pub struct Format {
 #[command(version)]
 pub struct OneStage {
     #[command(flatten)]
-    pub config: ConfigFile,
+    pub common: Common,
     /// The entries to run [default: all of this stage]
     #[arg(value_name = "NAME")]
     pub names: Vec<String>,
-    /// Wait while another process runs an entry, and take over when it falls silent
-    #[arg(long)]
-    pub standby: bool,
+    #[command(flatten)]
+    pub running: Running,
+}
+
+impl OneStage {
+    pub fn of(role: Role) -> clap::Command {
+        let examples = examples::STAGE.replace("PROGRAM", role.program());
+        Self::command().name(role.program()).about(role.about()).after_help(examples)
+    }
 }
 
 /// Keeps one database in step with another, exactly once
 #[derive(Parser)]
-#[command(name = "freshet", version, after_help = EXIT_STATUS)]
+#[command(name = "freshet", version, after_help = examples::FRESHET)]
 pub struct Operator {
     #[command(flatten)]
-    pub config: ConfigFile,
+    pub common: Common,
     #[command(subcommand)]
     pub command: Command,
 }
@@ -52,29 +87,44 @@ pub enum Command {
         #[arg(default_value = "freshet-demo")]
         folder: PathBuf,
     },
+    /// Look at a source, and write a configuration and a rule file for it
+    #[command(after_help = examples::INIT)]
+    Init(Init),
     /// List every problem in the configuration, rules, privileges and tables, each with its fix
     Check(Format),
     /// Prepare the sources for capture, and create the topics
+    #[command(after_help = examples::SETUP)]
     Setup {
         /// Change nothing, and print the SQL for a DBA to run
         #[arg(long)]
         print: bool,
     },
     /// Run all stages in one process
+    #[command(after_help = examples::RUN)]
     Run {
         /// Carry over what is committed now, then exit
-        #[arg(long)]
+        #[arg(long, conflicts_with = "standby")]
         once: bool,
-        /// Wait while another process runs an entry, and take over when it falls silent
-        #[arg(long, conflicts_with = "once")]
-        standby: bool,
+        #[command(flatten)]
+        running: Running,
     },
     /// Show the state, position, lag and counts of each stage
-    Status(Format),
+    #[command(after_help = examples::STATUS)]
+    Status {
+        /// Show it again every two seconds
+        #[arg(short, long)]
+        watch: bool,
+        #[command(flatten)]
+        format: Format,
+    },
+    /// Serve a web page with the pipeline, its tables and rules, and its exceptions
+    #[command(after_help = examples::CONSOLE)]
+    Console(Console),
     /// Print a topic's records as JSON lines
+    #[command(after_help = examples::TAIL)]
     Tail(Tail),
     /// Look at, retry or discard the transactions that could not be applied
-    #[command(subcommand)]
+    #[command(subcommand, after_help = examples::EXCEPTIONS)]
     Exceptions(Exceptions),
     /// Look at the conflicts that handlers have resolved
     #[command(subcommand)]
@@ -87,6 +137,7 @@ pub enum Command {
     /// Start a paused entry again
     Resume { name: String },
     /// Put a user message into a stream
+    #[command(after_help = examples::SEND)]
     Send {
         /// A capture or a staging
         name: String,
@@ -106,14 +157,53 @@ pub enum Command {
         format: Format,
     },
     /// Copy tables again while the stream runs, and remove the rows that should not be at the targets
+    #[command(after_help = examples::RELOAD)]
     Reload(Reload),
     /// Find the rows in which targets differ from their sources
+    #[command(after_help = examples::COMPARE)]
     Compare(Compare),
     /// Export and decode the rows of Oracle's LogMiner, for a report
     #[command(subcommand)]
     Logminer(Logminer),
     /// Remove what setup created, the topics, and the checkpoints
     Teardown,
+    /// Print completions for a shell
+    #[command(after_help = examples::COMPLETIONS)]
+    Completions {
+        #[arg(ignore_case = true)]
+        shell: Shell,
+        /// For that stage's program, and not for freshet
+        #[arg(long, value_name = "STAGE", value_parser = ["capture", "staging", "apply"])]
+        stage: Option<String>,
+    },
+    /// Print the JSON Schema of the configuration, for editors
+    ConfigSchema,
+}
+
+#[derive(Args)]
+pub struct Init {
+    /// postgres://USER:PASSWORD@HOST/DATABASE, oracle://USER:PASSWORD@HOST/SERVICE or sqlite:FILE
+    #[arg(long, value_name = "URL")]
+    pub source: String,
+    /// The same for the target
+    #[arg(long, value_name = "URL")]
+    pub target: String,
+    /// Kafka's bootstrap brokers [default: the embedded queue]
+    #[arg(long, value_name = "BROKERS")]
+    pub kafka: Option<String>,
+    /// Tables or patterns [default: all; on Oracle, the user's own]
+    #[arg(long, value_name = "TABLE", num_args = 1..)]
+    pub tables: Vec<String>,
+}
+
+#[derive(Args)]
+pub struct Console {
+    /// Any address but loopback needs a token in the variable FRESHET_CONSOLE_TOKEN
+    #[arg(long, value_name = "ADDRESS", default_value = "127.0.0.1:7480", value_parser = address)]
+    pub listen: SocketAddr,
+    /// A name by which browsers reach it, besides localhost. It needs the token too
+    #[arg(long = "host", value_name = "NAME")]
+    pub hosts: Vec<String>,
 }
 
 #[derive(Args)]

@@ -1,0 +1,90 @@
+//! Counts by table and operation. They stay out of the checkpoint, which is written too often to grow with the tables.
+
+use std::collections::BTreeMap;
+use std::hash::{Hash, Hasher};
+
+use freshet_schemas::{Change, QualifiedName, Shape};
+
+use crate::Counts;
+
+/// So that a report fits one message, and a source that creates tables all day cannot flood Prometheus.
+pub(crate) const MOST_TABLES: usize = 500;
+const FURTHER_TABLES: &str = "(other)";
+
+/// By the table's name and the operation. A message's table is empty.
+pub type TableCounts = BTreeMap<String, BTreeMap<String, Counts>>;
+
+/// What a change is counted under.
+#[derive(Clone, Debug)]
+pub struct Heading {
+    table: Option<Shape>,
+    op: &'static str,
+}
+
+impl Heading {
+    pub fn of(change: &Change) -> Self {
+        Self { table: change.table().cloned(), op: change.op_name() }
+    }
+
+    fn key(&self) -> (Option<&QualifiedName>, &str) {
+        (self.table.as_ref().map(|table| &table.name), self.op)
+    }
+}
+
+impl PartialEq for Heading {
+    fn eq(&self, other: &Self) -> bool {
+        self.key() == other.key()
+    }
+}
+
+impl Eq for Heading {}
+
+impl Hash for Heading {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        self.key().hash(state);
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Tally(foldhash::HashMap<Heading, Counts>);
+
+impl Tally {
+    pub fn under(&mut self, heading: Heading) -> &mut Counts {
+        self.0.entry(heading).or_default()
+    }
+
+    pub fn drain(&mut self) -> impl Iterator<Item = (Heading, Counts)> {
+        self.0.drain()
+    }
+
+    pub(crate) fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    pub(crate) fn add_to(&self, tables: &mut TableCounts) {
+        for (Heading { table, op }, counts) in &self.0 {
+            add(tables, table.as_ref().map(|table| table.name.to_string()).unwrap_or_default(), op, *counts);
+        }
+    }
+}
+
+pub(crate) fn add(tables: &mut TableCounts, table: String, op: &str, counts: Counts) {
+    let has_room = tables.len() < MOST_TABLES || tables.contains_key(&table);
+    let table = tables.entry(if has_room { table } else { FURTHER_TABLES.to_owned() }).or_default();
+    *table.entry(op.to_owned()).or_default() += counts;
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn tables_past_the_limit_share_a_row_and_the_sum_holds() {
+        let mut tables = TableCounts::new();
+        for number in (0..MOST_TABLES + 7).chain([0]) {
+            add(&mut tables, format!("t{number}"), "insert", Counts { delivered: 1, ..Counts::default() });
+        }
+        assert_eq!(tables.len(), MOST_TABLES + 1);
+        assert_eq!([FURTHER_TABLES, "t0"].map(|table| tables[table]["insert"].delivered), [7, 2]);
+    }
+}

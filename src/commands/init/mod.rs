@@ -1,0 +1,151 @@
+//! `freshet init`: tries the methods on the source, best first, and writes the files for the first that can work.
+
+use std::collections::BTreeSet;
+use std::fs::OpenOptions;
+use std::io::Write;
+use std::os::unix::fs::OpenOptionsExt;
+use std::path::Path;
+
+use freshet_config::{Config, Database};
+use freshet_runtime::Level;
+use freshet_schemas::{Fault, Result, Table};
+use serde_json::json;
+
+use crate::cli::Init;
+use crate::exceptions::ledger;
+use crate::output::{one_line, shell_word, tell};
+use crate::{Exit, as_one};
+
+pub const SCHEMA: &str = include_str!("../../../schemas/freshet.schema.json");
+const TEMPLATE: &str = include_str!("freshet.toml");
+const RULES: &str = include_str!("capture.rhai");
+/// Each with its reason for the user. `timestamp` is never chosen, since only the user knows if every write sets the time.
+const METHODS: [(&str, &str); 3] = [
+    ("redo", "It reads the source's log."),
+    ("trigger", "It puts triggers on the tables, which slow bulk writes."),
+    ("diff", "It reads the tables whole every ten seconds. For large ones, see \"timestamp\" in the manual."),
+];
+
+struct Draft<'a> {
+    options: &'a Init,
+    path: &'a Path,
+    tables: Vec<String>,
+}
+
+pub async fn init(path: &Path, options: &Init) -> Result<Exit> {
+    let (rules, schema) = (path.with_file_name("capture.rhai"), path.with_file_name("freshet.schema.json"));
+    if let Some(taken) = [path, &rules].into_iter().find(|file| file.exists()) {
+        return Err(
+            Fault::usage("it exists already. Remove it, or name a file in another folder with -c").at(taken.display())
+        );
+    }
+    let mut draft = Draft { options, path, tables: options.tables.clone() };
+    if draft.tables.is_empty() {
+        draft.tables = vec!["*".to_owned()];
+        if let Database::Oracle(address) = draft.config("diff")?.captures.remove(0).source? {
+            draft.tables = vec![format!("{}.*", address.user)];
+        }
+    }
+    let mut passed_over = Vec::new();
+    let (method, why, tables) = loop {
+        let (method, why) = METHODS[passed_over.len()];
+        match draft.try_method(method).await {
+            Ok(tables) => break (method, why, tables),
+            Err(fault) if passed_over.len() + 1 == METHODS.len() => return Err(fault.at("--source")),
+            Err(fault) => passed_over.push(format!("Not \"{method}\": {}", one_line(&fault.message))),
+        }
+    };
+    let config = draft.config(method)?;
+    ledger(&config, &config.applies[0]).await.map_err(|fault| fault.at("--target"))?;
+    if draft.tables == ["*"] {
+        // So that a schema which is created later is not taken along unasked.
+        let schemas = BTreeSet::from_iter(tables.iter().map(|table| &table.name.schema));
+        draft.tables = schemas.into_iter().map(|schema| format!("{}.*", pattern_part(schema))).collect();
+    }
+
+    let notes = String::from_iter([why.to_owned()].iter().chain(&passed_over).map(|note| format!("# {note}\n")));
+    let example = json!(tables.first().map(|table| one_line(&table.name.to_string()))).to_string();
+    create(path, &draft.text(method, &notes), 0o600)?;
+    create(&rules, &RULES.replace("\"TABLE\"", &example), 0o666)?;
+    if !schema.exists() {
+        create(&schema, SCHEMA, 0o666)?;
+    }
+    passed_over.iter().for_each(|note| tell(note));
+    tell(&format!("Tables: {}. The method is \"{method}\". {why}", tables.len()));
+    let flag = if path == Path::new("freshet.toml") {
+        String::new()
+    } else {
+        format!(" -c {}", shell_word(&path.to_string_lossy()))
+    };
+    tell(&format!(
+        "Wrote {} and {}. Next:\n  freshet{flag} setup\n  freshet{flag} run",
+        path.display(),
+        rules.display()
+    ));
+    Ok(Exit::Done)
+}
+
+fn pattern_part(name: &str) -> String {
+    let is_plain = name.chars().all(|c| c.is_ascii_lowercase() || c.is_ascii_digit() || c == '_');
+    if is_plain { name.to_owned() } else { freshet_databases::quote(name) }
+}
+
+fn create(path: &Path, text: &str, mode: u32) -> Result<()> {
+    let file = || OpenOptions::new().write(true).create_new(true).mode(mode).open(path);
+    let written =
+        path.parent().map_or(Ok(()), std::fs::create_dir_all).and_then(|()| file()?.write_all(text.as_bytes()));
+    written
+        .map_err(|error| Fault::usage(format!("{error}. Name a file in a folder of yours with -c")).at(path.display()))
+}
+
+impl Draft<'_> {
+    /// A file's name is relative to the working folder here, and to the configuration there.
+    fn address(&self, url: &str) -> String {
+        let is_elsewhere = self.path.parent().is_some_and(|folder| folder != Path::new(""));
+        match (Database::parse(url, Path::new("")), std::env::current_dir()) {
+            (Ok(Database::Sqlite(file)), Ok(here)) if is_elsewhere => format!("sqlite:{}", here.join(file).display()),
+            _ => url.trim().to_owned(),
+        }
+    }
+
+    /// JSON's texts and lists are TOML's too.
+    fn text(&self, method: &str, notes: &str) -> String {
+        let Init { source, target, kafka, .. } = self.options;
+        let line = |line: &str| match line.split_once(" = ").map(|(key, _)| key) {
+            Some("source") => format!("source = {}\n", json!(self.address(source))),
+            Some("target") => format!("target = {}\n", json!(self.address(target))),
+            Some("method") => format!("{notes}method = {}\n", json!(method)),
+            Some("tables") => format!("tables = {}\n", json!(self.tables)),
+            Some("# kafka") if kafka.is_some() => format!("kafka = {}\n", json!(kafka)),
+            _ => format!("{line}\n"),
+        };
+        TEMPLATE.lines().map(line).collect()
+    }
+
+    fn config(&self, method: &str) -> Result<Config> {
+        // The file does not exist, so its line numbers would tell nothing.
+        let unplaced = |fault: Fault| Fault::usage(fault.message.split_once(": ").map_or("", |(_, problem)| problem));
+        let config = Config::of_text(self.path, &self.text(method, ""));
+        let config = config.map_err(|faults| as_one(faults.into_iter().map(unplaced).collect()))?;
+        config.captures[0].source.clone().and(config.applies[0].target.clone()).map_err(unplaced).map(|_| config)
+    }
+
+    /// The tables, or what stands in the method's way. It changes nothing.
+    async fn try_method(&self, method: &str) -> Result<Vec<Table>> {
+        let config = self.config(method)?;
+        let mut installer = freshet_capture::installer(&config.queue.prefix, &config.captures[0]).await?;
+        let (plan, tables) = (installer.plan().await?, installer.shapes().await?);
+        if let Some(problem) = plan.findings.iter().find(|finding| finding.level == Level::Problem) {
+            return Err(Fault::fatal(&*problem.message));
+        }
+        if plan.needs_another_user {
+            return Err(Fault::fatal(
+                "`setup` needs the tables' owner, and CREATE on the database. A DBA can run `setup --print`",
+            ));
+        }
+        if tables.is_empty() {
+            return Err(Fault::fatal("it has no such tables that this user can see. Check the database, and --tables"));
+        }
+        Ok(tables)
+    }
+}

@@ -1,0 +1,108 @@
+//! Who may use the console.
+//!
+//! Loopback alone keeps no web page out: one can post to it, or have its own name resolve to it. So the origin and the
+//! host's name are checked on any address.
+
+use std::net::IpAddr;
+use std::sync::Arc;
+
+use axum::extract::{Request, State};
+use axum::http::uri::Authority;
+use axum::http::{HeaderMap, HeaderValue, Method, StatusCode, header};
+use axum::middleware::Next;
+use axum::response::{IntoResponse, Response};
+use freshet_schemas::{Fault, Result};
+use sha2::{Digest, Sha256};
+
+use super::Refusal;
+use crate::cli;
+
+const VARIABLE: &str = "FRESHET_CONSOLE_TOKEN";
+const LEAST_TOKEN_CHARACTERS: usize = 12;
+const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; connect-src 'self'; img-src data:; \
+    base-uri 'none'; form-action 'none'; frame-ancestors 'none'";
+
+pub struct Guard {
+    address: IpAddr,
+    hosts: Vec<String>,
+    /// Digests are compared, so that the time taken tells nothing of the token.
+    token: Option<[u8; 32]>,
+}
+
+fn digest(token: &str) -> [u8; 32] {
+    Sha256::digest(token.trim()).into()
+}
+
+fn text<'a>(headers: &'a HeaderMap, name: &str) -> Option<&'a str> {
+    headers.get(name).map(|value| value.to_str().unwrap_or_default())
+}
+
+impl Guard {
+    pub fn new(options: &cli::Console) -> Result<Self> {
+        let (address, token) = (options.listen.ip(), std::env::var(VARIABLE).ok().filter(|own| !own.trim().is_empty()));
+        let remedy = format!("Set {VARIABLE} to {LEAST_TOKEN_CHARACTERS} or more random ASCII characters");
+        match &token {
+            None if !address.is_loopback() || !options.hosts.is_empty() => {
+                Err(Fault::usage(format!("a console that other machines can reach needs a token. {remedy}")))
+            }
+            Some(token) if token.trim().len() < LEAST_TOKEN_CHARACTERS || !token.is_ascii() => {
+                Err(Fault::usage(format!("the token is too short, or not ASCII. {remedy}")))
+            }
+            _ => Ok(Self { address, hosts: options.hosts.clone(), token: token.as_deref().map(digest) }),
+        }
+    }
+
+    fn is_own(&self, host: &str) -> bool {
+        let Some(authority) = host.parse::<Authority>().ok().filter(|_| !host.contains('@')) else { return false };
+        let is_named = |own: &str| own.eq_ignore_ascii_case(authority.host()) || own.eq_ignore_ascii_case(host);
+        // Nobody can point an address at another machine, as they can a name.
+        let address = authority.host().trim_matches(['[', ']']).parse::<IpAddr>();
+        address.is_ok_and(|asked| asked.is_loopback() || asked == self.address || self.address.is_unspecified())
+            || is_named("localhost")
+            || self.hosts.iter().any(|own| is_named(own.trim()))
+    }
+
+    fn objection(&self, request: &Request) -> Option<&'static str> {
+        let (headers, is_read) = (request.headers(), matches!(*request.method(), Method::GET | Method::HEAD));
+        let Some(host) = text(headers, "host").filter(|host| self.is_own(host)) else {
+            return Some("the console does not answer to this host name. Start it with --host NAME");
+        };
+        let is_link = is_read && request.uri().path() == "/" && text(headers, "sec-fetch-mode") == Some("navigate");
+        let is_same = |origin: &str| origin.split_once("://").is_some_and(|(_, own)| own.eq_ignore_ascii_case(host));
+        if text(headers, "origin").is_some_and(|origin| !is_same(origin))
+            || text(headers, "sec-fetch-site").is_some_and(|site| !matches!(site, "same-origin" | "none")) && !is_link
+        {
+            return Some("the console takes no requests from other sites");
+        }
+        // No form can send this, and no script of another site without asking first.
+        let is_json =
+            text(headers, "content-type").is_some_and(|kind| kind.to_lowercase().starts_with("application/json"));
+        (!is_read && !is_json).then_some("a request that changes something needs Content-Type: application/json")
+    }
+}
+
+pub async fn check_origin(State(guard): State<Arc<Guard>>, request: Request, next: Next) -> Response {
+    let mut response = match guard.objection(&request) {
+        Some(objection) => Refusal(StatusCode::FORBIDDEN, objection.to_owned()).into_response(),
+        None => next.run(request).await,
+    };
+    for (name, value) in [
+        (header::CONTENT_SECURITY_POLICY, POLICY),
+        (header::X_CONTENT_TYPE_OPTIONS, "nosniff"),
+        (header::CACHE_CONTROL, "no-store"),
+    ] {
+        response.headers_mut().insert(name, HeaderValue::from_static(value));
+    }
+    response
+}
+
+pub async fn check_token(State(guard): State<Arc<Guard>>, request: Request, next: Next) -> Response {
+    let given = text(request.headers(), "authorization").and_then(|value| value.split_once(' '));
+    let given = given.filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer")).map(|(_, token)| digest(token));
+    if guard.token.is_none() || guard.token == given {
+        return next.run(request).await;
+    }
+    let refusal =
+        Refusal(StatusCode::UNAUTHORIZED, "the token is missing or wrong. Send Authorization: Bearer TOKEN".to_owned());
+    ([(header::WWW_AUTHENTICATE, "Bearer")], refusal).into_response()
+}

@@ -1,0 +1,62 @@
+// The JSON routes, which docs/console.md describes.
+
+/** @typedef {{filtered: number, delivered: number, resolved: number, parked: number}} Counts */
+/**
+ * @typedef {object} Status
+ * @property {string} name
+ * @property {string} stage
+ * @property {string[]} from
+ * @property {string | null} state
+ * @property {string | null} detail
+ * @property {number | null} lag_seconds
+ * @property {number | null} idle_seconds
+ * @property {number} received
+ * @property {number | null} open_exceptions
+ * @property {Record<string, Record<string, Counts>>} tables
+ * @property {Record<string, {rows: number, estimated_rows: number}>} copies
+ * @property {{line: number, rule: string, matches: number}[]} rules
+ * @property {string | null} rules_error
+ * @property {string[]} warnings
+ * @property {{time: string, message: string} | null} last_error
+ * @property {string | null} error
+ */
+/** @typedef {{time: string, entries: Record<string, {rate: number | null, lag_seconds: number | null}>}} Sample */
+/** @typedef {Record<string, unknown> | null | undefined} Row */
+/** @typedef {{op: string, table?: string, old?: Row, new?: Row}} Change */
+/**
+ * An exception, or a resolved conflict.
+ * @typedef {{id: string, state: string, kind: string, error: string, waits_for: string[], table: string | null,
+ *   op: string | null, key: Row, source: string, position: string, commit_time: string, time: string, expected: Row,
+ *   found: Row, incoming: Row, result: Row, method: string, winner: string | null, number: number, change_count: number,
+ *   changes: Change[], editable?: string}} Report
+ */
+/** @typedef {{apply: string, total: number, next: number | null, items: Report[]}} Page */
+/** @typedef {{id: string, outcome: string, error: string | null}} Outcome */
+
+export class NeedsToken extends Error {}
+
+/**
+ * A key may have more digits than a double.
+ * @type {(key: string, value: unknown, context?: {source?: string}) => unknown}
+ */
+function keepDigits(_key, value, context) {
+  const source = context?.source ?? "";
+  return typeof value === "number" && !Number.isSafeInteger(value) && /^-?\d+$/.test(source) ? BigInt(source) : value;
+}
+
+/**
+ * With a body it posts.
+ * @type {<T>(path: string, body?: string) => Promise<T>}
+ */
+export async function call(path, body) {
+  const token = sessionStorage.getItem("token");
+  const headers = { "Content-Type": "application/json", ...(token && { Authorization: `Bearer ${token}` }) };
+  const response = await fetch(`api/${path}`, body === undefined ? { headers } : { method: "POST", headers, body });
+  if (response.status === 401) throw new NeedsToken();
+  const answer = JSON.parse(await response.text(), keepDigits);
+  if (!response.ok) throw new Error(answer.error);
+  return answer;
+}
+
+/** @type {(error: unknown) => string} */
+export const messageOf = (error) => (error instanceof Error ? error.message : String(error));
