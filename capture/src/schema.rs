@@ -195,12 +195,13 @@ impl Capture<'_> {
 
     /// An exact change is its transaction's own, and is passed over with it. Another was only noticed there.
     fn tell(&mut self, change: SchemaChange, is_exact: bool) -> Result<()> {
+        let change = Change::Schema(change.into());
         if is_exact && !self.is_taken {
-            self.count_filtered();
+            self.count_filtered(&change);
             return Ok(());
         }
         freshet_schemas::crash_point("schema-change-read");
-        self.push(Change::Schema(change.into()))
+        self.push(change)
     }
 
     pub fn recopy(&mut self, name: &QualifiedName, needs: Need, is_exact: bool) {

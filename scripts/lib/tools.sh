@@ -75,6 +75,17 @@ node_with() {
     echo "$home"
 }
 
+# conda_with NAME VERSION: prints the folder of that package's programs.
+conda_with() {
+    local home=$CACHE/$1-$2
+    if [ ! -d "$home/conda-meta" ]; then
+        command -v micromamba >/dev/null || die "please install $1, or micromamba"
+        echo "fetching $1" >&2
+        micromamba create -q -y -p "$home" -c conda-forge "$1=$2" >&2 || { rm -rf "$home" && die "could not fetch $1"; }
+    fi
+    echo "$home/bin"
+}
+
 # Prints the folder of a PostgreSQL that has the extension orafce, which the stand-in for Oracle needs.
 standin_postgres_bin() {
     local bin version

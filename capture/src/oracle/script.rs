@@ -35,7 +35,7 @@ impl Site {
             first.sql = format!("{ENTER} = {}{END}\n{}", freshet_databases::quote(container), first.sql);
         }
         let for_dba = for_dba.into_iter().map(|step| Step { is_for_dba: true, ..step });
-        Plan { findings, steps: for_dba.chain(steps).collect(), preamble: PREAMBLE }
+        Plan { findings, steps: for_dba.chain(steps).collect(), preamble: PREAMBLE, ..Plan::default() }
     }
 
     pub(super) async fn run(&self, step: &Step) -> Result<(), Error> {

@@ -22,7 +22,7 @@ use tokio::time::sleep;
 use tokio_postgres::error::SqlState;
 pub(crate) use triggers::Triggers;
 
-use crate::source::{Inventory, SourceTable, Plan, Step, not_set_up};
+use crate::source::{Inventory, Plan, SourceTable, Step, not_set_up};
 use crate::tables::Tables;
 
 /// The user's statements queue behind a lock that we wait for, so we wait briefly and try again.

@@ -1,6 +1,7 @@
 //! A source, a target and a folder with a configuration, all of one test's own.
 
 mod database;
+mod http;
 pub mod kafka;
 mod oracle;
 mod page;
@@ -13,6 +14,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
 pub use database::Database;
+pub use http::Site;
 pub use oracle::{Oracle, Server, start_standin};
 pub use page::Page;
 pub use process::Process;

@@ -33,6 +33,11 @@ impl Process {
         self.child.try_wait().unwrap().is_none()
     }
 
+    /// By SIGSTOP.
+    pub fn is_stopped(&self) -> bool {
+        fs::read_to_string(format!("/proc/{}/status", self.child.id())).unwrap().contains("T (stopped)")
+    }
+
     pub fn exit_code(&mut self) -> Option<i32> {
         wait_for("the process to end", || !self.is_running());
         self.child.wait().unwrap().code()
