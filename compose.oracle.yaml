@@ -36,6 +36,7 @@ services:
   capture: *freshet
   staging: *freshet
   apply: *freshet
+  console: *freshet
 
   conflict: !reset null
 

@@ -31,6 +31,7 @@ x-freshet: &freshet
   environment:
     SHOP_PASSWORD: *password
     WAREHOUSE_PASSWORD: *password
+    FRESHET_CONSOLE_TOKEN: ${FRESHET_CONSOLE_TOKEN:-freshet-example}
   volumes:
     - ./compose/freshet.toml:/etc/freshet/freshet.toml:ro
     # The folder, because a mounted file would not follow an editor that saves by renaming.
@@ -41,11 +42,11 @@ x-stage: &stage
   restart: unless-stopped
   depends_on:
     setup: { condition: service_completed_successfully }
-
-# The stages' checks read the table, since `freshet status` exits 3 while an exception is open.
-x-check: &check
-  interval: 5s
-  start_period: 2m
+  healthcheck:
+    # The image has no HTTP client, and bash is enough of one.
+    test: [CMD, bash, -c, 'exec 3<>/dev/tcp/127.0.0.1/7480 && printf "GET /ready HTTP/1.0\r\n\r\n" >&3 && grep -q "^HTTP/1.0 200" <&3']
+    interval: 2s
+    start_period: 2m
 
 services:
   source:
@@ -114,24 +115,21 @@ services:
 
   capture:
     <<: *stage
-    command: [freshet-capture]
-    healthcheck:
-      <<: *check
-      test: freshet status | grep -Eq '^shop +capture +running'
+    command: [freshet-capture, --listen, "0.0.0.0:7480"]
 
   staging:
     <<: *stage
-    command: [freshet-staging]
-    healthcheck:
-      <<: *check
-      test: freshet status | grep -Eq '^outbound +staging +running'
+    command: [freshet-staging, --listen, "0.0.0.0:7480"]
 
   apply:
     <<: *stage
-    command: [freshet-apply]
-    healthcheck:
-      <<: *check
-      test: freshet status | grep -Eq '^warehouse +apply +running'
+    command: [freshet-apply, --listen, "0.0.0.0:7480"]
+
+  console:
+    <<: *stage
+    command: [freshet, console, --listen, "0.0.0.0:7480"]
+    ports:
+      - 127.0.0.1:${FRESHET_CONSOLE_PORT:-17480}:7480
 
   conflict:
     <<: *psql

@@ -37,7 +37,8 @@ class Campaign:
     def __init__(self, scene: Scene) -> None:
         self.scene, self.began = scene, time.monotonic()
         self.faults: collections.Counter[str] = collections.Counter()
-        self.recoveries: dict[str, list[float]] = collections.defaultdict(list)
+        # By the family, and whether the pipeline polls.
+        self.recoveries: dict[tuple[str, bool], list[float]] = collections.defaultdict(list)
 
     def tell(self, text: str) -> None:
         sys.stderr.write(f"{time.monotonic() - self.began:5.0f} s  {text}\n")
@@ -55,7 +56,8 @@ class Campaign:
         mended = time.monotonic()
         workload.wait_for_flow(pipeline)
         seconds = time.monotonic() - mended
-        self.recoveries[family].append(seconds)
+        for row in (family, "All"):
+            self.recoveries[row, pipeline.is_polled].append(seconds)
         return seconds
 
     def strike_stage(self, fault: Fault, pipeline: Pipeline) -> None:
@@ -107,17 +109,15 @@ class Campaign:
 
     def report(self) -> str:
         def spread(seconds: list[float]) -> str:
-            return f"{statistics.median(seconds):.1f} | {max(seconds):.1f}"
+            return f"{statistics.median(seconds):.1f}, {max(seconds):.1f}" if seconds else ""
 
-        rows = [
-            f"| {family} | {count} | {spread(self.recoveries[family])} |" for family, count in self.faults.most_common()
+        lines = ["| Fault | Count | `redo` and `trigger` | Polls |", "|---|---|---|---|"]
+        for family, count in [*self.faults.most_common(), ("All", self.faults.total())]:
+            logs, polls = (spread(self.recoveries[family, is_polled]) for is_polled in (False, True))
+            lines.append(f"| {family} | {count:,} | {logs} | {polls} |")
+        lines += [
+            "The times to recover are in seconds: the median, then the longest.",
+            f"A standby took over {len(TAKEOVERS.seconds)} times, from the freeze in: {spread(TAKEOVERS.seconds)}",
+            f"Takeovers that a frozen process's SQLite lock held up: {TAKEOVERS.blocked}",
         ]
-        rows.append(f"| All | {self.faults.total():,} | {spread(sum(self.recoveries.values(), []))} |")
-        if TAKEOVERS.seconds:
-            rows.append(
-                f"| A standby's takeover, from the freeze | {len(TAKEOVERS.seconds)} | {spread(TAKEOVERS.seconds)} |"
-            )
-        heading = "| Fault | Count | Median recovery (s) | Longest (s) |\n|---|---|---|---|"
-        return "\n".join(
-            [heading, *rows, f"Takeovers that a frozen process's SQLite lock held up: {TAKEOVERS.blocked}"]
-        )
+        return "\n".join(lines)

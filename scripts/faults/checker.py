@@ -45,7 +45,7 @@ def look_at_order(pipeline: Pipeline) -> None:
 
 
 def watch(pipeline: Pipeline, until: contextlib.ExitStack) -> None:
-    until.enter_context(workload.repeating(pipeline, 0.15, lambda: look(pipeline)))
+    until.enter_context(workload.repeating(pipeline, 0.25, lambda: look(pipeline)))
     until.enter_context(workload.repeating(pipeline, 2, lambda: look_at_order(pipeline)))
 
 

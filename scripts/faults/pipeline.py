@@ -23,7 +23,7 @@ RULES = {
     "staging": 'exclude("public.noise");\n',
     "apply": 'rename_table("public.orders", "purchases");\n',
 }
-POLLING = 'interval = "500ms"\nstate = "spill/shop.state"\n'
+POLLING = 'interval = "1s"\nstate = "spill/shop.state"\n'
 METHOD_SETTINGS = {"timestamp": POLLING + 'timestamp_column = "updated_at"\nkey_interval = "10s"', "diff": POLLING}
 NUMBERS = itertools.count(1)
 

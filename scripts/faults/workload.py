@@ -47,7 +47,7 @@ def traffic(pipeline: Pipeline) -> Iterator[None]:
         if pipeline.method != "timestamp":
             pipeline.target.attempt("update tally set n = n + 7, own = own + 7")
 
-    with repeating(pipeline, 0.1, bank), repeating(pipeline, 1, beside):
+    with repeating(pipeline, 0.2, bank), repeating(pipeline, 1, beside):
         yield
 
 

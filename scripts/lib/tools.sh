@@ -75,15 +75,17 @@ node_with() {
     echo "$home"
 }
 
-# conda_with NAME VERSION: prints the folder of that package's programs.
-conda_with() {
-    local home=$CACHE/$1-$2
-    if [ ! -d "$home/conda-meta" ]; then
-        command -v micromamba >/dev/null || die "please install $1, or micromamba"
-        echo "fetching $1" >&2
-        micromamba create -q -y -p "$home" -c conda-forge "$1=$2" >&2 || { rm -rf "$home" && die "could not fetch $1"; }
+# Prints the path of promtool. Debian's package is only unpacked, since installing it would start a server.
+promtool_path() {
+    local home=$CACHE/promtool package=promtool
+    command -v promtool && return
+    if [ ! -x "$home/usr/bin/promtool" ]; then
+        as_root apt-get update -qq >&2
+        apt-cache show promtool 2>/dev/null | grep -q . || package=prometheus
+        mkdir -p "$home"
+        (cd "$home" && apt-get download -qq "$package" && dpkg -x ./*.deb . && rm ./*.deb) >&2 || die "please install promtool"
     fi
-    echo "$home/bin"
+    echo "$home/usr/bin/promtool"
 }
 
 # Prints the folder of a PostgreSQL that has the extension orafce, which the stand-in for Oracle needs.

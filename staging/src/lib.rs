@@ -245,7 +245,7 @@ impl<'a> Relay<'a> {
         self.output.publish(events);
         self.is_unfinished = !last;
         if last {
-            input.inspect(|input| drop(self.state.published.remove(*input)));
+            self.state.published.retain(|own, _| Some(own.as_str()) != input);
             self.state.progress.count(self.tally.drain());
             self.rules.take_matches().add_to(&mut self.state.progress.rules);
             self.output.finish();

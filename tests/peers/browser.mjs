@@ -15,7 +15,10 @@ const mishaps = [];
 page.setDefaultTimeout(120_000);
 page.on("pageerror", (error) => mishaps.push(error.message));
 page.on("console", (message) => /Content Security Policy/.test(message.text()) && mishaps.push(message.text()));
-page.on("request", (request) => request.url().startsWith(url) || request.url().startsWith("data:") || mishaps.push(request.url()));
+page.on(
+  "request",
+  (request) => request.url().startsWith(url) || request.url().startsWith("data:") || mishaps.push(request.url()),
+);
 page.on("dialog", (dialog) => (dialog.type() === "confirm" || mishaps.push("a script ran")) && dialog.accept());
 
 const see = (text) => page.waitForFunction((own) => document.body.textContent.includes(own), {}, text);
@@ -29,6 +32,7 @@ async function visit(address, text) {
 
 async function fitsAt(width) {
   await page.setViewport({ width, height: 800 });
+  await page.reload();
   for await (const [address, text] of [
     ["pipeline", "100,000 open exceptions"],
     ["exceptions", "100,000 in all"],

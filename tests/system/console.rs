@@ -15,7 +15,8 @@ fn troubled(target: Kind) -> Rig {
         "create table customer (id integer primary key, name varchar(99), credit integer); create table stock (id integer primary key, n integer);
          insert into customer values (9007199254740993, 'Quay', 1), (2, 'Pier', 1); insert into stock values (1, 1), (2, 1), (9, 1)",
     );
-    rig.target.run("create table customer (id bigint primary key, name varchar(99), credit bigint check (credit >= 0))");
+    rig.target
+        .run("create table customer (id bigint primary key, name varchar(99), credit bigint check (credit >= 0))");
     rig.freshet("run --once").expect(0);
     rig.target.run(
         "update customer set name = '<img src=x onerror=alert(1)>' where id > 2; update stock set n = 5; delete from stock where id = 2",
@@ -56,8 +57,11 @@ fn routes_work(target: Kind) {
     ] {
         assert_eq!(numbers(&site.json(&format!("/api/exceptions{query}"))), due, "{query}");
     }
-    assert_eq!(["2", "5"].map(|limit| site.json(&format!("/api/exceptions?limit={limit}"))["next"].clone()), [json!(2), Json::Null]);
-    assert_eq!(site.json("/api/conflicts?kind=row_differs&table=main.stock")["items"][0]["result"]["n"], 6);
+    assert_eq!(
+        ["2", "5"].map(|limit| site.json(&format!("/api/exceptions?limit={limit}"))["next"].clone()),
+        [json!(2), Json::Null]
+    );
+    assert_eq!(site.json("/api/conflicts?kind=row_differs&table=main.stock")["items"][0]["winner"], "merged");
     assert_eq!(site.json("/api/status")[2]["open_exceptions"], 5);
     assert_eq!(site.metric(&["freshet_state", "\"stopped\""]), Some(3.0));
 
@@ -93,7 +97,11 @@ fn so_they_are_on_the_standin_for_oracle() {
 #[test]
 fn other_sites_other_hosts_wrong_tokens_and_wrong_requests_are_refused() {
     let mut rig = troubled(Kind::Sqlite);
-    let (site, json, discard) = (Site::start(&rig, "freshet console"), "Content-Type: application/json", "POST /api/exceptions/warehouse-1/discard");
+    let (site, json, discard) = (
+        Site::start(&rig, "freshet console"),
+        "Content-Type: application/json",
+        "POST /api/exceptions/warehouse-1/discard",
+    );
     for (line, headers, code) in [
         ("GET /api/status", ["Host: evil.example"].as_slice(), 403),
         ("GET /api/status", &["Host: localhost.evil.example"], 403),
@@ -127,8 +135,13 @@ fn other_sites_other_hosts_wrong_tokens_and_wrong_requests_are_refused() {
     rig.freshet("console").expect(2).says("too short");
     rig.variables.push(("FRESHET_CONSOLE_TOKEN", TOKEN.to_owned()));
     let mut site = Site::start(&rig, "freshet console --host freshet.example");
-    let with = |token: &str| site.request("GET /api/status", &["Host: freshet.example", &format!("Authorization: Bearer {token}")], "").0;
-    assert_eq!([with(TOKEN), with("correct horse"), site.code("/api/exceptions"), site.code("/metrics")], [200, 401, 401, 401]);
+    let with = |token: &str| {
+        site.request("GET /api/status", &["Host: freshet.example", &format!("Authorization: Bearer {token}")], "").0
+    };
+    assert_eq!(
+        [with(TOKEN), with("correct horse"), site.code("/api/exceptions"), site.code("/metrics")],
+        [200, 401, 401, 401]
+    );
     assert_eq!([site.code("/"), site.code("/health"), site.code("/ready")], [200; 3]);
     site.process.signal("TERM");
     assert!(site.process.exit_code() == Some(0) && !site.process.log().contains("horse"));
@@ -148,6 +161,7 @@ fn the_page_works_in_a_browser_among_a_hundred_thousand_exceptions() {
     rig.write("staging.rhai", "exclude(");
     rig.variables.push(("FRESHET_CONSOLE_TOKEN", TOKEN.to_owned()));
     let site = Site::start(&rig, "freshet console");
-    rig.shell(&format!("node '{}' http://{}/", in_project("tests/peers/browser.mjs").display(), site.address)).expect(0);
+    rig.shell(&format!("node '{}' http://{}/", in_project("tests/peers/browser.mjs").display(), site.address))
+        .expect(0);
     assert_eq!(rig.target.rows("select id, credit from customer where name like '100%'"), ["9007199254740995|5"]);
 }

@@ -45,7 +45,7 @@ fn the_method_is_the_best_that_the_users_rights_allow() {
 #[test]
 fn sqlite_gets_triggers_and_no_file_is_overwritten() {
     let rig = Rig::sqlite();
-    rig.shell("freshet -c a/f.toml init --source $SOURCE --target $TARGET").expect(1).says("no such tables");
+    rig.shell("freshet -c a/f.toml init --source $SOURCE --target $TARGET").expect(1).says("matches no table");
     rig.source.run(TABLE);
     start(&rig, "a", "sqlite:source.db", "trigger");
     rig.freshet("init --source sqlite:source.db --target sqlite:b.db").expect(2).says("exists already");
@@ -98,8 +98,13 @@ fn a_validator_takes_the_examples_and_refuses_a_misspelt_key() {
     rig.freshet("-c new/freshet.toml init --source sqlite:source.db --target sqlite:b.db --kafka a:1").expect(0);
     rig.write("manual.toml", Page::text("configuration").split("```").nth(1).unwrap().trim_start_matches("toml"));
     rig.write("wrong.toml", "[capture.shop]\nsource = 'sqlite:a'\ntabels = ['*']");
-    let validate = format!("$PEERS_PYTHON '{}' new/freshet.schema.json", in_project("tests/peers/validate.py").display());
-    let examples = format!("$(find '{}' '{}' -name freshet.toml)", in_project("tests/scenarios").display(), in_project("compose").display());
+    let validate =
+        format!("$PEERS_PYTHON '{}' new/freshet.schema.json", in_project("tests/peers/validate.py").display());
+    let examples = format!(
+        "$(find '{}' '{}' -name freshet.toml)",
+        in_project("tests/scenarios").display(),
+        in_project("compose").display()
+    );
     rig.shell(&format!("{validate} new/freshet.toml manual.toml {examples}")).expect(0);
     rig.shell(&format!("{validate} wrong.toml")).expect(1).says("'tabels' was unexpected");
 }

@@ -49,26 +49,31 @@ fn differences(place: &str, ours: &Json, theirs: &Json, found: &mut Vec<String>)
         (Json::Array(a), Json::Array(b)) if a.len() == b.len() => {
             a.iter().zip(b).enumerate().for_each(|(at, (a, b))| differences(&format!("{place}[{at}]"), a, b, found));
         }
-        _ if ours != theirs => found.push(format!("{place}:\n  ours   {:.900}\n  theirs {:.900}", ours.to_string(), theirs.to_string())),
+        _ if ours != theirs => {
+            found.push(format!("{place}:\n  ours   {:.900}\n  theirs {:.900}", ours.to_string(), theirs.to_string()))
+        }
         _ => {}
     }
 }
 
 fn read_with_connect(rig: &Rig, records: &[Json], has_schemas: bool) -> String {
-    let texts = Vec::from_iter(records.iter().flat_map(|record| [&record["key"], &record["payload"]]).filter_map(Json::as_str));
+    let texts =
+        Vec::from_iter(records.iter().flat_map(|record| [&record["key"], &record["payload"]]).filter_map(Json::as_str));
     rig.write("events", &texts.join("\n"));
     let reader = in_project("tests/peers/ReadEvents.java");
-    let read = rig.shell(&format!("java -cp \"$DEBEZIUM_LIBS/*\" '{}' events {has_schemas}", reader.display())).expect(0);
+    let read =
+        rig.shell(&format!("java -cp \"$DEBEZIUM_LIBS/*\" '{}' events {has_schemas}", reader.display())).expect(0);
     assert!(read.stdout.lines().count() >= texts.len());
     read.stdout
 }
 
-/// Both have one prefix, since it is part of a key and so chooses the partition. Debezium's topics are then renamed.
+/// Both have one prefix, since it is part of a key and so chooses the partition. A transform renames Debezium's topics.
 #[test]
 #[ignore = "needs servers"]
 fn the_events_are_debeziums_and_kafka_connect_reads_them() {
     let example = Page::section("publishing", "Setting it up").next("toml");
-    let rig = publishing(Kind::Postgres, &example.split_once("publish]").unwrap().1.replace("\"shop\"", "\"${PREFIX}\""));
+    let rig =
+        publishing(Kind::Postgres, &example.split_once("publish]").unwrap().1.replace("\"shop\"", "\"${PREFIX}\""));
     rig.source.run_file(&in_project("tests/peers/tables.sql"));
     rig.shell("freshet setup && freshet run --once").expect(0);
     let (name, port) = (&rig.name, setting("POSTGRES_SOURCE").rsplit(':').next().unwrap().to_owned());
@@ -94,7 +99,11 @@ fn the_events_are_debeziums_and_kafka_connect_reads_them() {
         ),
     );
     let mut worker = Command::new("java");
-    worker.args(JAVA).args(["-cp", &format!("{}/*", setting("DEBEZIUM_LIBS")), "org.apache.kafka.connect.cli.ConnectStandalone"]);
+    worker.args(JAVA).args([
+        "-cp",
+        &format!("{}/*", setting("DEBEZIUM_LIBS")),
+        "org.apache.kafka.connect.cli.ConnectStandalone",
+    ]);
     let mut debezium = rig.background(worker.args(["worker", "connector"]).current_dir(rig.folder.path()));
     let has_sent = |text: &str| {
         let topic = format!("peer{name}.public.plain");
@@ -113,7 +122,8 @@ fn the_events_are_debeziums_and_kafka_connect_reads_them() {
         let [ours, theirs] = ["", "peer"].map(|side| records(&format!("{side}{name}.public.{table}")));
         let [a, b] = [&ours, &theirs].map(|records| {
             let mut records = Vec::from_iter(records.iter().map(|record| comparable(record, name)));
-            // Without a key, Debezium's events have no order.
+            // Without a key, Debezium's events have no order, and its tombstones remove nothing.
+            records.retain(|own| !own["key"].is_null() || !own["value"].is_null());
             records.sort_by_key(|own| own["key"].is_null().then(|| own["value"]["payload"]["op"].to_string()));
             json!(records)
         });
@@ -168,10 +178,19 @@ fn each_change_is_published_once_though_the_stages_die_inside_a_large_transactio
 
     let (records, mut histories) = (records(&topic), BTreeMap::<_, String>::new());
     for record in &records {
-        let history = histories.entry((parsed(&record["key"])["id"].as_i64(), record["partition"].as_i64())).or_default();
+        let history =
+            histories.entry((parsed(&record["key"])["id"].as_i64(), record["partition"].as_i64())).or_default();
         history.push_str(parsed(&record["payload"])["op"].as_str().unwrap());
     }
-    let due = |id| if id == 1 { "cud" } else if id <= 100 { "cu" } else { "c" };
+    let due = |id| {
+        if id == 1 {
+            "cud"
+        } else if id <= 100 {
+            "cu"
+        } else {
+            "c"
+        }
+    };
     assert!(histories.len() == 5_000 && histories.iter().all(|((id, _), history)| history == due(id.unwrap())));
     assert!((0..3).all(|partition| records.iter().any(|record| record["partition"] == partition)));
     assert!(read_with_connect(&rig, &records[..3], false).contains("op=c"));
@@ -181,7 +200,8 @@ fn each_change_is_published_once_though_the_stages_die_inside_a_large_transactio
 #[ignore = "needs servers"]
 fn a_value_that_the_format_cannot_hold_waits_for_a_rule() {
     let rig = publishing(Kind::Postgres, "schemas = false");
-    let rig = rig.with_source("create table t (id int primary key, n numeric); insert into t values (1, 1), (2, 'NaN')");
+    let rig =
+        rig.with_source("create table t (id int primary key, n numeric); insert into t values (1, 1), (2, 'NaN')");
     rig.freshet("run --once").expect(1).says("a value of `n` in public.t cannot be published");
     rig.write("staging.rhai", "cast_column(\"t\", \"n\", \"text\");");
     rig.freshet("run --once").expect(0);
@@ -189,7 +209,10 @@ fn a_value_that_the_format_cannot_hold_waits_for_a_rule() {
     let mut values = Vec::from_iter(records.iter().map(|record| parsed(&record["payload"])["after"]["n"].to_string()));
     values.sort();
     assert_eq!(values, ["\"1\"", "\"NaN\""]);
-    rig.write("freshet.toml", "capture.a = { source = 'sqlite:a', tables = '*' }\nstaging.b = { from = 'a', publish = {} }");
+    rig.write(
+        "freshet.toml",
+        "capture.a = { source = 'sqlite:a', tables = '*' }\nstaging.b = { from = 'a', publish = {} }",
+    );
     rig.freshet("check").expect(2).says("freshet.toml:2: only Kafka");
 }
 
@@ -211,5 +234,8 @@ fn fastavro_reads_a_stream_with_the_schema_alone() {
     shown.retain(|line| (line["old"].is_object() || line["new"].is_object()) && !line.to_string().contains("NaN"));
     let fields = |line: &Json| ["op", "table", "old", "new"].map(|field| line[field].clone());
     assert!(shown.len() > 30);
-    assert_eq!(Vec::from_iter(read.expect(0).json_lines().iter().map(fields)), Vec::from_iter(shown.iter().map(fields)));
+    assert_eq!(
+        Vec::from_iter(read.expect(0).json_lines().iter().map(fields)),
+        Vec::from_iter(shown.iter().map(fields))
+    );
 }

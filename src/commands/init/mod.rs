@@ -125,7 +125,7 @@ impl Draft<'_> {
     fn config(&self, method: &str) -> Result<Config> {
         // The file does not exist, so its line numbers would tell nothing.
         let unplaced = |fault: Fault| Fault::usage(fault.message.split_once(": ").map_or("", |(_, problem)| problem));
-        let config = Config::of_text(self.path, &self.text(method, ""));
+        let config = Config::of_text(Path::new("freshet.toml"), &self.text(method, ""));
         let config = config.map_err(|faults| as_one(faults.into_iter().map(unplaced).collect()))?;
         config.captures[0].source.clone().and(config.applies[0].target.clone()).map_err(unplaced).map(|_| config)
     }
@@ -144,7 +144,7 @@ impl Draft<'_> {
             ));
         }
         if tables.is_empty() {
-            return Err(Fault::fatal("it has no such tables that this user can see. Check the database, and --tables"));
+            return Err(Fault::fatal("no table matches. Check the database, and --tables"));
         }
         Ok(tables)
     }

@@ -15,7 +15,13 @@ const spelt = (value) => (value === null ? "NULL" : typeof value === "string" ? 
 
 /** @type {(row: Row) => HTMLElement} */
 const inline = (row) =>
-  html("code", {}, Object.entries(row ?? {}).map(([name, value]) => `${name}=${spelt(value)}`).join(", "));
+  html(
+    "code",
+    {},
+    Object.entries(row ?? {})
+      .map(([name, value]) => `${name}=${spelt(value)}`)
+      .join(", "),
+  );
 
 /** @type {(id: string) => HTMLElement} */
 const link = (id) => html("a", { href: `#exceptions/${id}` }, id);
@@ -28,7 +34,9 @@ const clock = (time) => html("time", { datetime: time }, `${time.slice(0, 19).re
  * @type {(report: Report) => HTMLElement}
  */
 function comparison({ expected, found, incoming, result }) {
-  const rows = [expected, found, incoming, ...(result ? [result] : [])].map((row) => row && new Map(Object.entries(row)));
+  const rows = [expected, found, incoming, ...(result ? [result] : [])].map(
+    (row) => row && new Map(Object.entries(row)),
+  );
   const names = [...new Set(rows.flatMap((row) => [...(row?.keys() ?? [])]))];
   const lines = names.map((name) => {
     const texts = rows.map((row) => (row?.has(name) ? spelt(row.get(name)) : undefined));
@@ -40,7 +48,8 @@ function comparison({ expected, found, incoming, result }) {
     });
     return [name, ...cells];
   });
-  return table(["Column", "Expected", "Found", "Incoming", ...(result ? ["Result"] : [])], lines, "No single row is at fault.");
+  const headings = ["Column", "Expected", "Found", "Incoming", ...(result ? ["Result"] : [])];
+  return html("div", { class: "comparison" }, table(headings, lines, "No single row is at fault."));
 }
 
 /** @type {(reports: Report[], ifEmpty: string) => HTMLElement} */
@@ -102,23 +111,38 @@ async function act(path, body, rebuild) {
 function filters(view, query, statuses) {
   /** @type {(label: string, name: string, options: string[][]) => HTMLElement} */
   const choice = (label, name, options) => {
-    const items = options.map(([value, text = value]) => html("option", { value, selected: value === query.get(name) }, text));
+    const items = options.map(([value, text = value]) =>
+      html("option", { value, selected: value === query.get(name) }, text),
+    );
     return html("label", {}, label, html("select", { name }, ...items));
   };
   /** @type {(label: string, name: string) => HTMLElement} */
-  const field = (label, name) => html("label", {}, label, html("input", { name, list: name, value: query.get(name) ?? "" }));
+  const field = (label, name) =>
+    html("label", {}, label, html("input", { name, list: name, value: query.get(name) ?? "" }));
   const applies = statuses.filter((status) => status.stage === "apply");
   const tables = [...new Set(applies.flatMap((status) => Object.keys(status.tables)))];
   const form = html(
     "form",
     { class: "row" },
-    applies.length > 1 && choice("Apply", "apply", applies.map((status) => [status.name])),
-    view === "exceptions" && choice("State", "closed", [["", "open"], ["true", "closed"]]),
+    applies.length > 1 &&
+      choice(
+        "Apply",
+        "apply",
+        applies.map((status) => [status.name]),
+      ),
+    view === "exceptions" &&
+      choice("State", "closed", [
+        ["", "open"],
+        ["true", "closed"],
+      ]),
     choice("Kind", "kind", [["", "any"], ...[...ROW_KINDS, ...OTHER_KINDS].map((kind) => [kind])]),
     field("Table", "table"),
     html("datalist", { id: "table" }, ...tables.map((value) => html("option", { value }))),
     field("Contains", "text"),
-    choice("Order", "newest_first", [["", "oldest first"], ["true", "newest first"]]),
+    choice("Order", "newest_first", [
+      ["", "oldest first"],
+      ["true", "newest first"],
+    ]),
     html("button", { class: "primary" }, "Filter"),
   );
   form.addEventListener("submit", (event) => {
@@ -144,13 +168,18 @@ export async function listView(view, query, statuses) {
   const pages = html(
     "div",
     { class: "row" },
-    button("Previous", () => (location.hash = `${view}?${paged(trail.slice(0, -1))}`), { disabled: trail.length === 0 }),
-    button("Next", () => (location.hash = `${view}?${paged([...trail, String(page.next)])}`), { disabled: page.next === null }),
+    button("Previous", () => (location.hash = `${view}?${paged(trail.slice(0, -1))}`), {
+      disabled: trail.length === 0,
+    }),
+    button("Next", () => (location.hash = `${view}?${paged([...trail, String(page.next)])}`), {
+      disabled: page.next === null,
+    }),
     html("span", { class: "faint", id: "total" }, `Page ${trail.length + 1}, ${figure(page.total)} in all`),
     view === "exceptions" &&
       troubled &&
       button("Retry all", () => {
-        if (confirm("Retry every open exception, whatever the filter?")) act("exceptions/retry", "", () => listView(view, query, statuses));
+        if (confirm("Retry every open exception, whatever the filter?"))
+          act("exceptions/retry", "", () => listView(view, query, statuses));
       }),
   );
   const list = view === "exceptions" ? exceptionTable(page.items, "No exception matches.") : conflictTable(page.items);
@@ -163,13 +192,21 @@ function actions({ id, editable }) {
   /** @type {(verb: string, body?: string) => Promise<void>} */
   const post = (verb, body = "") => act(`exceptions/${id}/${verb}`, body, () => exceptionView(id));
   const text = html("textarea", { spellcheck: "false", "aria-label": "The changes" }, editable);
-  const editor = html("div", { hidden: true }, text, button("Apply the edited changes", () => post("retry", text.value), { class: "primary" }));
+  const editor = html(
+    "div",
+    { hidden: true },
+    text,
+    button("Apply the edited changes", () => post("retry", text.value), { class: "primary" }),
+  );
   const row = html(
     "div",
     { class: "row" },
     button("Retry", () => post("retry"), { class: "primary" }),
     button("Edit", () => (editor.hidden = !editor.hidden), { disabled: !editable }),
-    button("Discard", () => confirm(`Give up all the changes of ${id}? The target will never get them.`) && post("discard")),
+    button(
+      "Discard",
+      () => confirm(`Give up all the changes of ${id}? The target will never get them.`) && post("discard"),
+    ),
     !editable && html("span", { class: "faint" }, "It is too large to edit here. Use freshet exceptions retry --file."),
   );
   return [row, editor];
@@ -182,23 +219,36 @@ export async function exceptionView(id) {
   const held = section("Held behind it", html("p", { class: "faint" }, "Looking…"));
   // Among very many this takes a while, and the rest need not wait.
   /** @type {Promise<Page>} */ (call(`exceptions/${id}/held`)).then(
-    ({ total, items }) => held.replaceChildren(html("h2", {}, `Held behind it: ${figure(total)}`), exceptionTable(items, "Nothing waits for it.")),
+    ({ total, items }) =>
+      held.replaceChildren(
+        html("h2", {}, `Held behind it: ${figure(total)}`),
+        exceptionTable(items, "Nothing waits for it."),
+      ),
     (error) => held.append(note("bad", messageOf(error))),
   );
   const changes = report.changes.slice(0, MOST_CHANGES);
   const part = changes.length < report.change_count ? `the first ${changes.length} of ` : "";
-  const rows = changes.map(({ op, table: name, old, new: row, ...rest }) => [op, name, inline(old), inline(row ?? rest)]);
+  const rows = changes.map(({ op, table: name, old, new: row, ...rest }) => [
+    op,
+    name,
+    inline(old),
+    inline(row ?? rest),
+  ]);
   return [
     section(
       `${report.id}: ${report.kind}${isOpen ? "" : `, ${report.state}`}`,
       note(isOpen ? "bad" : "faint", report.error),
       html("p", {}, report.table && `${report.op} of ${report.table} `, inline(report.key)),
       html("p", { class: "faint" }, `Committed in ${report.source} at ${report.position}, `, clock(report.commit_time)),
-      report.waits_for.length > 0 && html("p", {}, "It waits for ", ...report.waits_for.flatMap((other) => [link(other), " "])),
+      report.waits_for.length > 0 &&
+        html("p", {}, "It waits for ", ...report.waits_for.flatMap((other) => [link(other), " "])),
       comparison(report),
       ...(isOpen ? actions(report) : []),
     ),
     ...(isOpen ? [held] : []),
-    section(`Changes of the transaction: ${part}${figure(report.change_count)}`, table(["Operation", "Table", "Old", "New"], rows, "None are kept.")),
+    section(
+      `Changes of the transaction: ${part}${figure(report.change_count)}`,
+      table(["Operation", "Table", "Old", "New"], rows, "None are kept."),
+    ),
   ];
 }

@@ -18,7 +18,12 @@ let shown = /** @type {string | null} */ (null);
 
 function askForToken() {
   const input = html("input", { type: "password", name: "token", required: true, pattern: "[ -~]+" });
-  const form = html("form", { class: "row" }, html("label", {}, "Token", input), html("button", { class: "primary" }, "Open"));
+  const form = html(
+    "form",
+    { class: "row" },
+    html("label", {}, "Token", input),
+    html("button", { class: "primary" }, "Open"),
+  );
   form.addEventListener("submit", (event) => {
     event.preventDefault();
     sessionStorage.setItem("token", input.value.trim());
@@ -26,7 +31,9 @@ function askForToken() {
     refresh();
   });
   const refused = sessionStorage.getItem("token") !== null && note("bad", "That token is not the console's.");
-  main.replaceChildren(section("This console needs its token", "It is the value of FRESHET_CONSOLE_TOKEN.", refused, form));
+  main.replaceChildren(
+    section("This console needs its token", "It is the value of FRESHET_CONSOLE_TOKEN.", refused, form),
+  );
   input.focus();
 }
 
@@ -42,7 +49,8 @@ async function build(view, id, query, statuses) {
 
 async function refresh() {
   const address = location.hash;
-  const [, view = "pipeline", id, query] = /^#(exceptions|conflicts|tables|rules)(?:\/([\w-]+))?(?:\?(.*))?$/.exec(address) ?? [];
+  const [, view = "pipeline", id, query] =
+    /^#(exceptions|conflicts|tables|rules)(?:\/([\w-]+))?(?:\?(.*))?$/.exec(address) ?? [];
   for (const link of document.querySelectorAll("nav a")) {
     link.ariaCurrent = link.getAttribute("href") === `#${view}` ? "page" : null;
   }
@@ -63,7 +71,10 @@ async function refresh() {
       if (shown !== "token") askForToken();
       shown = "token";
     } else {
-      [trouble.textContent, trouble.hidden] = [`The console does not answer, so this is out of date: ${messageOf(error)}`, false];
+      [trouble.textContent, trouble.hidden] = [
+        `The console does not answer, so this is out of date: ${messageOf(error)}`,
+        false,
+      ];
     }
   }
 }
@@ -77,4 +88,5 @@ addEventListener("hashchange", () => {
   shown = null;
   refresh();
 });
+matchMedia("(width < 760px)").addEventListener("change", refresh);
 keepFresh();

@@ -6,7 +6,7 @@ import { figure, html, note, section, svg, table } from "./dom.js";
 /** @import { Counts, Sample, Status } from "./api.js" */
 /** @typedef {{x: number, y: number}} Point */
 
-const [WIDTH, HEIGHT] = [176, 76];
+const [WIDTH, HEIGHT] = [196, 76];
 const CHART_SECONDS = 600;
 const IDLE_SECONDS = 10;
 const COLOURS = 5;
@@ -22,14 +22,21 @@ const clipped = (text, most) => (text.length > most ? `${text.slice(0, most - 1)
 /** @type {(status: Status, at: Point) => SVGElement} */
 function node(status, at) {
   const isIdle = status.state === "running" && (status.idle_seconds ?? Infinity) >= IDLE_SECONDS;
-  const open = status.open_exceptions ? `${figure(status.open_exceptions)} open exception${status.open_exceptions > 1 ? "s" : ""}` : "";
+  const open = status.open_exceptions
+    ? `${figure(status.open_exceptions)} open exception${status.open_exceptions > 1 ? "s" : ""}`
+    : "";
   return svg(
     "g",
     { class: `node ${toneOf(status)}`, transform: `translate(${at.x} ${at.y})` },
     svg("title", {}, status.name),
     svg("rect", { width: WIDTH, height: HEIGHT, rx: 8 }),
     svg("text", { x: 12, y: 24, class: "name" }, clipped(status.name, 17)),
-    svg("text", { x: 12, y: 44 }, svg("tspan", { class: "faint" }, `${status.stage} · `), isIdle ? "idle" : (status.state ?? "unknown")),
+    svg(
+      "text",
+      { x: 12, y: 44 },
+      svg("tspan", { class: "faint" }, `${status.stage} · `),
+      isIdle ? "idle" : (status.state ?? "unknown"),
+    ),
     open
       ? svg("a", { href: `#exceptions?apply=${status.name}` }, svg("text", { x: 12, y: 63, class: "bad" }, open))
       : svg("text", { x: 12, y: 63, class: "faint" }, `${figure(status.received)} changes`),
@@ -49,7 +56,10 @@ function diagram(statuses, last) {
   const places = new Map(
     statuses.map((status, index) => {
       const lane = depths.slice(0, index).filter((other) => other === depths[index]).length;
-      const [along, across] = [gap + depths[index] * length, 4 + (lane + (Math.max(...lanes) - lanes[index]) / 2) * step];
+      const [along, across] = [
+        gap + depths[index] * length,
+        4 + (lane + (Math.max(...lanes) - lanes[index]) / 2) * step,
+      ];
       return [status.name, isDown ? { x: across, y: along } : { x: along, y: across }];
     }),
   );
@@ -68,7 +78,9 @@ function diagram(statuses, last) {
     const [rate, lag] = [last?.entries[status.name]?.rate, status.lag_seconds];
     const [x, y] = isDown ? [end.x + 10, end.y - 34] : [end.x - 100, end.y - 8];
     return [
-      ...starts.map((start) => svg("path", { class: "hop", d: `M${start.x} ${start.y} L${bend} L${end.x} ${end.y} ${head}` })),
+      ...starts.map((start) =>
+        svg("path", { class: "hop", d: `M${start.x} ${start.y} L${bend} L${end.x} ${end.y} ${head}` }),
+      ),
       svg("text", { x, y }, typeof rate === "number" ? `${figure(rate)} /s` : "– /s"),
       svg("text", { x, y: y + (isDown ? 17 : 25), class: "faint" }, lag === null ? "lag –" : `lag ${figure(lag)} s`),
     ];
@@ -113,7 +125,14 @@ function chart(title, field, names, samples) {
     ...grid,
     svg("text", { class: "faint", x: left, y: height - 4 }, `${minutes} min ago`),
     svg("text", { class: "faint", x: width, y: height - 4, "text-anchor": "end" }, "now"),
-    ...names.map((name, index) => svg("path", { class: `series colour${index % COLOURS}`, d: line(name) })),
+    // The first are wider, so that equal lines all show.
+    ...names.map((name, index) =>
+      svg("path", {
+        class: `series colour${index % COLOURS}`,
+        d: line(name),
+        "stroke-width": Math.max(1.5, 4.5 - 1.5 * index),
+      }),
+    ),
   );
   const legend = names.map((name, index) => html("span", { class: `colour${index % COLOURS}` }, `━ ${name}`));
   return section(title, picture, html("div", { class: "row" }, ...legend));
@@ -127,7 +146,12 @@ function remarks(status) {
     [toneOf(status), status.detail],
     ["bad", status.rules_error && `the last good rules are in effect, because ${status.rules_error}`],
     ...status.warnings.map((warning) => ["warn", warning]),
-    ["faint", last && last.message !== status.detail ? `its last error, at ${last.time.slice(0, 19)}Z, was ${last.message}` : null],
+    [
+      "faint",
+      last && last.message !== status.detail
+        ? `its last error, at ${last.time.slice(0, 19)}Z, was ${last.message}`
+        : null,
+    ],
   ];
   return said.flatMap(([tone, text]) => (tone && text ? [note(tone, `${name}: ${text}`)] : []));
 }
@@ -136,8 +160,14 @@ function remarks(status) {
 export async function pipelineView(statuses) {
   const samples = /** @type {Sample[]} */ (await call("history"));
   const names = statuses.map((status) => status.name);
-  const charts = [chart("Changes a second", "rate", names, samples), chart("Lag in seconds", "lag_seconds", names, samples)];
-  return [section("Pipeline", diagram(statuses, samples.at(-1)), ...statuses.flatMap(remarks)), html("div", { class: "charts" }, ...charts)];
+  const charts = [
+    chart("Changes a second", "rate", names, samples),
+    chart("Lag in seconds", "lag_seconds", names, samples),
+  ];
+  return [
+    section("Pipeline", diagram(statuses, samples.at(-1)), ...statuses.flatMap(remarks)),
+    html("div", { class: "charts" }, ...charts),
+  ];
 }
 
 /** @type {(copy: Status["copies"][string] | undefined) => HTMLElement | undefined} */
@@ -156,13 +186,23 @@ export const tablesView = (statuses) =>
     const rows = [...new Set([...Object.keys(status.tables), ...Object.keys(status.copies)])].toSorted().map((name) => {
       const ops = Object.entries(status.tables[name] ?? {});
       /** @type {(outcome: keyof Counts, only?: string[]) => number} */
-      const sum = (outcome, only) => ops.reduce((all, [op, counts]) => all + (only?.includes(op) === false ? 0 : counts[outcome]), 0);
+      const sum = (outcome, only) =>
+        ops.reduce((all, [op, counts]) => all + (only?.includes(op) === false ? 0 : counts[outcome]), 0);
       const byOp = [["upsert"], ["insert"], ["update"], ["delete", "erase"]].map((only) => sum("delivered", only));
       const copy = isCopying ? [copyProgress(status.copies[name])] : [];
       return [name || "(messages)", ...copy, sum("delivered"), ...byOp, ...outcomes.map((outcome) => sum(outcome))];
     });
     const further = outcomes.map((outcome) => outcome[0].toUpperCase() + outcome.slice(1));
-    const headings = ["Table", ...(isCopying ? ["Copy"] : []), "Delivered", "Copied or upserted", "Inserts", "Updates", "Deletes", ...further];
+    const headings = [
+      "Table",
+      ...(isCopying ? ["Copy"] : []),
+      "Delivered",
+      "Copied or upserted",
+      "Inserts",
+      "Updates",
+      "Deletes",
+      ...further,
+    ];
     return section(`${status.name} (${status.stage})`, table(headings, rows, "Nothing has passed yet."));
   });
 
@@ -171,5 +211,9 @@ export const rulesView = (statuses) =>
   statuses.map((status) => {
     const rows = status.rules.map((rule) => [String(rule.line), html("code", {}, rule.rule), rule.matches]);
     const error = status.rules_error && note("bad", `The file as saved is not in effect: ${status.rules_error}`);
-    return section(`${status.name} (${status.stage})`, error, table(["Line", "Rule", "Matches"], rows, "No rules are loaded."));
+    return section(
+      `${status.name} (${status.stage})`,
+      error,
+      table(["Line", "Rule", "Matches"], rows, "No rules are loaded."),
+    );
   });

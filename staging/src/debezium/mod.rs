@@ -67,10 +67,11 @@ impl<'a> Envelopes<'a> {
         // So that the next comparison is of two pointers.
         layout.table = table.clone();
         let mut writer = Writer { config, layout, transaction, events };
-        match change {
-            Change::Row(change) => writer.row(change),
-            _ => Ok(writer.event("t", None, [Json::Null, Json::Null], None)),
+        if let Change::Row(change) = change {
+            return writer.row(change);
         }
+        writer.event("t", None, [Json::Null, Json::Null], None);
+        Ok(())
     }
 }
 
@@ -90,6 +91,11 @@ fn field(name: &str, mut schema: Json, is_optional: bool) -> Json {
 
 fn record(name: &str, fields: impl IntoIterator<Item = Json>) -> Json {
     json!({"type": "struct", "fields": Json::from_iter(fields), "optional": false, "name": name})
+}
+
+fn versioned(mut schema: Json, version: u8) -> Json {
+    schema["version"] = version.into();
+    schema
 }
 
 fn connector(table: &Shape) -> &str {
@@ -113,21 +119,20 @@ impl Layout {
             record(&format!("io.debezium.connector.{}.Source", connector(table)), SOURCE_FIELDS.iter().map(plain));
         let block =
             [("id", "string", false), ("total_order", "int64", false), ("data_collection_order", "int64", false)];
-        let mut block = record("event.block", block.iter().map(plain));
-        block["version"] = 1.into();
+        let block = record("event.block", block.iter().map(plain));
         let parts = [
             ("before", row.clone(), true),
             ("after", row, true),
-            ("source", source, false),
-            ("transaction", block, true),
+            ("source", versioned(source, 1), false),
+            ("transaction", versioned(block, 1), true),
         ];
         let rest =
             [("op", "string", false), ("ts_ms", "int64", true), ("ts_us", "int64", true), ("ts_ns", "int64", true)];
         let parts = parts.map(|(name, schema, is_optional)| field(name, schema, is_optional));
-        let mut envelope = record(&format!("{name}.Envelope"), parts.into_iter().chain(rest.iter().map(plain)));
-        envelope["version"] = 2.into();
+        let envelope = record(&format!("{name}.Envelope"), parts.into_iter().chain(rest.iter().map(plain)));
         let key = record(&format!("{name}.Key"), table.key_indexes().map(column));
-        let [key_schema, value_schema] = [key, envelope].map(|schema| config.schemas.then(|| schema.to_string()));
+        let [key_schema, value_schema] =
+            [key, versioned(envelope, 2)].map(|schema| config.schemas.then(|| schema.to_string()));
         let topic = Arc::new(PublicTopic { name, partitions: config.partitions });
         Ok(Self { table: table.clone(), topic, forms, key_schema, value_schema })
     }

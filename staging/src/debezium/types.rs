@@ -10,9 +10,8 @@ use super::array;
 
 const UNAVAILABLE: &str = "__debezium_unavailable_value";
 const DAY: i128 = 86_400_000_000_000;
-/// What PostgreSQL's Java driver, and so Debezium, has for the two infinities.
-const INFINITIES: [i64; 2] = [-9_223_372_036_832_400_000, 9_223_372_036_825_200_000];
-const INFINITE_DAYS: [i64; 2] = [-2_147_472_692, -2_147_483_648];
+/// What Debezium has for the two infinities.
+const INFINITE_DAYS: [i64; 2] = [-2_147_472_691, 2_146_033_979];
 
 pub(super) enum Form {
     Boolean,
@@ -170,7 +169,7 @@ impl Form {
 
     /// Nothing for a value that the type cannot hold.
     pub fn write(&self, value: &Value) -> Option<Json> {
-        let text = value.as_str();
+        let text = if let Value::Text(text) = value { Some(text.as_str()) } else { None };
         let day = || Moment::of_day(text?).map(Moment::nanoseconds);
         let or_infinite = |unit: i128, [low, high]: [i64; 2]| match day()? {
             i128::MIN => Some(low),
@@ -197,12 +196,13 @@ impl Form {
                 unscaled(&Some(exact.with_scale((*scale).into())).filter(|scaled| *scaled == exact)?).into()
             }
             (Self::AnyDecimal, _) => {
-                let number = value.as_decimal()?;
+                let number = value.as_decimal()?.normalized();
+                let number = number.with_scale(number.fractional_digit_count().max(0));
                 json!({"scale": number.fractional_digit_count(), "value": unscaled(&number)})
             }
             (Self::Date, _) => or_infinite(DAY, INFINITE_DAYS)?.into(),
             (Self::Time(_, unit), _) => i64::try_from(Moment::of_time(text?)?.nanoseconds() / unit).ok()?.into(),
-            (Self::Timestamp(_, unit), _) => or_infinite(*unit, INFINITIES)?.into(),
+            (Self::Timestamp(_, unit), _) => or_infinite(*unit, [i64::MIN, i64::MAX])?.into(),
             (Self::ZonedTime, _) => format!("{}Z", clock(Moment::of_time(text?)?.nanoseconds(), 0)).into(),
             (Self::ZonedTimestamp(_), _) if matches!(day()?, i128::MIN | i128::MAX) => text?.into(),
             (Self::ZonedTimestamp(decimals), _) => {

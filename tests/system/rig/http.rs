@@ -23,8 +23,10 @@ impl Site {
 
     /// `line` is the method and the path. Gives the status, and the headers with the body.
     pub fn request(&self, line: &str, headers: &[&str], body: &str) -> (u16, String) {
-        let own_host = (!headers.iter().any(|header| header.starts_with("Host:"))).then(|| format!("Host: {}", self.address));
-        let headers = String::from_iter(own_host.as_deref().iter().chain(headers).map(|header| format!("{header}\r\n")));
+        let own_host =
+            (!headers.iter().any(|header| header.starts_with("Host:"))).then(|| format!("Host: {}", self.address));
+        let headers =
+            String::from_iter(own_host.as_deref().iter().chain(headers).map(|header| format!("{header}\r\n")));
         let (mut stream, mut answer) = (TcpStream::connect(&self.address).unwrap(), String::new());
         // A refusal may come before the body has been taken.
         let _ = write!(stream, "{line} HTTP/1.0\r\n{headers}Content-Length: {}\r\n\r\n{body}", body.len());
