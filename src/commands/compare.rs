@@ -8,6 +8,7 @@ use serde_json::{Value as Json, json};
 use crate::Exit;
 use crate::cli::Compare;
 use crate::compare::{Behind, Comparer, Difference, Observer, Subject, Tally};
+use crate::exceptions::ledger;
 use crate::output::{JsonArray, one_line, plain, say, say_table};
 
 /// For each table, in the output for people.
@@ -61,6 +62,12 @@ pub async fn compare(config: &Config, options: &Compare) -> Result<Exit> {
         let compared =
             async { Comparer::open(config, apply, &queues).await?.run(&patterns, options.repair, &mut report).await };
         outcome = outcome.and(compared.await.map_err(|fault| fault.at(format_args!("apply {}", apply.name))));
+        if report.exit == Exit::SomeRemain
+            && let Ok(open @ 1..) = async { ledger(config, apply).await?.count_open_exceptions().await }.await
+        {
+            let remedy = "Their rows differ until they are retried. See `freshet exceptions list`";
+            report.notes.push(format!("{}: open exceptions: {open}. {remedy}", apply.name));
+        }
     }
     let (has_tables, idle) = (!report.tables.is_empty(), report.idle.first().cloned());
     let exit = report.close()?;

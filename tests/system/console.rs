@@ -37,6 +37,7 @@ fn troubled(target: Kind) -> Rig {
 
 fn routes_work(target: Kind) {
     let rig = troubled(target);
+    rig.freshet("compare").expect(3).says("warehouse: open exceptions: 5");
     let site = Site::start(&rig, "freshet console");
     let numbers = |page: &Json| {
         let ids = page["items"].as_array().unwrap().iter().map(|item| &item["id"].as_str().unwrap()[10..]);

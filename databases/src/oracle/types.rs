@@ -149,7 +149,7 @@ impl Type {
     }
 
     /// Only these tell an empty value from NULL.
-    pub fn is_lob(self) -> bool {
+    pub(crate) fn is_lob(self) -> bool {
         matches!(self, Self::Clob { .. } | Self::Blob)
     }
 

@@ -8,7 +8,7 @@ use serde::Deserialize;
 use super::catalog::UniqueIndex;
 
 /// For the `pg_class` row `c`: adds `family.parts`, the oids of its partitions at all levels, and `family.storage`.
-pub const FAMILY: &str = "
+pub(crate) const FAMILY: &str = "
     lateral (select parts, (select sum(relfilenode::int8)::int8 from pg_class where oid = any (parts || c.oid)) as storage
              from (select array(with recursive part (oid) as (
                        select inhrelid from pg_inherits where inhparent = c.oid and c.relkind = 'p'
@@ -16,7 +16,7 @@ pub const FAMILY: &str = "
                    select oid from part order by 1) offset 0) tree (parts)) family";
 
 /// For `c` and its `family`.
-pub const SIGNATURE: &str = "
+pub(crate) const SIGNATURE: &str = "
     hashtextextended(concat_ws(' ', family.parts, family.storage, c.relreplident,
         array(select (attnum, attname, atttypid, atttypmod, attnotnull, attgenerated)::text from pg_attribute
               where attrelid = c.oid and attnum > 0 and not attisdropped order by attnum),

@@ -109,7 +109,7 @@ fn sizes(kind: Kind, modifier: i32) -> (Option<i32>, Option<i32>) {
 
 /// The enums, domains, composites and ranges behind these types, each after those that it uses.
 /// Those of an extension are left out: only the extension can create them.
-pub async fn user_types(client: &Client, types: impl Iterator<Item = TypeId>) -> Result<Vec<UserType>> {
+pub(crate) async fn user_types(client: &Client, types: impl Iterator<Item = TypeId>) -> Result<Vec<UserType>> {
     const QUERY: &str = "
         with recursive used (oid, depth) as (
             select unnest($1::oid[]), 0

@@ -1,0 +1,263 @@
+//! Passes the inputs' entries through the rules, and commits them with the cursors.
+
+use std::collections::BTreeMap;
+
+use freshet_config::StagingConfig;
+use freshet_queue::{Cursor, Delivery, Outlet, StreamReader, StreamWriter};
+use freshet_rules::Evaluator;
+use freshet_runtime::{Advance, Errand, Heading, Progress, Stage, Tally};
+use freshet_schemas::{Change, Entry, Piece, Position, Result, UserMessage};
+use futures_util::future::select_all;
+use serde::{Deserialize, Serialize};
+
+use crate::debezium::Envelopes;
+
+#[derive(Default, Serialize, Deserialize)]
+struct StagingState {
+    /// By the input's name.
+    inputs: BTreeMap<String, Cursor>,
+    progress: Progress,
+    /// By the input's name, how many pieces of the transaction at its cursor have been published.
+    #[serde(default)]
+    published: BTreeMap<String, i64>,
+}
+
+struct Input {
+    name: String,
+    reader: StreamReader,
+}
+
+pub(crate) struct Relay<'a> {
+    stage: &'a Stage,
+    /// The input served last is at the back, so that a busy one starves no other.
+    inputs: Vec<Input>,
+    output: StreamWriter,
+    state: StagingState,
+    rules: Evaluator,
+    envelopes: Option<Envelopes<'a>>,
+    /// Whether a transaction's last piece has not come yet.
+    is_unfinished: bool,
+    /// Whether that transaction is known to end in an `Abandon`.
+    is_void: bool,
+    /// Of the transaction that is passing.
+    tally: Tally,
+    /// Whether the state is ahead of the last commit.
+    unsaved: bool,
+    /// Of the commit under way.
+    committing: Option<(BTreeMap<String, Cursor>, Advance)>,
+}
+
+impl<'a> Relay<'a> {
+    pub async fn open(stage: &'a Stage, config: &'a StagingConfig) -> Result<Self> {
+        let (output, mut state) = StreamWriter::open(stage.bid().await?, Ok(StagingState::default())).await?;
+        stage.advanced(state.progress.take_advance());
+        stage.check_errands(state.progress.requests).await?;
+        let mut inputs = Vec::new();
+        for name in &config.from {
+            let reader = stage.read(name, state.inputs.get(name).copied()).await?;
+            inputs.push(Input { name: name.clone(), reader });
+        }
+        stage.connected();
+        Ok(Self {
+            stage,
+            inputs,
+            output,
+            state,
+            rules: Evaluator::default(),
+            envelopes: config.publish.as_ref().map(Envelopes::new),
+            is_unfinished: false,
+            is_void: false,
+            tally: Tally::default(),
+            unsaved: false,
+            committing: None,
+        })
+    }
+
+    pub async fn run(mut self) -> Result<()> {
+        let (context, stop) = (&self.stage.context, self.stage.stop());
+        let mut moved = false;
+        loop {
+            let cursors: Vec<_> = self.inputs.iter().map(|input| (input.name.clone(), self.cursor(input))).collect();
+            let drained = async {
+                for (name, cursor) in cursors {
+                    context.drained(&name, cursor).await?;
+                }
+                Result::<()>::Ok(())
+            };
+            let first = if self.is_unfinished { self.inputs.len() - 1 } else { 0 };
+            let (committing, rested) = (self.output.is_committing(), self.output.rested());
+            let due = !committing && (self.unsaved || self.output.is_due());
+            tokio::select! {
+                biased;
+                () = stop.cancelled() => return self.close().await,
+                committed = self.output.committed(), if committing => {
+                    committed?;
+                    self.report_committed();
+                    if std::mem::take(&mut moved) {
+                        self.stage.progressed();
+                    }
+                }
+                () = self.stage.wait_for_errands(self.state.progress.requests), if !self.is_unfinished => {
+                    self.send_messages().await?;
+                    moved |= self.start_commit().await?;
+                }
+                (delivery, index) = next_of(&mut self.inputs[first..]) => {
+                    self.inputs[first + index..].rotate_left(1);
+                    let delivery = delivery?;
+                    if !self.look_ahead(&delivery).await? {
+                        return self.close().await;
+                    }
+                    if let Err(fault) = self.relay(delivery) {
+                        // What came before a failed rule still goes through.
+                        return self.close().await.and(Err(fault));
+                    }
+                    if self.output.is_full() {
+                        moved |= self.start_commit().await?;
+                    }
+                    // Under a backlog nothing else here waits, and the process's other tasks need their turn.
+                    tokio::task::yield_now().await;
+                }
+                () = rested, if due => moved |= self.start_commit().await?,
+                drained = drained => {
+                    drained?;
+                    self.close().await?;
+                    context.finish(&self.stage.name, self.output.end());
+                    return Ok(());
+                }
+            }
+        }
+    }
+
+    fn cursor(&self, input: &Input) -> Option<Cursor> {
+        self.state.inputs.get(&input.name).copied()
+    }
+
+    /// Gives whether the commit moves the checkpoint.
+    async fn start_commit(&mut self) -> Result<bool> {
+        self.output.start_commit(&self.state).await?;
+        self.report_committed();
+        self.committing = Some((self.state.inputs.clone(), self.state.progress.take_advance()));
+        for input in &mut self.inputs {
+            self.state.inputs.get(&input.name).inspect(|cursor| input.reader.announce(**cursor));
+        }
+        Ok(std::mem::take(&mut self.unsaved))
+    }
+
+    /// Call only when the commit that `committing` speaks of has succeeded.
+    fn report_committed(&mut self) {
+        let Some((cursors, advance)) = self.committing.take() else { return };
+        cursors.into_iter().for_each(|(name, cursor)| self.stage.has_read(&name, Some(cursor)));
+        self.stage.advanced(advance);
+    }
+
+    /// Before a large transaction is published, reads on to its end. False if the stage is stopping.
+    async fn look_ahead(&mut self, delivery: &Delivery) -> Result<bool> {
+        let begins = matches!(&*delivery.entries, [Entry::Piece(Piece { index: 0, last: false, .. })]);
+        let Some(input) = self.inputs.last().filter(|_| begins && self.envelopes.is_some()) else { return Ok(true) };
+        let (context, cursor) = (&self.stage.context, self.cursor(input));
+        let (queue, outlet) = (context.queues.of(&input.name)?, Outlet::stream(context.prefix(), &input.name));
+        self.start_commit().await?;
+        let is_void = async {
+            let mut reader = StreamReader::open(&*queue, &outlet, cursor, None).await?;
+            loop {
+                match reader.next().await?.entries.last() {
+                    Some(Entry::Piece(Piece { last: true, .. })) => return Result::Ok(false),
+                    Some(Entry::Abandon) => return Ok(true),
+                    _ => {}
+                }
+            }
+        };
+        let Some(is_void) = self.stage.stop().run_until_cancelled(is_void).await else { return Ok(false) };
+        is_void.map(|is_void| self.is_void = is_void).map(|()| true)
+    }
+
+    /// Readers must not be left inside a transaction, which they would hold open.
+    async fn close(&mut self) -> Result<()> {
+        self.output.abandon();
+        self.start_commit().await?;
+        self.output.committed().await.map(|()| self.report_committed())
+    }
+
+    async fn send_messages(&mut self) -> Result<()> {
+        let position = self.state.progress.reached.map_or(Position::counter(0), |(position, _)| position);
+        for (after, errand) in self.stage.errands(self.state.progress.requests).await? {
+            if let Errand::Send { subject, body } = errand {
+                let transaction = self.stage.transaction_of_message(after, position);
+                let changes = vec![Change::Message(UserMessage { subject, body: body.into() })];
+                self.pass(Entry::Piece(Piece { transaction, index: 0, last: true, changes }), None)?;
+            }
+            (self.state.progress.requests, self.unsaved) = (after, true);
+        }
+        Ok(())
+    }
+
+    /// `input` is nothing for a message of this stage's own.
+    fn pass(&mut self, entry: Entry, input: Option<&str>) -> Result<()> {
+        if !self.is_unfinished {
+            self.rules.adopt(self.stage.rules(), &mut self.state.progress.rules);
+        }
+        match entry {
+            Entry::Piece(piece) => self.pass_piece(piece, input)?,
+            Entry::Abandon => {
+                (self.is_unfinished, self.is_void, self.tally) = Default::default();
+                self.rules.take_matches();
+                self.output.abandon();
+            }
+            Entry::Copy(mark) => self.rules.mark(mark)?.into_iter().for_each(|mark| self.output.add(Entry::Copy(mark))),
+            Entry::Heartbeat(_) => self.output.add(entry),
+        }
+        Ok(())
+    }
+
+    fn pass_piece(&mut self, Piece { transaction, index, last, changes }: Piece, input: Option<&str>) -> Result<()> {
+        if index == 0 {
+            self.output.begin(transaction.clone());
+        }
+        let is_new = |input: &&str| !self.is_void && self.state.published.get(*input).is_none_or(|done| index >= *done);
+        let mut envelopes = self.envelopes.as_mut().zip(input.filter(is_new));
+        let mut events = Vec::new();
+        for change in changes {
+            let entering = Heading::of(&change);
+            let Some(change) = self.rules.run(&transaction, change)? else {
+                self.tally.under(entering).filtered += 1;
+                continue;
+            };
+            if let Some((envelopes, _)) = &mut envelopes {
+                envelopes.add(&transaction, &change, &mut events)?;
+            }
+            self.tally.under(Heading::of(&change)).delivered += 1;
+            self.output.push(change)?;
+        }
+        self.output.publish(events);
+        self.is_unfinished = !last;
+        if last {
+            self.state.published.retain(|own, _| Some(own.as_str()) != input);
+            self.state.progress.count(self.tally.drain());
+            self.rules.take_matches().add_to(&mut self.state.progress.rules);
+            self.output.finish();
+        } else if let Some((_, input)) = envelopes {
+            self.state.published.insert(input.to_owned(), index + 1);
+        }
+        Ok(())
+    }
+
+    /// Passes on a message of the input at the back.
+    fn relay(&mut self, delivery: Delivery) -> Result<()> {
+        let input = self.inputs.last().map(|input| input.name.clone()).unwrap_or_default();
+        for (entry, after) in delivery.into_entries() {
+            let reached = entry.reaches();
+            self.pass(entry, Some(&input))?;
+            self.state.progress.reached = reached.or(self.state.progress.reached);
+            if !self.is_unfinished {
+                self.state.inputs.insert(input.clone(), after);
+                self.unsaved = true;
+            }
+        }
+        Ok(())
+    }
+}
+
+async fn next_of(inputs: &mut [Input]) -> (Result<Delivery>, usize) {
+    let (delivery, index, _) = select_all(inputs.iter_mut().map(|input| Box::pin(input.reader.next()))).await;
+    (delivery, index)
+}
