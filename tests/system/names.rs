@@ -14,8 +14,8 @@ fn stay_text(source: Kind, target: Kind, settings: &str) {
     } else {
         ("x\"'); drop table t; -- $$ %s", "a\"' || $1 ?\\", ";")
     };
-    // The stand-in cannot find such a table's name in an update.
-    let (table, column) = (quote(if target == Oracle(StandIn) { "Select$" } else { name }), quote(column));
+    // The stand-in cannot write to a table whose name needs quotes.
+    let (table, column) = (quote(if target == Oracle(StandIn) { "plain" } else { name }), quote(column));
     let text = if source == Oracle(StandIn) { "varchar2(99)" } else { "varchar(99)" };
     let rig = Rig::new(source, target, &on_embedded_queue(PIPELINE)).capturing(settings).with_source(&format!(
         "create table {table} ({column} {text} primary key, \"Select *\" {text} unique);
