@@ -14,7 +14,7 @@ mod pipeline;
 use std::path::Path;
 use std::process::ExitCode;
 
-use clap::{FromArgMatches, Parser};
+use clap::{CommandFactory, FromArgMatches};
 use freshet_config::Config;
 use freshet_schemas::{Fault, Result, Severity};
 pub use pipeline::Role;
@@ -30,20 +30,38 @@ enum Exit {
 }
 
 pub fn main() -> ExitCode {
-    let cli::Operator { common, command } = cli::Operator::parse();
+    let cli::Operator { common, command } = parse(cli::Operator::command());
     let level = if matches!(command, cli::Command::Demo { .. }) { "error" } else { "info" };
     execute(level, common.log_format, commands::dispatch(&common.config, command))
 }
 
 pub fn stage_main(role: Role) -> ExitCode {
-    let cli::OneStage { common, names, running } =
-        cli::OneStage::from_arg_matches(&cli::OneStage::of(role).get_matches()).unwrap_or_else(|error| error.exit());
+    let cli::OneStage { common, names, running } = parse(cli::OneStage::of(role));
     execute("info", common.log_format, async move {
         let config = load(&common.config)?;
+        if role == Role::Apply {
+            commands::refuse_self_writes(&config).await?;
+        }
         pipeline::run(&config, &pipeline::select(config.clone(), role, &names)?, false, &running)
             .await
             .map(|_| Exit::Done)
     })
+}
+
+fn parse<T: FromArgMatches>(command: clap::Command) -> T {
+    let error = match command.try_get_matches().and_then(|matches| T::from_arg_matches(&matches)) {
+        Ok(parsed) => return parsed,
+        Err(error) => error,
+    };
+    // The message repeats an argument that is out of place, and an address has its password.
+    let arguments = std::env::args_os().filter_map(|argument| argument.into_string().ok());
+    let logins =
+        Vec::from_iter(arguments.filter_map(|own| Some(own.split_once("://")?.1.rsplit_once('@')?.0.to_owned())));
+    if logins.is_empty() || !error.use_stderr() {
+        error.exit();
+    }
+    eprint!("{}", logins.iter().fold(error.to_string(), |text, login| text.replace(&format!("//{login}@"), "//...@")));
+    std::process::exit(Exit::WrongCall as i32)
 }
 
 fn load(path: &Path) -> Result<Config> {
@@ -55,9 +73,8 @@ fn as_one(faults: Vec<Fault>) -> Fault {
 }
 
 fn execute(log_level: &str, format: logs::Format, command: impl Future<Output = Result<Exit>>) -> ExitCode {
-    logs::start(log_level, format);
-    let outcome = tokio::runtime::Runtime::new()
-        .map_err(|error| Fault::fatal(format!("cannot start: {error}")))
+    let outcome = logs::start(log_level, format)
+        .and_then(|()| tokio::runtime::Runtime::new().map_err(|error| Fault::fatal(format!("cannot start: {error}"))))
         .and_then(|runtime| {
             let outcome = runtime.block_on(command);
             // A call to a broker that is gone may still be waiting for its timeout.

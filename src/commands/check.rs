@@ -8,7 +8,7 @@ use freshet_config::{ApplyConfig, CaptureConfig, Config};
 use freshet_queue::{Outlet, Queues};
 use freshet_rules::{Evaluator, Remark, RuleFile};
 use freshet_runtime::{Finding, Level, Report, State};
-use freshet_schemas::{Fault, Result, Severity, Shape};
+use freshet_schemas::{Fault, Pattern, Result, Severity, Shape};
 use serde_json::json;
 
 use super::outlets;
@@ -22,6 +22,8 @@ struct Findings {
     all: Vec<(String, Finding)>,
     in_configuration: bool,
 }
+
+const SELF_WRITE: &str = "it would write ";
 
 impl Findings {
     fn add(&mut self, place: &str, found: Result<Vec<Finding>>) {
@@ -55,6 +57,21 @@ pub async fn check(path: &Path, json: bool) -> Result<Exit> {
         _ if findings.in_configuration => Exit::WrongCall,
         _ => Exit::Failed,
     })
+}
+
+/// The one problem that is not left to `check`, since such an apply would overwrite its source with what its rules give.
+pub async fn refuse_self_writes(config: &Config) -> Result<()> {
+    let mut findings = Findings::default();
+    if config.applies.iter().any(|apply| own_capture(config, apply).is_some()) {
+        examine(config, &mut findings).await;
+    }
+    let found = findings.all.into_iter().find(|(_, finding)| finding.message.starts_with(SELF_WRITE));
+    found.map_or(Ok(()), |(place, finding)| Err(Fault::usage(finding.message).at(place)))
+}
+
+/// A hub's apply rightly writes what another capture reads. This is about the only one that feeds it.
+fn own_capture<'a>(config: &Config, apply: &'a ApplyConfig) -> Option<&'a (String, Vec<Pattern>)> {
+    apply.homes.iter().find(|(capture, _)| config.captures_behind(&apply.from) == [capture])
 }
 
 async fn examine(config: &Config, findings: &mut Findings) {
@@ -128,13 +145,11 @@ async fn examine_target(config: &Config, apply: &ApplyConfig, tables: Option<Vec
     let mut ledger = Ledger::open(&config.queue.prefix, apply, Access::Look).await?;
     let mut findings = ledger.check(tables.as_deref().unwrap_or_default(), apply).await?;
     findings.extend(tables.iter().flat_map(|tables| ledger.unmatched(tables, &apply.conflicts)));
-    // A hub's apply rightly writes what another capture reads. This is about the only one that feeds it.
-    let home = apply.homes.iter().find(|(capture, _)| config.captures_behind(&apply.from) == [capture]);
-    if let Some((capture, patterns)) = home {
+    if let Some((capture, patterns)) = own_capture(config, apply) {
         let names = tables.iter().flatten().map(|table| ledger.name_of(table));
         for name in names.filter(|name| patterns.iter().any(|pattern| pattern.matches(name))) {
             findings.push(Finding::problem(format!(
-                "it would write {name}, which its own capture `{capture}` reads. Use rename_schema, or narrow `tables`"
+                "{SELF_WRITE}{name}, which its own capture `{capture}` reads. Use rename_schema, or narrow `tables`"
             )));
         }
     }

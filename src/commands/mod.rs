@@ -19,6 +19,7 @@ mod tail;
 
 use std::path::Path;
 
+pub use check::refuse_self_writes;
 use freshet_config::{Config, suggest};
 use freshet_queue::Outlet;
 use freshet_schemas::{Fault, Result};
@@ -63,6 +64,7 @@ pub async fn dispatch(path: &Path, command: Command) -> Result<Exit> {
 }
 
 async fn run(config: &Config, once: bool, running: &Running) -> Result<Exit> {
+    refuse_self_writes(config).await?;
     let finished = pipeline::run(config, config, once, running).await?;
     if !once {
         return Ok(Exit::Done);

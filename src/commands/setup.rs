@@ -44,6 +44,7 @@ pub async fn print(config: &Config) -> Result<Exit> {
 }
 
 pub async fn setup(config: &Config, tell: fn(&str)) -> Result<Exit> {
+    super::refuse_self_writes(config).await?;
     let mut plans = Vec::new();
     for capture in &config.captures {
         plans.push((capture, plan(config, capture).await?));

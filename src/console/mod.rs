@@ -80,6 +80,10 @@ pub async fn console(config: Config, options: &cli::Console) -> Result<Exit> {
     let routes = FILES
         .iter()
         .fold(private, |routes, &(path, kind, text)| routes.route(path, file(kind, text)))
+        .fallback(async || Refusal(StatusCode::NOT_FOUND, "there is no such route".to_owned()))
+        .method_not_allowed_fallback(async || {
+            Refusal(StatusCode::METHOD_NOT_ALLOWED, "the route takes another method".to_owned())
+        })
         .layer(DefaultBodyLimit::max(MOST_EDITED_BYTES as usize))
         .layer(middleware::from_fn_with_state(guard, guard::check_origin))
         .route("/health", get("ok\n"))

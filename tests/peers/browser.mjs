@@ -76,6 +76,7 @@ try {
   await see("1 failed");
 
   await visit("exceptions/warehouse-4", "warehouse-4: constraint");
+  await see("not read");
   await press("Edit");
   await page.$eval("textarea", (own) => (own.value = `${own.value.replace("-5", "5")}]`));
   await press("Apply the edited changes");

@@ -51,6 +51,7 @@ fn routes_work(target: Kind) {
         ("?table=main.stock", "5 of 1"),
         ("?text=ONERROR&kind=row_differs", "1 of 1"),
         ("?text=0%25_!", "4 of 1"),
+        ("?text=%22id%22:2,", "5 of 1"),
         ("?text=%25%25", " of 0"),
         ("?text='%20or%20'1'='1", " of 0"),
         ("/warehouse-1/held", "23 of 2"),
@@ -116,13 +117,17 @@ fn other_sites_other_hosts_wrong_tokens_and_wrong_requests_are_refused() {
         (discard, &[json, "Sec-Fetch-Site: same-site"], 403),
         (discard, &["Content-Type: text/plain"], 403),
         ("GET /api/exceptions/warehouse-1/discard", &[], 405),
+        ("GET /api/none", &[], 404),
         ("GET /api/exceptions/warehouse-77", &[], 404),
         ("GET /api/exceptions?limit=100000", &[], 400),
         ("GET /api/exceptions?knd=held", &[], 400),
         ("GET /api/exceptions?apply=none", &[], 400),
     ] {
         let (found, answer) = site.request(line, headers, "");
-        assert!(found == code && answer.contains("default-src 'none'"), "{line} {headers:?}: {answer}");
+        assert!(
+            found == code && answer.contains("default-src 'none'") && (code == 200 || answer.contains("{\"error\":")),
+            "{line} {headers:?}: {answer}"
+        );
     }
     let retry = |body: &str| site.request("POST /api/exceptions/warehouse-1/retry", &[json], body).0;
     let another = site.json("/api/exceptions/warehouse-4")["editable"].as_str().unwrap().to_owned();

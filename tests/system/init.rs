@@ -53,6 +53,38 @@ fn sqlite_gets_triggers_and_no_file_is_overwritten() {
 }
 
 #[test]
+fn a_second_pipeline_on_one_source_gets_a_prefix_of_its_own() {
+    let rig = Rig::sqlite();
+    rig.source.run(TABLE);
+    let each = |command: &str| {
+        rig.shell(&format!("for own in a b; do f=\"freshet -c $own/f.toml\"; {command}; done")).expect(0)
+    };
+    each("export D=$PWD; $f init --source sqlite:source.db --target 'sqlite:${D}/'$own.db; $f setup; $f run --once")
+        .says("has the prefix freshet.");
+    rig.source.run("insert into t values (2)");
+    each("export D=$PWD; $f run --once; $f compare || exit 1");
+}
+
+#[test]
+fn a_pipeline_that_would_overwrite_its_source_does_not_start() {
+    let mut rig = Rig::sqlite().with_source(TABLE);
+    rig.freshet("-c a/f.toml init --source sqlite:source.db --target sqlite:./source.db")
+        .expect(2)
+        .says("one database");
+    rig.variables.push(("TARGET", rig.source.url()));
+    for command in ["freshet setup", "freshet run --once", "freshet-apply"] {
+        rig.shell(command).expect(2).says("it would write main.t");
+    }
+    assert!(
+        !rig.freshet("init --source sqlite:a postgres://me:hush@db/a")
+            .expect(2)
+            .says("...@db/a")
+            .stderr
+            .contains("hush")
+    );
+}
+
+#[test]
 fn bash_completes_commands_and_flags() {
     let complete = |stage: &str, program: &str, typed: &str| {
         let script = format!(
@@ -95,7 +127,7 @@ fn the_json_schema_has_exactly_the_keys_that_the_parser_has() {
 fn a_validator_takes_the_examples_and_refuses_a_misspelt_key() {
     let rig = Rig::sqlite();
     rig.source.run(TABLE);
-    rig.freshet("-c new/freshet.toml init --source sqlite:source.db --target sqlite:b.db --kafka a:1").expect(0);
+    rig.freshet("-c new/freshet.toml init --source sqlite:source.db --target sqlite:b.db").expect(0);
     rig.write("manual.toml", Page::text("configuration").split("```").nth(1).unwrap().trim_start_matches("toml"));
     rig.write("wrong.toml", "[capture.shop]\nsource = 'sqlite:a'\ntabels = ['*']");
     let validate =

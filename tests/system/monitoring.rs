@@ -96,4 +96,6 @@ fn the_status_is_live_logs_are_json_and_a_taken_port_is_named() {
     assert!(lines.iter().any(|line| line["message"] == "copied main.t: 1 rows" && line["span"]["entry"] == "shop"));
     let last_word: Json = serde_json::from_str(&rig.freshet("tail none --log-format JSON").expect(2).stderr).unwrap();
     assert_eq!(last_word["level"], "ERROR");
+    rig.shell("FRESHET_LOG= FRESHET_LOG_FORMAT= freshet run --once").expect(0).says("INFO");
+    rig.shell("FRESHET_LOG=verbose freshet run --once").expect(2).says("FRESHET_LOG is no level");
 }

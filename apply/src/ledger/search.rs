@@ -5,6 +5,7 @@
 
 use std::collections::BTreeSet;
 
+use freshet_databases::join;
 use freshet_schemas::{Result, Value};
 use serde::Deserialize;
 use serde_json::Value as Json;
@@ -38,10 +39,14 @@ pub struct Findings {
     pub reports: Vec<(i64, Json)>,
 }
 
-/// As it stands inside a report's quotes, and for `like`.
+fn for_like(text: &str) -> String {
+    text.replace('!', "!!").replace('%', "!%").replace('_', "!_")
+}
+
+/// As it stands inside a report's quotes.
 fn literally(text: &str) -> String {
     let quoted = Json::from(text).to_string();
-    quoted[1..quoted.len() - 1].replace('!', "!!").replace('%', "!%").replace('_', "!_")
+    for_like(&quoted[1..quoted.len() - 1])
 }
 
 impl Ledger {
@@ -51,13 +56,21 @@ impl Ledger {
             Shelf::Closed => ("exceptions", "state <> 'open'".to_owned(), "error"),
             Shelf::Conflicts => ("conflicts", "1 = 1".to_owned(), "table"),
         };
-        let patterns = [
-            search.kind.map(|kind| format!(r#"%"kind":"{}","{after_kind}":%"#, literally(kind))),
-            search.table.map(|table| format!(r#"%"table":"{}","key":%"#, literally(table))),
-            search.text.map(|text| format!("%{}%", literally(text))),
+        // Each filter has the patterns of which one must match. A text may be a part of a value, or of the JSON.
+        let filters = [
+            search.kind.map(|kind| vec![format!(r#"%"kind":"{}","{after_kind}":%"#, literally(kind))]),
+            search.table.map(|table| vec![format!(r#"%"table":"{}","key":%"#, literally(table))]),
+            search.text.map(|text| {
+                BTreeSet::from([literally(text), for_like(text)]).iter().map(|own| format!("%{own}%")).collect()
+            }),
         ];
-        let mut values = Vec::from_iter(patterns.into_iter().flatten().map(Value::text));
-        (2..values.len() + 2).for_each(|at| condition += &format!(" and lower(report) like lower(${at}) escape '!'"));
+        let mut values = Vec::new();
+        for patterns in filters.into_iter().flatten() {
+            let places = values.len() + 2..values.len() + 2 + patterns.len();
+            condition +=
+                &format!(" and ({})", join(places, " or ", |at| format!("lower(report) like lower(${at}) escape '!'")));
+            values.extend(patterns.into_iter().map(Value::text));
+        }
         let count = format!("select count(*) from {{table}} where apply = $1 and {condition}");
         let counted = self.read(table, &count, values.clone()).await?;
 

@@ -7,16 +7,19 @@ use std::os::unix::fs::OpenOptionsExt;
 use std::path::Path;
 
 use freshet_config::{Config, Database};
+use freshet_queue::{Outlet, Queues};
 use freshet_runtime::Level;
 use freshet_schemas::{Fault, Result, Table};
 use serde_json::json;
 
 use crate::cli::Init;
 use crate::exceptions::ledger;
+use crate::monitor::held::held_bytes;
 use crate::output::{one_line, shell_word, tell};
 use crate::{Exit, as_one};
 
 pub const SCHEMA: &str = include_str!("../../../schemas/freshet.schema.json");
+const PREFIX: &str = "freshet";
 const TEMPLATE: &str = include_str!("freshet.toml");
 const RULES: &str = include_str!("capture.rhai");
 /// Each with its reason for the user. `timestamp` is never chosen, since only the user knows if every write sets the time.
@@ -30,6 +33,7 @@ struct Draft<'a> {
     options: &'a Init,
     path: &'a Path,
     tables: Vec<String>,
+    prefix: String,
 }
 
 pub async fn init(path: &Path, options: &Init) -> Result<Exit> {
@@ -39,10 +43,14 @@ pub async fn init(path: &Path, options: &Init) -> Result<Exit> {
             Fault::usage("it exists already. Remove it, or name a file in another folder with -c").at(taken.display())
         );
     }
-    let mut draft = Draft { options, path, tables: options.tables.clone() };
+    let mut draft = Draft { options, path, tables: options.tables.clone(), prefix: PREFIX.to_owned() };
+    let config = draft.config("diff")?;
+    if config.captures[0].is_written {
+        return Err(Fault::usage("--source and --target are one database, whose rows this would overwrite. Name two"));
+    }
     if draft.tables.is_empty() {
         draft.tables = vec!["*".to_owned()];
-        if let Database::Oracle(address) = draft.config("diff")?.captures.remove(0).source? {
+        if let Database::Oracle(address) = config.captures[0].source.clone()? {
             draft.tables = vec![format!("{}.*", address.user)];
         }
     }
@@ -55,8 +63,13 @@ pub async fn init(path: &Path, options: &Init) -> Result<Exit> {
             Err(fault) => passed_over.push(format!("Not \"{method}\": {}", one_line(&fault.message))),
         }
     };
-    let config = draft.config(method)?;
-    ledger(&config, &config.applies[0]).await.map_err(|fault| fault.at("--target"))?;
+    for number in 2.. {
+        if !draft.is_prefix_taken(method).await? {
+            break;
+        }
+        tell(&format!("Another pipeline has the prefix {}.", draft.prefix));
+        draft.prefix = format!("{PREFIX}{number}");
+    }
     if draft.tables == ["*"] {
         // So that a schema which is created later is not taken along unasked.
         let schemas = BTreeSet::from_iter(tables.iter().map(|table| &table.name.schema));
@@ -103,7 +116,9 @@ impl Draft<'_> {
     fn address(&self, url: &str) -> String {
         let is_elsewhere = self.path.parent().is_some_and(|folder| folder != Path::new(""));
         match (Database::parse(url, Path::new("")), std::env::current_dir()) {
-            (Ok(Database::Sqlite(file)), Ok(here)) if is_elsewhere => format!("sqlite:{}", here.join(file).display()),
+            (Ok(Database::Sqlite(file)), Ok(here)) if is_elsewhere && !file.to_string_lossy().starts_with("${") => {
+                format!("sqlite:{}", here.join(file).display())
+            }
             _ => url.trim().to_owned(),
         }
     }
@@ -115,6 +130,7 @@ impl Draft<'_> {
             Some("source") => format!("source = {}\n", json!(self.address(source))),
             Some("target") => format!("target = {}\n", json!(self.address(target))),
             Some("method") => format!("{notes}method = {}\n", json!(method)),
+            Some("prefix") => format!("prefix = {}\n", json!(self.prefix)),
             Some("tables") => format!("tables = {}\n", json!(self.tables)),
             Some("# kafka") if kafka.is_some() => format!("kafka = {}\n", json!(kafka)),
             _ => format!("{line}\n"),
@@ -128,6 +144,20 @@ impl Draft<'_> {
         let config = Config::of_text(Path::new("freshet.toml"), &self.text(method, ""));
         let config = config.map_err(|faults| as_one(faults.into_iter().map(unplaced).collect()))?;
         config.captures[0].source.clone().and(config.applies[0].target.clone()).map_err(unplaced).map(|_| config)
+    }
+
+    /// Two pipelines of one name would take each other's changes, checkpoints or topics.
+    async fn is_prefix_taken(&self, method: &str) -> Result<bool> {
+        let config = self.config(method)?;
+        let capture = &config.captures[0];
+        let checkpoint = async { ledger(&config, &config.applies[0]).await?.state().await };
+        let mut is_taken = checkpoint.await.map_err(|fault| fault.at("--target"))?.is_some();
+        if self.options.kafka.is_some() {
+            let stream =
+                async { Queues::new(&config.queue).of(&capture.name)?.end(&Outlet::of(&config, &capture.name)).await };
+            is_taken |= stream.await.map_err(|fault| fault.at("--kafka"))? > 0;
+        }
+        Ok(is_taken || held_bytes(&config, capture).await.is_some())
     }
 
     /// The tables, or what stands in the method's way. It changes nothing.

@@ -33,7 +33,7 @@ const clock = (time) => html("time", { datetime: time }, `${time.slice(0, 19).re
  * What was found is marked where it is not as expected, and what comes in where it would change the row.
  * @type {(report: Report) => HTMLElement}
  */
-function comparison({ expected, found, incoming, result }) {
+function comparison({ kind, expected, found, incoming, result }) {
   const rows = [expected, found, incoming, ...(result ? [result] : [])].map(
     (row) => row && new Map(Object.entries(row)),
   );
@@ -41,7 +41,8 @@ function comparison({ expected, found, incoming, result }) {
   const lines = names.map((name) => {
     const texts = rows.map((row) => (row?.has(name) ? spelt(row.get(name)) : undefined));
     const cells = texts.map((text, index) => {
-      if (text === undefined) return html("span", { class: "faint" }, rows[index] ? "not logged" : "no row");
+      const lack = index === 1 && kind !== "row_missing" ? "not read" : "no row";
+      if (text === undefined) return html("span", { class: "faint" }, rows[index] ? "not logged" : lack);
       const against = [undefined, texts[0], texts[1] ?? texts[0]][index];
       const tone = index === 1 ? "found" : "incoming";
       return html("code", {}, against === undefined || against === text ? text : html("mark", { class: tone }, text));

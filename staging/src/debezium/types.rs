@@ -158,6 +158,7 @@ impl Form {
         match self {
             Self::Text(_) => UNAVAILABLE.into(),
             Self::Bytes => BASE64_STANDARD.encode(UNAVAILABLE).into(),
+            Self::Array(item) if matches!(**item, Self::Text(_)) => json!([UNAVAILABLE]),
             _ if is_nullable => Json::Null,
             Self::Boolean => false.into(),
             Self::Enum(_) | Self::ZonedTime | Self::ZonedTimestamp(_) => "".into(),
