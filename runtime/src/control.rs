@@ -64,7 +64,7 @@ impl Request {
 
 pub(crate) struct Control {
     reader: Box<dyn Reader>,
-    topic: String,
+    outlet: Outlet,
     pub paused: bool,
     /// The offset after the last errand.
     pub errands_end: i64,
@@ -76,9 +76,9 @@ impl Control {
         let outlet = outlet.control();
         let (end, reader) =
             (queue.end(&outlet).await?, queue.reader(&outlet, Start::Oldest, Some(&outlet.topic)).await?);
-        let (mut control, mut next) = (Self { reader, topic: outlet.topic, paused: false, errands_end: 0 }, 0);
+        let (mut control, mut next) = (Self { reader, outlet, paused: false, errands_end: 0 }, 0);
         while next < end
-            && let Some(record) = control.reader.next_before(end).await?
+            && let Some(record) = control.reader.next_before(end).await.map_err(|fault| control.excused(fault))?
         {
             control.take(&record)?;
             next = record.0 + 1;
@@ -88,12 +88,18 @@ impl Control {
 
     /// Waits for another request. Cancelling the wait loses nothing.
     pub async fn next(&mut self) -> Result<()> {
-        let record = self.reader.next().await?;
+        let record = self.reader.next().await.map_err(|fault| self.excused(fault))?;
         self.take(&record)
     }
 
+    /// Only requests that have been dealt with are trimmed, which can happen just as this reader begins.
+    fn excused(&self, fault: Fault) -> Fault {
+        let trimmed = || Fault::passing(format!("{} was trimmed while it was being read", self.outlet.topic));
+        if self.outlet.has_overtaken(&fault) { trimmed() } else { fault }
+    }
+
     fn take(&mut self, record: &(i64, Record)) -> Result<()> {
-        match Request::read(&self.topic, record)? {
+        match Request::read(&self.outlet.topic, record)? {
             Request::Pause => self.paused = true,
             Request::Resume => self.paused = false,
             Request::Errand(_) => self.errands_end = record.0 + 1,
@@ -121,4 +127,28 @@ pub(crate) async fn errands(queue: &dyn Queue, outlet: &Outlet, from: i64, end: 
         return Err(Fault::passing(format!("{} does not show the request that it has announced", outlet.topic)));
     }
     Ok(errands)
+}
+
+#[cfg(test)]
+mod tests {
+    use freshet_config::{Backend, QueueConfig};
+    use freshet_queue::Queues;
+    use freshet_schemas::{Severity, Time};
+
+    use super::*;
+
+    #[tokio::test(flavor = "multi_thread")]
+    async fn a_trim_that_overtakes_the_reader_of_requests_is_no_gap() {
+        let folder = tempfile::tempdir().unwrap();
+        let queue = Queues::new(&QueueConfig::new(Backend::File(folder.path().join("q")), "p")).of("a").unwrap();
+        let outlet = Outlet::stream("p", "a");
+        Request::Resume.leave(&*queue, &outlet).await.unwrap();
+        let mut control = Control::open(&*queue, &outlet).await.unwrap();
+        for request in [Request::Errand(Errand::Flush), Request::Pause] {
+            request.leave(&*queue, &outlet).await.unwrap();
+        }
+        queue.trim(&outlet.control(), 2, Time(i64::MAX)).await.unwrap();
+        assert_eq!(control.next().await.unwrap_err().severity, Severity::Passing);
+        assert!(Control::open(&*queue, &outlet).await.unwrap().paused);
+    }
 }

@@ -43,6 +43,18 @@ fn the_method_is_the_best_that_the_users_rights_allow() {
 }
 
 #[test]
+#[ignore = "needs servers"]
+fn kafka_is_asked_whether_the_prefix_is_free() {
+    let (first, second) = (Rig::sqlite(), Rig::sqlite());
+    for (rig, said) in [(&first, "Wrote"), (&second, "Another pipeline has the prefix freshet.")] {
+        rig.source.run(TABLE);
+        let init = "init --source $SOURCE --target $TARGET --kafka $KAFKA_BOOTSTRAP";
+        rig.shell(&format!("mkdir a; cd a; freshet {init}; freshet setup; freshet run --once")).expect(0).says(said);
+        rig.assert_same("select * from t");
+    }
+}
+
+#[test]
 fn sqlite_gets_triggers_and_no_file_is_overwritten() {
     let rig = Rig::sqlite();
     rig.shell("freshet -c a/f.toml init --source $SOURCE --target $TARGET").expect(1).says("matches no table");

@@ -43,16 +43,14 @@ pub async fn init(path: &Path, options: &Init) -> Result<Exit> {
             Fault::usage("it exists already. Remove it, or name a file in another folder with -c").at(taken.display())
         );
     }
-    let mut draft = Draft { options, path, tables: options.tables.clone(), prefix: PREFIX.to_owned() };
+    let tables = if options.tables.is_empty() { vec!["*".to_owned()] } else { options.tables.clone() };
+    let mut draft = Draft { options, path, tables, prefix: PREFIX.to_owned() };
     let config = draft.config("diff")?;
     if config.captures[0].is_written {
         return Err(Fault::usage("--source and --target are one database, whose rows this would overwrite. Name two"));
     }
-    if draft.tables.is_empty() {
-        draft.tables = vec!["*".to_owned()];
-        if let Database::Oracle(address) = config.captures[0].source.clone()? {
-            draft.tables = vec![format!("{}.*", address.user)];
-        }
+    if let (Ok(Database::Oracle(address)), []) = (&config.captures[0].source, &*options.tables) {
+        draft.tables = vec![format!("{}.*", address.user)];
     }
     let mut passed_over = Vec::new();
     let (method, why, tables) = loop {
