@@ -19,7 +19,7 @@ use crate::output::{one_line, shell_word, tell};
 use crate::{Exit, as_one};
 
 pub const SCHEMA: &str = include_str!("../../../schemas/freshet.schema.json");
-const PREFIX: &str = "freshet";
+const MOST_PIPELINES: u32 = 100;
 const TEMPLATE: &str = include_str!("freshet.toml");
 const RULES: &str = include_str!("capture.rhai");
 /// Each with its reason for the user. `timestamp` is never chosen, since only the user knows if every write sets the time.
@@ -33,7 +33,8 @@ struct Draft<'a> {
     options: &'a Init,
     path: &'a Path,
     tables: Vec<String>,
-    prefix: String,
+    /// It ends the prefix, and the capture's name, which alone names what is installed in a SQLite file.
+    number: String,
 }
 
 pub async fn init(path: &Path, options: &Init) -> Result<Exit> {
@@ -44,7 +45,7 @@ pub async fn init(path: &Path, options: &Init) -> Result<Exit> {
         );
     }
     let tables = if options.tables.is_empty() { vec!["*".to_owned()] } else { options.tables.clone() };
-    let mut draft = Draft { options, path, tables, prefix: PREFIX.to_owned() };
+    let mut draft = Draft { options, path, tables, number: String::new() };
     let config = draft.config("diff")?;
     if config.captures[0].is_written {
         return Err(Fault::usage("--source and --target are one database, whose rows this would overwrite. Name two"));
@@ -61,12 +62,11 @@ pub async fn init(path: &Path, options: &Init) -> Result<Exit> {
             Err(fault) => passed_over.push(format!("Not \"{method}\": {}", one_line(&fault.message))),
         }
     };
-    for number in 2.. {
-        if !draft.is_prefix_taken(method).await? {
-            break;
-        }
-        tell(&format!("Another pipeline has the prefix {}.", draft.prefix));
-        draft.prefix = format!("{PREFIX}{number}");
+    let mut numbers = 2..MOST_PIPELINES;
+    while draft.is_name_taken(method).await? {
+        tell(&format!("Another pipeline has the prefix freshet{}.", draft.number));
+        draft.number =
+            numbers.next().ok_or_else(|| Fault::fatal("all names are taken. Write freshet.toml by hand"))?.to_string();
     }
     if draft.tables == ["*"] {
         // So that a schema which is created later is not taken along unasked.
@@ -128,7 +128,9 @@ impl Draft<'_> {
             Some("source") => format!("source = {}\n", json!(self.address(source))),
             Some("target") => format!("target = {}\n", json!(self.address(target))),
             Some("method") => format!("{notes}method = {}\n", json!(method)),
-            Some("prefix") => format!("prefix = {}\n", json!(self.prefix)),
+            Some("prefix") => format!("prefix = \"freshet{}\"\n", self.number),
+            Some("from") => format!("from = \"source{}\"\n", self.number),
+            None if line == "[capture.source]" => format!("[capture.source{}]\n", self.number),
             Some("tables") => format!("tables = {}\n", json!(self.tables)),
             Some("# kafka") if kafka.is_some() => format!("kafka = {}\n", json!(kafka)),
             _ => format!("{line}\n"),
@@ -145,7 +147,7 @@ impl Draft<'_> {
     }
 
     /// Two pipelines of one name would take each other's changes, checkpoints or topics.
-    async fn is_prefix_taken(&self, method: &str) -> Result<bool> {
+    async fn is_name_taken(&self, method: &str) -> Result<bool> {
         let config = self.config(method)?;
         let capture = &config.captures[0];
         let checkpoint = async { ledger(&config, &config.applies[0]).await?.state().await };
