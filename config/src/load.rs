@@ -169,14 +169,14 @@ fn whereabouts(section: &Section, key: &str) -> String {
     let bare = |address: &str| {
         let address = address.rsplit_once('@').map_or(address, |(_, rest)| rest);
         let address = address.split_once("://").map_or(address, |(_, rest)| rest);
-        address
-            .split('?')
-            .next()
-            .unwrap_or_default()
-            .replace(":5432/", "/")
-            .replace(":1521/", "/")
-            .replace("sqlite:./", "sqlite:")
+        address.split('?').next().unwrap_or_default().replace(":5432/", "/").replace(":1521/", "/")
     };
+    let folder = folder(section.document);
+    if let Ok(Ok(Database::Sqlite(file))) =
+        expand(template, section.document.environment).map(|own| Database::parse(&own, folder))
+    {
+        return std::path::absolute(&file).unwrap_or(file).display().to_string();
+    }
     let address = bare(template.trim());
     expand(&address, section.document.environment).map_or(address, |address| bare(&address))
 }
