@@ -168,9 +168,12 @@ fn a_tagged_connection_keeps_its_fix_local() {
 #[ignore = "needs servers"]
 fn two_schemas_of_one_database() {
     let config = PIPELINE.replace("TARGET", "SOURCE").replace("[\"*\"]", "[\"public.*\"]");
-    let rig = Rig::new(Kind::Postgres, Kind::Sqlite, &config).with_source(ITEM);
+    let rig = Rig::new(Kind::Postgres, Kind::Sqlite, &config);
+    rig.source.run(ITEM);
     rig.freshet("check").expect(1).says("it would write public.item, which its own capture `shop` reads");
+    rig.freshet("setup").expect(2).says("it would write public.item");
     rig.write("apply.rhai", &section(5).next("rhai"));
+    rig.freshet("setup").expect(0);
     rig.freshet("check").expect(0);
     rig.freshet("run --once").expect(0);
     rig.source.run("update item set name = 'second'; insert into item values (2, 'new')");
