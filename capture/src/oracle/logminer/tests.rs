@@ -231,7 +231,7 @@ fn damaged_statements_are_survived() {
             true
         });
     }
-    assert!(read > 500, "{read} of the statements were read, so the mutations tell little");
+    assert!((1_000..5_000).contains(&read), "{read} of the statements were read, so the mutations tell little");
 }
 
 /// Quadratic work on these would take hours, so the test has no need of a clock.
