@@ -1,9 +1,9 @@
 //! The entries of a batch that wait to be written, and what each then does to the checkpoint.
 
-use std::collections::VecDeque;
+use std::collections::{HashMap, VecDeque};
 
 use freshet_queue::Cursor;
-use freshet_runtime::{Counts, Heading, Progress, Tally};
+use freshet_runtime::{Counts, Heading, Progress};
 use freshet_schemas::{Piece, Position, Time};
 
 use crate::executor::Admission;
@@ -57,14 +57,11 @@ pub(crate) fn count_admitted(progress: &mut Progress, admission: &Admission) {
 }
 
 pub(crate) fn count_written(progress: &mut Progress, piece: &Piece, handled: &Handled) {
-    let mut resolved = Tally::default();
-    handled.resolved.iter().for_each(|heading| resolved.under(heading.clone()).resolved += 1);
+    let mut resolved = HashMap::<_, u64>::new();
+    handled.resolved.iter().for_each(|heading| *resolved.entry(heading.clone()).or_default() += 1);
     progress.count(piece.changes.iter().map(Heading::of).map(|heading| {
-        let is_resolved = !handled.resolved.is_empty() && resolved.under(heading.clone()).resolved > 0;
-        if is_resolved {
-            resolved.under(heading.clone()).resolved -= 1;
-        }
-        (heading, if is_resolved { Counts::RESOLVED } else { Counts::DELIVERED })
+        let left = resolved.get_mut(&heading).filter(|left| **left > 0);
+        (heading, left.map(|left| *left -= 1).map_or(Counts::DELIVERED, |()| Counts::RESOLVED))
     }));
     handled.matches.add_to(&mut progress.rules);
 }

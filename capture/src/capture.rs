@@ -151,6 +151,8 @@ impl<'a> Capture<'a> {
             if self.follow(Goal::Work(end)).await? && self.has_work() {
                 self.look().await?;
             } else if !self.stage.stop().is_cancelled() {
+                // A reader notices a gap only at the next message, and would otherwise wait for what is gone.
+                self.heartbeat();
                 return Ok(true);
             }
         }
@@ -213,12 +215,7 @@ impl<'a> Capture<'a> {
     /// The same, with a look at what is written.
     pub fn push_and_look<T>(&mut self, change: Change, look: impl FnOnce(&Change) -> T) -> Result<Option<T>> {
         let transaction = self.open.as_ref().ok_or_else(|| Fault::fatal("a change came outside any transaction"))?;
-        let entering = Heading::of(&change);
-        let Some(change) = self.rules.run(transaction, change)? else {
-            self.tally.under(entering).filtered += 1;
-            return Ok(None);
-        };
-        self.tally.under(Heading::of(&change)).delivered += 1;
+        let Some(change) = self.tally.run(&mut self.rules, transaction, change)? else { return Ok(None) };
         let seen = look(&change);
         self.output.push(change).map(|()| Some(seen))
     }

@@ -184,7 +184,7 @@ impl Capture<'_> {
         }
     }
 
-    fn heartbeat(&mut self) {
+    pub fn heartbeat(&mut self) {
         if self.open_transaction().is_some() {
             return;
         }

@@ -139,9 +139,7 @@ impl Config {
 
     /// The entries that read this one's stream.
     pub fn readers_of<'a>(&'a self, stream: &'a str) -> impl Iterator<Item = &'a str> {
-        let stagings = self.stagings.iter().filter(move |staging| staging.from.iter().any(|from| from == stream));
-        let applies = self.applies.iter().filter(move |apply| apply.from == stream);
-        stagings.map(|staging| staging.name.as_str()).chain(applies.map(|apply| apply.name.as_str()))
+        self.entries().map(|(name, _)| name).filter(move |name| self.inputs_of(name).iter().any(|from| from == stream))
     }
 
     /// The captures that a stream comes from.

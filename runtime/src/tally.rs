@@ -3,7 +3,8 @@
 use std::collections::BTreeMap;
 use std::hash::{Hash, Hasher};
 
-use freshet_schemas::{Change, QualifiedName, Shape};
+use freshet_rules::Evaluator;
+use freshet_schemas::{Change, QualifiedName, Result, Shape, Transaction};
 
 use crate::Counts;
 
@@ -51,6 +52,17 @@ pub struct Tally(foldhash::HashMap<Heading, Counts>);
 impl Tally {
     pub fn under(&mut self, heading: Heading) -> &mut Counts {
         self.0.entry(heading).or_default()
+    }
+
+    /// Runs the rules on a change. One that passes counts under its new name, and one that does not under its old.
+    pub fn run(&mut self, rules: &mut Evaluator, transaction: &Transaction, change: Change) -> Result<Option<Change>> {
+        let entering = Heading::of(&change);
+        let passed = rules.run(transaction, change)?;
+        match &passed {
+            Some(change) => self.under(Heading::of(change)).delivered += 1,
+            None => self.under(entering).filtered += 1,
+        }
+        Ok(passed)
     }
 
     pub fn drain(&mut self) -> impl Iterator<Item = (Heading, Counts)> {

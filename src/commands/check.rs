@@ -21,9 +21,8 @@ struct Findings {
     /// Each with its place.
     all: Vec<(String, Finding)>,
     in_configuration: bool,
+    self_write: Option<Fault>,
 }
-
-const SELF_WRITE: &str = "it would write ";
 
 impl Findings {
     fn add(&mut self, place: &str, found: Result<Vec<Finding>>) {
@@ -65,8 +64,7 @@ pub async fn refuse_self_writes(config: &Config) -> Result<()> {
     if config.applies.iter().any(|apply| own_capture(config, apply).is_some()) {
         examine(config, &mut findings).await;
     }
-    let found = findings.all.into_iter().find(|(_, finding)| finding.message.starts_with(SELF_WRITE));
-    found.map_or(Ok(()), |(place, finding)| Err(Fault::usage(finding.message).at(place)))
+    findings.self_write.map_or(Ok(()), Err)
 }
 
 /// A hub's apply rightly writes what another capture reads. This is about the only one that feeds it.
@@ -93,7 +91,12 @@ async fn examine(config: &Config, findings: &mut Findings) {
     for apply in &config.applies {
         let entering = flow.tables_leaving(&apply.from, findings);
         let tables = flow.pass(&apply.name, entering, findings);
-        findings.add(&format!("apply {}", apply.name), examine_target(config, apply, tables).await);
+        let place = format!("apply {}", apply.name);
+        let examined = examine_target(config, apply, tables).await.map(|(found, self_writes)| {
+            self_writes.first().inspect(|first| findings.self_write = Some(Fault::usage(*first).at(&place)));
+            found.into_iter().chain(self_writes.into_iter().map(Finding::problem)).collect()
+        });
+        findings.add(&place, examined);
     }
 }
 
@@ -141,20 +144,25 @@ async fn examine_queues(config: &Config) -> Result<Vec<Finding>> {
     Ok(findings)
 }
 
-async fn examine_target(config: &Config, apply: &ApplyConfig, tables: Option<Vec<Shape>>) -> Result<Vec<Finding>> {
+/// Gives apart the problems of tables that the apply's own capture reads.
+async fn examine_target(
+    config: &Config,
+    apply: &ApplyConfig,
+    tables: Option<Vec<Shape>>,
+) -> Result<(Vec<Finding>, Vec<String>)> {
     let mut ledger = Ledger::open(&config.queue.prefix, apply, Access::Look).await?;
     let mut findings = ledger.check(tables.as_deref().unwrap_or_default(), apply).await?;
     findings.extend(tables.iter().flat_map(|tables| ledger.unmatched(tables, &apply.conflicts)));
-    if let Some((capture, patterns)) = own_capture(config, apply) {
-        let names = tables.iter().flatten().map(|table| ledger.name_of(table));
-        for name in names.filter(|name| patterns.iter().any(|pattern| pattern.matches(name))) {
-            findings.push(Finding::problem(format!(
-                "{SELF_WRITE}{name}, which its own capture `{capture}` reads. Use rename_schema, or narrow `tables`"
-            )));
-        }
-    }
     findings.extend(dead_ends(config, apply));
-    Ok(findings)
+    let self_writes = tables.iter().flatten().map(|table| ledger.name_of(table)).filter_map(|name| {
+        let (capture, patterns) = own_capture(config, apply)?;
+        patterns.iter().any(|pattern| pattern.matches(&name)).then(|| {
+            format!(
+                "it would write {name}, which its own capture `{capture}` reads. Use rename_schema, or narrow `tables`"
+            )
+        })
+    });
+    Ok((findings, self_writes.collect()))
 }
 
 /// Captures of the apply's target that lead to a third site, and pass over what it writes.

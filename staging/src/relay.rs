@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use freshet_config::StagingConfig;
 use freshet_queue::{Cursor, Delivery, Outlet, StreamReader, StreamWriter};
 use freshet_rules::Evaluator;
-use freshet_runtime::{Advance, Errand, Heading, Progress, Stage, Tally};
+use freshet_runtime::{Advance, Errand, Progress, Stage, Tally};
 use freshet_schemas::{Change, Entry, Piece, Position, Result, UserMessage};
 use futures_util::future::select_all;
 use serde::{Deserialize, Serialize};
@@ -217,15 +217,10 @@ impl<'a> Relay<'a> {
         let mut envelopes = self.envelopes.as_mut().zip(input.filter(is_new));
         let mut events = Vec::new();
         for change in changes {
-            let entering = Heading::of(&change);
-            let Some(change) = self.rules.run(&transaction, change)? else {
-                self.tally.under(entering).filtered += 1;
-                continue;
-            };
+            let Some(change) = self.tally.run(&mut self.rules, &transaction, change)? else { continue };
             if let Some((envelopes, _)) = &mut envelopes {
                 envelopes.add(&transaction, &change, &mut events)?;
             }
-            self.tally.under(Heading::of(&change)).delivered += 1;
             self.output.push(change)?;
         }
         self.output.publish(events);
@@ -260,4 +255,19 @@ impl<'a> Relay<'a> {
 async fn next_of(inputs: &mut [Input]) -> (Result<Delivery>, usize) {
     let (delivery, index, _) = select_all(inputs.iter_mut().map(|input| Box::pin(input.reader.next()))).await;
     (delivery, index)
+}
+
+#[cfg(test)]
+mod tests {
+    use freshet_queue::Checkpoint;
+
+    use super::*;
+
+    /// The rest of format 1 is sampled on the embedded queue, which cannot publish.
+    #[test]
+    fn a_checkpoint_of_format_1_from_the_middle_of_publishing_opens() {
+        let stored = include_str!("../../tests/fixtures/format-1/publishing.json");
+        let StagingState { inputs, published, .. } = serde_json::from_str::<Checkpoint<_>>(stored).unwrap().state;
+        assert_eq!((inputs["shop"].mark.sequence, published["shop"]), (12, 9));
+    }
 }

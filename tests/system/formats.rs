@@ -1,8 +1,8 @@
 //! What version 1 stored still opens.
 //!
 //! The fixture is a pipeline stopped with work in every store: changes in the source's change table, records in
-//! both topics, a copy that was cut short, a message that has been sent, a resolved conflict and an open exception.
-//! `scripts/make-fixture` wrote it.
+//! both topics, one to be skipped, a copy that was cut short, a message that has been sent, a resolved conflict and an
+//! open exception. `scripts/make-fixture` wrote it.
 
 use crate::rig::{Database, Kind, PIPELINE, Rig, Server, in_project, on_embedded_queue};
 
@@ -18,7 +18,7 @@ fn a_pipeline_stopped_under_format_1_goes_on() {
 
     assert_eq!(rig.status("warehouse")["parked"], 1);
     rig.write("capture.rhai", r#"exclude_message("note", |message| message.body == "kept");"#);
-    rig.freshet("run --once").expect(3);
+    rig.freshet("run --once").expect(3).says("passed over, as `freshet skip` has asked");
     assert_eq!(rig.status("shop")["rules"][0]["matches"], 1);
     assert_eq!(rig.freshet("conflicts list --json").json()[0]["found"]["n"], 5);
     rig.assert_same("select * from item where id > 1 order by id");

@@ -25,7 +25,7 @@ const TABLES: &str = "
     );
     create table records (
         topic text not null, offset integer not null, time integer not null, key text, payload blob not null,
-        unique (topic, offset)
+        checksum integer not null, unique (topic, offset)
     );
     create table notes (topic text, key text, payload blob not null, primary key (topic, key));";
 
@@ -219,9 +219,10 @@ impl Queue for Embedded {
 }
 
 fn append(db: &Connection, topic: &str, first: i64, records: impl IntoIterator<Item = Record>) -> rusqlite::Result<()> {
-    let (mut insert, now) = (db.prepare_cached("insert into records values (?1, ?2, ?3, ?4, ?5)")?, Time::now().0);
+    let (mut insert, now) = (db.prepare_cached("insert into records values (?1, ?2, ?3, ?4, ?5, ?6)")?, Time::now().0);
     (first..).zip(records).try_for_each(|(offset, record)| {
-        insert.execute(params![topic, offset, now, record.key, record.payload]).map(drop)
+        let checksum = crc32fast::hash(&record.payload);
+        insert.execute(params![topic, offset, now, record.key, record.payload, checksum]).map(drop)
     })
 }
 

@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 use std::time::Duration;
 
 use async_trait::async_trait;
-use freshet_schemas::Result;
+use freshet_schemas::{Fault, Result};
 use rusqlite::{Connection, params};
 use tokio::sync::watch;
 
@@ -15,12 +15,15 @@ use crate::{Outlet, Reader, Record, Start, records_gone};
 const POLL: Duration = Duration::from_millis(25);
 const READ_AHEAD_BYTES: usize = 2 << 20;
 
+/// Each record with its offset and its checksum.
+type Stored = VecDeque<(i64, Record, i64)>;
+
 pub(super) struct EmbeddedReader {
     queue: Embedded,
     commits: watch::Receiver<()>,
     outlet: Outlet,
     next_offset: Option<i64>,
-    ahead: VecDeque<(i64, Record)>,
+    ahead: Stored,
 }
 
 impl EmbeddedReader {
@@ -37,23 +40,31 @@ impl EmbeddedReader {
         if self.ahead.is_empty() {
             let (topic, from) = (self.outlet.topic.clone(), self.next_offset.unwrap_or(0));
             let (end, ahead) = self.queue.call(move |db| read_ahead(db, &topic, from)).await?;
-            let first = ahead.front().map_or(end, |(offset, _)| *offset);
+            let first = ahead.front().map_or(end, |(offset, ..)| *offset);
             if self.next_offset.is_some_and(|wanted| wanted != first) {
                 return Err(records_gone(&self.outlet));
             }
             self.ahead = ahead;
         }
-        Ok(self.ahead.pop_front().inspect(|(offset, _)| self.next_offset = Some(offset + 1)))
+        let Some((offset, record, checksum)) = self.ahead.pop_front() else { return Ok(None) };
+        self.next_offset = Some(offset + 1);
+        // SQLite checks the structure of its pages, and not what they hold.
+        if i64::from(crc32fast::hash(&record.payload)) != checksum {
+            let place = format!("{}, offset {offset}", self.outlet.topic);
+            return Err(Fault::gap("the record is damaged in the queue's file").at(place));
+        }
+        Ok(Some((offset, record)))
     }
 }
 
 /// The topic's end, and the records from `from` on, in one snapshot.
-fn read_ahead(db: &mut Connection, topic: &str, from: i64) -> rusqlite::Result<(i64, VecDeque<(i64, Record)>)> {
+fn read_ahead(db: &mut Connection, topic: &str, from: i64) -> rusqlite::Result<(i64, Stored)> {
     let tx = db.transaction()?;
     let mut end = tx.prepare_cached("select coalesce(max(next_offset), 0) from outlets where topic = ?1")?;
     let end = end.query_row([topic], |row| row.get(0))?;
-    let mut select = tx
-        .prepare_cached("select offset, key, payload from records where topic = ?1 and offset >= ?2 order by offset")?;
+    let mut select = tx.prepare_cached(
+        "select offset, key, payload, checksum from records where topic = ?1 and offset >= ?2 order by offset",
+    )?;
     let mut rows = select.query(params![topic, from])?;
     let (mut records, mut bytes) = (VecDeque::new(), 0);
     while bytes < READ_AHEAD_BYTES
@@ -61,7 +72,7 @@ fn read_ahead(db: &mut Connection, topic: &str, from: i64) -> rusqlite::Result<(
     {
         let record = Record { key: row.get(1)?, payload: row.get(2)? };
         bytes += record.payload.len() + 64;
-        records.push_back((row.get(0)?, record));
+        records.push_back((row.get(0)?, record, row.get(3)?));
     }
     Ok((end, records))
 }

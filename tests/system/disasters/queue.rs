@@ -1,5 +1,5 @@
 use super::{ALL, REMEDY, carry, copy_afresh, expect_gap, under_way};
-use crate::rig::{DIFF, Kind, PIPELINE, Page, Rig, TIMESTAMP, kafka};
+use crate::rig::{DIFF, Database, Kind, PIPELINE, Page, Rig, TIMESTAMP, kafka};
 
 fn on_kafka() -> Rig {
     under_way(Rig::new(Kind::Sqlite, Kind::Sqlite, PIPELINE))
@@ -71,22 +71,47 @@ fn a_foreign_record_stops_its_readers_until_it_is_skipped() {
     carry(&rig, "delete from t where id = 1");
 }
 
-#[test]
-fn skipping_a_damaged_record_of_the_stream_does_not_lose_it_silently() {
-    let rig = under_way(Rig::sqlite());
+/// Leaves a change waiting for apply, and sets columns of its record in the embedded queue. Gives the record's offset.
+fn spoil_a_record(rig: &Rig, assignments: &str) -> String {
     rig.freshet("pause warehouse").expect(0);
-    rig.source.run("delete from t where id = 1");
+    rig.source.run("insert into t (id) values (4)");
     rig.freshet("run --once").expect(0);
-    let queue = crate::rig::Database::sqlite(rig.path("freshet.queue"));
-    let topic = format!("{}.outbound", rig.name);
-    let offset = queue.rows(&format!("select max(offset) from records where topic = '{topic}'")).remove(0);
-    queue.run(&format!("update records set payload = x'00' where topic = '{topic}' and offset = {offset}"));
+    let queue = Database::sqlite(rig.path("freshet.queue"));
+    let own = format!("topic = '{}.outbound'", rig.name);
+    let offset =
+        queue.rows(&format!("select max(offset) from records where {own} and instr(payload, 'main')")).remove(0);
+    queue.run(&format!("update records set {assignments} where {own} and offset = {offset}"));
     rig.freshet("resume warehouse").expect(0);
-    rig.freshet("run --once").expect(1).says(&format!("{topic}, offset {offset}"));
+    offset
+}
+
+#[test]
+fn a_record_that_is_damaged_but_well_formed_stops_its_reader() {
+    let rig = under_way(Rig::sqlite());
+    let offset = spoil_a_record(&rig, "payload = cast(replace(payload, 'main', 'maim') as blob)");
+    expect_gap(&rig, &format!("{}.outbound, offset {offset}: the record is damaged", rig.name));
+    copy_afresh(&rig);
+}
+
+#[test]
+fn skipping_a_record_that_stands_in_for_one_of_the_stream_does_not_lose_that_silently() {
+    let rig = under_way(Rig::sqlite());
+    let offset = spoil_a_record(&rig, "payload = x'', checksum = 0");
+    rig.freshet("run --once").expect(1).says(&format!("{}.outbound, offset {offset}", rig.name));
     rig.freshet(&format!("skip outbound {offset}")).expect(0);
-    rig.source.run("delete from t where id = 2");
     expect_gap(&rig, "stands where message");
     copy_afresh(&rig);
+}
+
+/// Nothing changes at the source, so only the run's own heartbeat can show the gap.
+#[test]
+#[ignore = "needs servers"]
+fn a_new_reader_of_an_emptied_topic_stops_and_does_not_wait() {
+    let rig = on_kafka();
+    kafka::delete_all_records(&format!("{}.outbound", rig.name));
+    rig.configure("[apply.new]\nfrom = 'outbound'\ntarget = 'sqlite:new.db'\n");
+    rig.freshet("pause warehouse").expect(0);
+    rig.freshet("run --once").expect(1).says("the start of the stream has been trimmed");
 }
 
 #[test]

@@ -8,9 +8,11 @@ mod page;
 mod process;
 mod server;
 
+use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
-use std::process::Command;
+use std::process::{Command, Stdio};
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::mpsc;
 use std::time::{Duration, Instant};
 
 pub use database::Database;
@@ -75,8 +77,17 @@ pub struct Outcome {
 }
 
 impl Outcome {
+    /// A command that hangs is killed, and fails its test with what it has said so far.
     fn of(mut command: Command) -> Self {
-        let (output, text) = (command.output().unwrap(), |bytes| String::from_utf8(bytes).unwrap());
+        command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped()).process_group(0);
+        let (child, (ended, end)) = (command.spawn().unwrap(), mpsc::channel());
+        let group = format!("-{}", child.id());
+        std::thread::spawn(move || ended.send(child.wait_with_output().unwrap()));
+        let text = |bytes| String::from_utf8(bytes).unwrap();
+        let output = end.recv_timeout(2 * PATIENCE).unwrap_or_else(|_| {
+            Command::new("kill").args(["-s", "KILL", "--", &group]).status().unwrap();
+            panic!("{command:?} did not end:\n{}", text(end.recv_timeout(PATIENCE).unwrap().stderr))
+        });
         Self { code: output.status.code().unwrap(), stdout: text(output.stdout), stderr: text(output.stderr) }
     }
 
