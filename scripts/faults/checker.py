@@ -6,7 +6,7 @@ import json
 
 from . import workload
 from .pipeline import Pipeline
-from .waiting import Violation
+from .waiting import Violation, run
 
 # One statement, and so one snapshot. Each transaction of `bank` keeps the first four equal, and the last three.
 SUMS = """
@@ -95,6 +95,20 @@ def check_exception_topic(pipeline: Pipeline) -> None:
         raise Violation("the exception topic does not close exactly the exceptions that the target has")
 
 
+def check_published(pipeline: Pipeline) -> None:
+    topic = f"{pipeline.name}.outbound.public.relay"
+    due = list(range(pipeline.source.value("select n from relay") + 1))
+
+    def has_all() -> bool:
+        events = run("kcat", "-Ceq", "-b", pipeline.servers.kafka.bootstrap, "-t", topic).splitlines()
+        turns = [json.loads(event)["after"]["n"] for event in events]
+        if turns != due[: len(turns)]:
+            raise Violation(f"{topic} does not have each turn once and in order")
+        return turns == due
+
+    pipeline.wait_until(f"all turns in {topic}", has_all)
+
+
 def check_end(pipeline: Pipeline) -> None:
     """Call when nothing is written any more."""
     while pipeline.stages:
@@ -109,3 +123,5 @@ def check_end(pipeline: Pipeline) -> None:
         raise Violation(f"these tables differ at the end: {differing}")
     check_counts(pipeline)
     check_exception_topic(pipeline)
+    if pipeline.publishes:
+        check_published(pipeline)

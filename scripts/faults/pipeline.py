@@ -64,6 +64,10 @@ class Pipeline:
     def is_polled(self) -> bool:
         return self.method in METHOD_SETTINGS
 
+    @property
+    def publishes(self) -> bool:
+        return self.name == "redo_kafka"
+
     def configuration(self) -> str:
         kafka = f'kafka = "{self.servers.kafka.bootstrap}"\nkeep = "60s"'
         delta = '[[apply.warehouse.conflict]]\ntable = "public.tally"\nmethod = "delta"\ncolumns = ["n"]'
@@ -82,6 +86,7 @@ rules = "capture.rhai"
 [staging.outbound]
 from = ["shop"]
 rules = "staging.rhai"
+{"publish = { schemas = false, partitions = 2 }" if self.publishes else ""}
 
 [apply.warehouse]
 from = "outbound"
