@@ -194,6 +194,9 @@ pub struct Init {
     /// Tables or patterns [default: all; on Oracle, the user's own]
     #[arg(long, value_name = "TABLE", num_args = 1..)]
     pub tables: Vec<String>,
+    /// For Oracle: thick loads Oracle Instant Client, and thin needs no library
+    #[arg(long, default_value = "thick", value_parser = ["thick", "thin"], ignore_case = true)]
+    pub driver: String,
 }
 
 #[derive(Args)]

@@ -35,6 +35,8 @@ struct Draft<'a> {
     tables: Vec<String>,
     /// It ends the prefix, and the capture's name, which alone names what is installed in a SQLite file.
     number: String,
+    /// For the source and the target: a line that names the driver, where it is Oracle.
+    drivers: [String; 2],
 }
 
 pub async fn init(path: &Path, options: &Init) -> Result<Exit> {
@@ -45,7 +47,7 @@ pub async fn init(path: &Path, options: &Init) -> Result<Exit> {
         );
     }
     let tables = if options.tables.is_empty() { vec!["*".to_owned()] } else { options.tables.clone() };
-    let mut draft = Draft { options, path, tables, number: String::new() };
+    let mut draft = Draft { options, path, tables, number: String::new(), drivers: Default::default() };
     let config = draft.config("diff")?;
     if config.captures[0].is_written {
         return Err(Fault::usage("--source and --target are one database, whose rows this would overwrite. Name two"));
@@ -53,6 +55,10 @@ pub async fn init(path: &Path, options: &Init) -> Result<Exit> {
     if let (Ok(Database::Oracle(address)), []) = (&config.captures[0].source, &*options.tables) {
         draft.tables = vec![format!("{}.*", address.user)];
     }
+    draft.drivers = [&config.captures[0].source, &config.applies[0].target].map(|side| match side {
+        Ok(Database::Oracle(_)) => format!("driver = {}\n", json!(options.driver)),
+        _ => String::new(),
+    });
     let mut passed_over = Vec::new();
     let (method, why, tables) = loop {
         let (method, why) = METHODS[passed_over.len()];
@@ -125,8 +131,8 @@ impl Draft<'_> {
     fn text(&self, method: &str, notes: &str) -> String {
         let Init { source, target, kafka, .. } = self.options;
         let line = |line: &str| match line.split_once(" = ").map(|(key, _)| key) {
-            Some("source") => format!("source = {}\n", json!(self.address(source))),
-            Some("target") => format!("target = {}\n", json!(self.address(target))),
+            Some("source") => format!("source = {}\n{}", json!(self.address(source)), self.drivers[0]),
+            Some("target") => format!("target = {}\n{}", json!(self.address(target)), self.drivers[1]),
             Some("method") => format!("{notes}method = {}\n", json!(method)),
             Some("prefix") => format!("prefix = \"freshet{}\"\n", self.number),
             Some("from") => format!("from = \"source{}\"\n", self.number),

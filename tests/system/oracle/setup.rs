@@ -1,6 +1,7 @@
 //! What a DBA sees.
 
-use super::from_standin;
+use super::{STANDIN, from_standin};
+use crate::rig::{Kind, Rig};
 
 #[test]
 #[ignore = "needs servers"]
@@ -38,4 +39,17 @@ fn check_knows_the_modes_and_the_tables_that_logminer_cannot_follow() {
         "log all old values",
     ];
     said.into_iter().fold(rig.freshet("check").expect(1), |outcome, text| outcome.says(text));
+}
+
+#[test]
+#[ignore = "needs servers"]
+fn init_starts_a_pipeline_from_and_to_oracle() {
+    for rig in [from_standin(""), Rig::new(Kind::Sqlite, STANDIN, "")] {
+        rig.source.run("create table t (id integer primary key); insert into t values (1)");
+        let init = "mkdir a; cd a; freshet init --source $SOURCE --target $TARGET --driver thin";
+        rig.shell(&format!("{init}; freshet setup; freshet run --once")).expect(0).says("The method is");
+        rig.source.run("insert into t values (2)");
+        rig.shell("cd a; freshet run --once").expect(0);
+        rig.assert_same("select id from t order by id");
+    }
 }

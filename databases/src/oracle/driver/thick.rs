@@ -21,7 +21,8 @@ impl From<oracle::Error> for Error {
             Some(NO_LIBRARY) => Self::of_driver(
                 Remedy::Configure,
                 "Oracle's client library was not found (DPI-1047). Install Oracle Instant Client and put its folder in \
-                 LD_LIBRARY_PATH. Or set driver = \"thin\", which needs no library, for Oracle 12c and later",
+                 LD_LIBRARY_PATH. Or set driver = \"thin\" (for `init`, --driver thin), which needs no library, for \
+                 Oracle 12c and later",
             ),
             Some(code) if TIMED_OUT.contains(&code) && message.contains("ORA-03156") => Self::timed_out(),
             _ => Self::new(message),
