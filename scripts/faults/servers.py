@@ -5,7 +5,9 @@ import json
 import os
 import signal
 import subprocess
+import sys
 import threading
+import time
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -15,6 +17,7 @@ from .waiting import run, wait_until
 
 SCRIPTS = Path(__file__).resolve().parents[1]
 SERVER = SCRIPTS / "server"
+CATCH_UP_SECONDS = 50
 
 
 class Disk:
@@ -118,11 +121,26 @@ class Cluster:
         listed = subprocess.run(["kcat", "-b", self.bootstrap, "-LJ", "-m", "2"], capture_output=True, check=False)
         return json.loads(listed.stdout or '{"brokers": [], "topics": []}')
 
+    def behind(self) -> list[Broker]:
+        """Those that are away, or out of step for some partition."""
+        metadata = self.metadata()
+        lists = [metadata["brokers"], *(part["isrs"] for topic in metadata["topics"] for part in topic["partitions"])]
+        present = [{item["id"] for item in own} for own in lists]
+        return [broker for broker in self.brokers if any(broker.number not in ids for ids in present)]
+
     def wait_until_whole(self) -> None:
+        """After all have been killed, Kafka can mark a follower's partitions as failed until that is restarted."""
+        restart_at = time.monotonic() + CATCH_UP_SECONDS
+
         def is_whole() -> bool:
-            metadata = self.metadata()
-            partitions = [partition for topic in metadata["topics"] for partition in topic["partitions"]]
-            return len(metadata["brokers"]) == 3 and all(len(partition["isrs"]) == 3 for partition in partitions)
+            nonlocal restart_at
+            behind = self.behind()
+            if behind and time.monotonic() > restart_at:
+                sys.stderr.write(f"broker {behind[0].number} is restarted, since it does not catch up\n")
+                behind[0].crash()
+                behind[0].start()
+                restart_at = time.monotonic() + CATCH_UP_SECONDS
+            return not behind
 
         wait_until("three brokers in step", is_whole, pause=0.5)
 
