@@ -6,7 +6,7 @@ use freshet_config::{ApplyConfig, Mode};
 use freshet_databases::origin;
 use freshet_rules::{Evaluator, Matches};
 use freshet_runtime::Heading;
-use freshet_schemas::{Change, Piece, QualifiedName, Result, SchemaAction, Severity, Shape, Table, Transaction};
+use freshet_schemas::{Change, Fault, Piece, QualifiedName, Result, SchemaAction, Severity, Shape, Table, Transaction};
 
 use crate::conflict::Settings;
 use crate::exceptions::Parking;
@@ -124,6 +124,13 @@ impl<'a> Executor<'a> {
         })
     }
 
+    /// The same check at the start sees neither a later rule file, nor anything while a database is out of reach.
+    pub fn refuse_self_writes<'t>(&self, mut tables: impl Iterator<Item = &'t Shape>) -> Result<()> {
+        let own = self.config.own_capture.as_ref();
+        let problem = own.and_then(|_| tables.find_map(|table| self.config.self_write(&self.ledger.name_of(table))));
+        problem.map_or(Ok(()), |message| Err(Fault { severity: Severity::Rule, message }))
+    }
+
     pub async fn stamp(&mut self, transaction: &Transaction) -> Result<()> {
         if !std::mem::replace(&mut self.stamped, true) {
             self.ledger.target.stamp(&self.config.tag, &origin::path_after(transaction)).await?;
@@ -151,6 +158,7 @@ impl<'a> Executor<'a> {
     }
 
     pub async fn write_unrecorded(&mut self, pieces: &[Piece], queueing: Queueing) -> Result<Vec<Verdict>> {
+        self.refuse_self_writes(pieces.iter().flat_map(|piece| &piece.changes).filter_map(Change::table))?;
         if let Some(first) = pieces.iter().find(|piece| !piece.changes.is_empty()) {
             self.stamp(&first.transaction).await?;
         }

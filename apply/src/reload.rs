@@ -19,6 +19,7 @@ impl Executor<'_> {
     /// Gives what the operator should know.
     pub async fn mark_copy(&mut self, mark: CopyMark) -> Result<Option<String>> {
         let Some(mark) = self.rules.mark(mark)? else { return Ok(None) };
+        self.refuse_self_writes([&mark.table].into_iter())?;
         let (table, name) = (&mark.table, self.ledger.name_of(&mark.table));
         let settings = self.settings(table, &name);
         let (mode, shared) = (settings.mode(), settings.shared());

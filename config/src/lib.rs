@@ -105,12 +105,32 @@ pub struct ApplyConfig {
     pub tag: String,
     /// The captures that read the target, and their tables. A change that has been through one is not applied to those.
     pub homes: Vec<(String, Vec<Pattern>)>,
+    /// The one of those that alone feeds this apply, if any. A hub's apply rightly writes what another capture reads.
+    pub own_capture: Option<(String, Vec<Pattern>)>,
     /// Whether what the target's own users write comes round to one of this apply's sources.
     pub is_two_way: bool,
     /// Whether schema changes other than additions are applied.
     pub destructive: bool,
     /// How many connections write rows at once.
     pub parallelism: usize,
+}
+
+impl ApplyConfig {
+    /// The captures that may read what it writes, which its own never does.
+    pub fn onward_captures(&self) -> impl Iterator<Item = &str> {
+        let is_other = |home: &&(String, _)| self.own_capture.as_ref().is_none_or(|(own, _)| *own != home.0);
+        self.homes.iter().filter(is_other).map(|(home, _)| home.as_str())
+    }
+
+    /// Why it must not write this table: it would overwrite its own source with what the rules give.
+    pub fn self_write(&self, table: &QualifiedName) -> Option<String> {
+        let (capture, patterns) = self.own_capture.as_ref()?;
+        patterns.iter().any(|pattern| pattern.matches(table)).then(|| {
+            format!(
+                "it would write {table}, which its own capture `{capture}` reads. Use rename_schema, or narrow `tables`"
+            )
+        })
+    }
 }
 
 impl CaptureConfig {

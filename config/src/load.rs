@@ -98,8 +98,11 @@ fn read(mut root: Section) -> Config {
     if document.problems.borrow().is_empty() {
         for index in 0..config.applies.len() {
             let ApplyConfig { homes, from, .. } = &config.applies[index];
-            let homes = homes.iter().map(|(home, _)| home.as_str()).collect();
-            config.applies[index].is_two_way = config.leads(homes, &config.captures_behind(from));
+            let own_capture = homes.iter().find(|(home, _)| config.captures_behind(from) == [home]).cloned();
+            config.applies[index].own_capture = own_capture;
+            let apply = &config.applies[index];
+            let is_two_way = config.leads(apply.onward_captures().collect(), &config.captures_behind(&apply.from));
+            config.applies[index].is_two_way = is_two_way;
         }
     }
     config
@@ -237,6 +240,7 @@ fn read_apply(
         most_open_exceptions: if stops { 1 } else { most_open },
         tag: section.text("tag").map_or_else(|| APPLIED_TAG.to_owned(), |tag| tag.text),
         homes,
+        own_capture: None,
         is_two_way: false,
         destructive: read_schema_changes(&mut section).unwrap_or(false),
         parallelism: parallelism as usize,

@@ -8,7 +8,7 @@ use freshet_config::{ApplyConfig, CaptureConfig, Config};
 use freshet_queue::{Outlet, Queues};
 use freshet_rules::{Evaluator, Remark, RuleFile};
 use freshet_runtime::{Finding, Level, Report, State};
-use freshet_schemas::{Fault, Pattern, Result, Severity, Shape};
+use freshet_schemas::{Fault, Result, Severity, Shape};
 use serde_json::json;
 
 use super::outlets;
@@ -61,15 +61,10 @@ pub async fn check(path: &Path, json: bool) -> Result<Exit> {
 /// The one problem that is not left to `check`, since such an apply would overwrite its source with what its rules give.
 pub async fn refuse_self_writes(config: &Config) -> Result<()> {
     let mut findings = Findings::default();
-    if config.applies.iter().any(|apply| own_capture(config, apply).is_some()) {
+    if config.applies.iter().any(|apply| apply.own_capture.is_some()) {
         examine(config, &mut findings).await;
     }
     findings.self_write.map_or(Ok(()), Err)
-}
-
-/// A hub's apply rightly writes what another capture reads. This is about the only one that feeds it.
-fn own_capture<'a>(config: &Config, apply: &'a ApplyConfig) -> Option<&'a (String, Vec<Pattern>)> {
-    apply.homes.iter().find(|(capture, _)| config.captures_behind(&apply.from) == [capture])
 }
 
 async fn examine(config: &Config, findings: &mut Findings) {
@@ -93,7 +88,9 @@ async fn examine(config: &Config, findings: &mut Findings) {
         let tables = flow.pass(&apply.name, entering, findings);
         let place = format!("apply {}", apply.name);
         let examined = examine_target(config, apply, tables).await.map(|(found, self_writes)| {
-            self_writes.first().inspect(|first| findings.self_write = Some(Fault::usage(*first).at(&place)));
+            if let Some(first) = self_writes.first() {
+                (findings.self_write, findings.in_configuration) = (Some(Fault::usage(first).at(&place)), true);
+            }
             found.into_iter().chain(self_writes.into_iter().map(Finding::problem)).collect()
         });
         findings.add(&place, examined);
@@ -154,14 +151,7 @@ async fn examine_target(
     let mut findings = ledger.check(tables.as_deref().unwrap_or_default(), apply).await?;
     findings.extend(tables.iter().flat_map(|tables| ledger.unmatched(tables, &apply.conflicts)));
     findings.extend(dead_ends(config, apply));
-    let self_writes = tables.iter().flatten().map(|table| ledger.name_of(table)).filter_map(|name| {
-        let (capture, patterns) = own_capture(config, apply)?;
-        patterns.iter().any(|pattern| pattern.matches(&name)).then(|| {
-            format!(
-                "it would write {name}, which its own capture `{capture}` reads. Use rename_schema, or narrow `tables`"
-            )
-        })
-    });
+    let self_writes = tables.iter().flatten().filter_map(|table| apply.self_write(&ledger.name_of(table)));
     Ok((findings, self_writes.collect()))
 }
 

@@ -48,7 +48,7 @@ pub async fn reload(config: &Config, options: &Reload) -> Result<Exit> {
     let is_chosen = |name: &str| captured.iter().any(|(capture, _)| capture.name == name);
     let fed: Vec<_> =
         config.applies.iter().filter(|apply| config.captures_behind(&apply.from).into_iter().any(is_chosen)).collect();
-    if fed.iter().any(|apply| apply.homes.iter().any(|(home, _)| is_chosen(home)) && apply.is_two_way) {
+    if fed.iter().any(|apply| apply.onward_captures().any(is_chosen) && apply.is_two_way) {
         return Err(Fault::usage("two sites would overwrite each other. Name the one that is right with --capture"));
     }
     let queues = Queues::new(&config.queue);

@@ -170,7 +170,7 @@ fn two_schemas_of_one_database() {
     let config = PIPELINE.replace("TARGET", "SOURCE").replace("[\"*\"]", "[\"public.*\"]");
     let rig = Rig::new(Kind::Postgres, Kind::Sqlite, &config);
     rig.source.run(ITEM);
-    rig.freshet("check").expect(1).says("it would write public.item, which its own capture `shop` reads");
+    rig.freshet("check").expect(2).says("it would write public.item, which its own capture `shop` reads");
     rig.freshet("setup").expect(2).says("it would write public.item");
     rig.write("apply.rhai", &section(5).next("rhai"));
     rig.freshet("setup").expect(0);
@@ -180,11 +180,40 @@ fn two_schemas_of_one_database() {
     (0..2).for_each(|_| drop(rig.freshet("run --once").expect(0)));
     assert_eq!(rig.source.rows("select * from mirror.item order by id"), ["1|second", "2|new"]);
     assert_eq!(rig.status("shop")["received"], 3);
+    // One database is not two sites that write each other.
+    rig.source.run("insert into mirror.item values (3, 'stray')");
+    rig.freshet("compare").expect(3).says("extra: mirror.item");
+    rig.shell("freshet reload item && freshet run --once").expect(0);
+    rig.freshet("compare").expect(0);
     rig.freshet("teardown").expect(0);
     assert_eq!(
         rig.source.rows("select to_regproc('freshet.set_tag'), to_regclass('freshet.origin')"),
         ["NULL|freshet.origin"]
     );
+}
+
+#[test]
+fn a_saved_rule_file_cannot_make_an_apply_overwrite_its_own_source() {
+    const SOUND: &str = r#"rename_table("t", "copy"); transform("t", |row| { row.n = 0; row });"#;
+    for is_reload in [false, true] {
+        let config = on_embedded_queue(PIPELINE).replace("TARGET", "SOURCE").replace("[\"*\"]", "[\"t\"]");
+        let rig = Rig::new(Kind::Sqlite, Kind::Sqlite, &config);
+        rig.write("apply.rhai", SOUND);
+        let rig = rig.with_source("create table t (id integer primary key, n int); insert into t values (1, 7)");
+        let run = rig.start("freshet run");
+        wait_for("the copy", || rig.source.number("select count(*) from copy") == 1);
+        rig.write("apply.rhai", SOUND.split_once("; ").unwrap().1);
+        run.wait_for_log("new rules are in effect", 1);
+        if is_reload {
+            rig.freshet("reload t").expect(0);
+        }
+        rig.source.run("insert into t values (2, 7)");
+        run.wait_for_log("it would write main.t", 1);
+        rig.write("apply.rhai", SOUND);
+        wait_for("the second row", || rig.source.number("select count(*) from copy") == 2);
+        assert_eq!(rig.source.rows("select n from t"), ["7", "7"]);
+        assert_eq!(rig.exceptions(), [0; 0]);
+    }
 }
 
 #[test]

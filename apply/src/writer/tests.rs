@@ -157,6 +157,7 @@ fn compare_paths(database: &Database, cases: u32) {
             most_open_exceptions: 1,
             tag: String::new(),
             homes: Vec::new(),
+            own_capture: None,
             is_two_way: false,
             destructive: false,
             parallelism: 1,
