@@ -1,6 +1,6 @@
 //! Trouble that is not the data's is retried, or stops the stage. It never becomes an exception.
 
-use crate::rig::{Rig, wait_for};
+use crate::rig::{DIFF, Database, Kind, PIPELINE, Rig, SmallDisk, on_embedded_queue, wait_for};
 
 const TABLE: &str = "create table t (id int primary key, n int); insert into t values (1, 0), (2, 0)";
 
@@ -56,4 +56,24 @@ fn a_column_added_at_the_target_is_seen_without_a_restart() {
     }
     rig.source.run("update t set n = 'many', note = 'new'");
     rig.wait_for_same("select * from t order by id");
+}
+
+#[test]
+#[ignore = "needs to mount a file system"]
+fn a_disk_too_full_to_open_the_state_file_or_the_queue_is_named() {
+    for (file, queue, state) in [("disk/state", "queue", "disk/state"), ("disk/queue", "disk/queue", "state")] {
+        let config = on_embedded_queue(PIPELINE).replace("freshet.queue", queue);
+        let rig = Rig::new(Kind::Sqlite, Kind::Sqlite, &config).capturing(&format!("{DIFF}\nstate = '{state}'"));
+        let disk = SmallDisk::mount(rig.path("disk"), "16m");
+        rig.source.run(TABLE);
+        rig.freshet("run --once").expect(0);
+        // The last connection to close removes the log and its index.
+        Database::sqlite(rig.path(file)).run("pragma wal_checkpoint");
+        disk.resize(&rig.path(file).metadata().unwrap().len().to_string());
+        rig.source.run("update t set n = 1");
+        let run = rig.start("freshet run");
+        run.wait_for_log("disk I/O error. Make room", 1);
+        disk.resize("16m");
+        rig.wait_for_same("select * from t order by id");
+    }
 }

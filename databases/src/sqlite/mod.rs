@@ -55,6 +55,10 @@ pub fn fault(error: Error) -> Fault {
         Some(ErrorCode::DiskFull) => {
             Fault::passing(format!("SQLite: {error}. Make room beside the file, and in TMPDIR"))
         }
+        // A full disk is this too, when it is the log's index that cannot grow.
+        Some(ErrorCode::SystemIoFailure) => Fault::passing(format!(
+            "SQLite: {error}. Make room beside the file if its disk is full, or check that disk"
+        )),
         _ => Fault::passing(format!("SQLite: {error}")),
     }
 }

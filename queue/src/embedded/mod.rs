@@ -120,6 +120,9 @@ fn fault(error: rusqlite::Error) -> Fault {
         }
         Some(ErrorCode::DatabaseCorrupt) => Fault::gap(format!("{error}, and must be deleted")),
         Some(ErrorCode::DiskFull) => Fault::passing(format!("{error}. Make room on its disk")),
+        Some(ErrorCode::SystemIoFailure) => {
+            Fault::passing(format!("{error}. Make room on its disk if that is full, or check the disk"))
+        }
         Some(ErrorCode::DatabaseBusy) => {
             Fault::passing(format!("{error}. If a process that uses it is frozen, kill that"))
         }
