@@ -7,6 +7,7 @@ mod console;
 mod copy;
 mod disasters;
 mod exceptions;
+mod faults;
 mod formats;
 mod handlers;
 mod init;
