@@ -1,25 +1,24 @@
 //! One run of a capture: follow the source, and take a look at it whenever a table has changed or needs copying.
 
-use std::collections::{BTreeSet, VecDeque};
+use std::collections::BTreeSet;
 use std::time::{Duration, Instant};
 
 use freshet_config::{CaptureConfig, Method};
 use freshet_queue::{Bid, StreamWriter};
 use freshet_rules::Evaluator;
 use freshet_runtime::{Heading, Progress, Stage, Tally};
-use freshet_schemas::{Change, Edge, Fault, Position, QualifiedName, Result, Severity, Shape, Transaction};
+use freshet_schemas::{Change, CopyReason, Edge, Fault, Position, QualifiedName, Result, Severity, Shape, Transaction};
 
 use crate::errands::Waiting;
 use crate::follow::{Follower, Goal};
 use crate::known::Known;
 use crate::source::{Log, Source};
 use crate::state::CaptureState;
+use crate::visibility::PassedIds;
 
-/// More than can commit while one transaction is in the log and not yet visible, unless a standby holds it up.
-const REMEMBERED_IDS: usize = 50_000;
-/// Ids are given out again.
-const ID_LIFETIME: Duration = Duration::from_secs(3600);
 const VISIBILITY_POLL: Duration = Duration::from_millis(50);
+/// `--once` waits this long for a logged commit to show, and then leaves the copy to the next run.
+const VISIBILITY_PATIENCE: Duration = Duration::from_secs(30);
 
 pub(crate) struct Capture<'a> {
     pub stage: &'a Stage,
@@ -42,7 +41,8 @@ pub(crate) struct Capture<'a> {
     /// The transaction being written, and its counts so far.
     open: Option<Transaction>,
     tally: Tally,
-    passed_ids: VecDeque<(u32, Instant)>,
+    /// Since when a look has been put off for a commit that does not show yet, and when it was last tried.
+    put_off: Option<(Instant, Instant)>,
 }
 
 /// Why the log does not go on from the stream's end.
@@ -78,6 +78,7 @@ impl<'a> Capture<'a> {
             tables: 0,
             has_looked: false,
             covered: Vec::new(),
+            passed_ids: PassedIds::default(),
             progress: Progress::default(),
         });
         let (output, mut state) = StreamWriter::open(bid, first).await?;
@@ -119,7 +120,7 @@ impl<'a> Capture<'a> {
             is_taken: true,
             open: None,
             tally: Tally::default(),
-            passed_ids: VecDeque::new(),
+            put_off: None,
         })
     }
 
@@ -148,9 +149,14 @@ impl<'a> Capture<'a> {
         };
         self.stage.connected();
         while !self.stage.stop().is_cancelled() {
-            if self.follow(Goal::Work(end)).await? && self.has_work() {
+            if self.follow(Goal::Work(end)).await? && self.can_look() {
                 self.look().await?;
             } else if !self.stage.stop().is_cancelled() {
+                if self.has_work() {
+                    tracing::warn!(
+                        "a copy is left to the next run, since a commit still waits for a synchronous standby"
+                    );
+                }
                 // A reader notices a gap only at the next message, and would otherwise wait for what is gone.
                 self.heartbeat();
                 return Ok(true);
@@ -163,14 +169,26 @@ impl<'a> Capture<'a> {
         self.is_look_due || self.known.copying.difference(&self.unsettled).next().is_some()
     }
 
+    /// The stream flows on between tries of a look that is put off.
+    pub fn can_look(&self) -> bool {
+        self.has_work() && self.put_off.is_none_or(|(_, tried)| tried.elapsed() >= VISIBILITY_POLL)
+    }
+
+    /// Whether `--once` has a look to wait for.
+    pub fn awaits_look(&self) -> bool {
+        self.has_work() && self.put_off.is_none_or(|(since, _)| since.elapsed() < VISIBILITY_PATIENCE)
+    }
+
     async fn look(&mut self) -> Result<()> {
         let mut look = self.source.look().await?;
-        // The log can have a commit before snapshots do. A copy must not be older than what has been passed.
-        self.passed_ids.retain(|(_, passed)| passed.elapsed() < ID_LIFETIME);
-        if self.passed_ids.iter().any(|(id, _)| look.view.misses(*id)) {
-            tokio::time::sleep(VISIBILITY_POLL).await;
+        self.state.passed_ids.keep_unseen(look.view.unseen.as_ref());
+        if !self.state.passed_ids.is_empty() {
+            let since = self.put_off.map_or_else(Instant::now, |(since, _)| since);
+            self.put_off = Some((since, Instant::now()));
             return Ok(());
         }
+        self.put_off = None;
+
         self.follower.stream.cut(look.view.horizon);
         if self.follow(Goal::View(&look.view)).await? {
             self.reconcile(&mut look).await?;
@@ -199,8 +217,7 @@ impl<'a> Capture<'a> {
             (transaction.tag, transaction.path) = (None, Vec::new());
         }
         if let Ok(id) = transaction.id.parse() {
-            self.passed_ids.truncate(REMEMBERED_IDS);
-            self.passed_ids.push_front((id, Instant::now()));
+            self.state.passed_ids.add(id);
         }
         self.output.begin(transaction.clone());
         self.open = Some(transaction);
@@ -232,7 +249,11 @@ impl<'a> Capture<'a> {
         }
         self.output.finish();
         // So that a target knows where the rows of such tables come from.
-        std::mem::take(&mut self.uncopied).iter().try_for_each(|table| self.mark(Edge::End, table, 0, false))
+        let reason = if self.config.copy { CopyReason::Empty } else { CopyReason::Skipped };
+        for table in std::mem::take(&mut self.uncopied) {
+            self.mark(Edge::End, &table, 0, &reason)?;
+        }
+        Ok(())
     }
 
     pub fn advance(&mut self, position: Position) {

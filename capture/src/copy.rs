@@ -12,7 +12,8 @@ use std::time::{Duration, Instant};
 use freshet_queue::PIECE_WEIGHT;
 use freshet_runtime::{CopyProgress, State};
 use freshet_schemas::{
-    Change, CopyMark, Edge, Entry, Op, Result, Row, RowChange, Shape, Time, Transaction, Truncate, Value,
+    Change, CopyMark, CopyReason, Edge, Entry, Op, QualifiedName, Result, Row, RowChange, SchemaAction, SchemaChange,
+    Shape, Time, Transaction, Truncate, Value,
 };
 use indicatif::{ProgressBar, ProgressStyle};
 
@@ -67,7 +68,7 @@ impl Capture<'_> {
         if copying.after(table).is_none() {
             (copying.bookmark, copying.hidden_bookmark, copying.rows) = (None, None, 0);
             copying.estimated_rows = turn.snapshot.estimate_rows(name).await?;
-            self.mark(Edge::Begin, table, copying.estimated_rows, copying.replace)?;
+            self.mark(Edge::Begin, table, copying.estimated_rows, &copying.reason())?;
         }
         let bar = progress_bar(table, &copying);
         let has_ended = match table.has_steady_key() {
@@ -75,9 +76,8 @@ impl Capture<'_> {
             false => self.copy_at_once(table, &mut copying, turn, &bar).await?,
         };
         if has_ended {
-            self.mark(Edge::End, table, copying.rows, copying.replace)?;
-            self.known
-                .edit(name, |table| (table.standing, table.copied_at) = (Standing::Live, Some(turn.view.clone())));
+            self.mark(Edge::End, table, copying.rows, &copying.reason())?;
+            self.note_copy(name, Standing::Live, &copying, turn.view);
             tracing::info!("copied {name}: {} rows", copying.rows);
             self.stage.progressed();
         }
@@ -194,15 +194,50 @@ impl Capture<'_> {
             Some(true) => (Some(bookmark), None),
             _ => (Some(copying.bookmark.take().unwrap_or_default()), Some(bookmark)),
         };
-        let reached = (Standing::Copying(copying.clone()), Some(view.clone()));
-        self.known.edit(&table.name, |table| (table.standing, table.copied_at) = reached);
+        self.note_copy(&table.name, Standing::Copying(copying.clone()), copying, view);
         self.finish()
     }
 
-    pub fn mark(&mut self, edge: Edge, table: &Shape, rows: u64, replace: bool) -> Result<()> {
-        let (source, origin, position) = (self.stage.name.as_str().into(), table.name.to_string(), self.state.position);
-        let mark = CopyMark { edge, source, origin, table: table.clone(), position, rows: rows.cast_signed(), replace };
-        self.rules.mark(mark).map(|mark| mark.into_iter().for_each(|mark| self.output.add(Entry::Copy(mark))))
+    fn note_copy(&mut self, name: &QualifiedName, standing: Standing, copying: &Copying, view: &View) {
+        self.known.edit(name, |table| {
+            table.standing = standing;
+            // A copy of some columns does not bring all that its snapshot's transactions did.
+            if !copying.only_columns {
+                table.copied_at = Some(view.clone());
+            }
+        });
+    }
+
+    pub fn mark(&mut self, edge: Edge, table: &Shape, rows: u64, reason: &CopyReason) -> Result<()> {
+        let mut mark = CopyMark {
+            edge,
+            source: self.stage.name.as_str().into(),
+            origin: table.name.to_string(),
+            table: table.clone(),
+            position: self.state.position,
+            rows: rows.cast_signed(),
+            replace: matches!(reason, CopyReason::Requested | CopyReason::Gap),
+        };
+        mark.set_reason(reason);
+        if let Some(mark) = self.rules.mark(mark)? {
+            self.output.add(Entry::Copy(mark));
+        }
+        Ok(())
+    }
+
+    /// Where other sites write the table too, whole rows would overwrite their changes that are still on the way here.
+    /// So a reload that only columns have called for brings just those.
+    pub fn narrow_reload(&mut self, name: &QualifiedName, columns: Vec<String>) {
+        if !self.config.is_written || columns.is_empty() {
+            return;
+        }
+        self.known.edit(name, |table| {
+            let Standing::Copying(copying) = &mut table.standing else { return };
+            if copying.is_automatic && copying.was_live && table.described.shape.has_steady_key() {
+                copying.only_columns = true;
+                copying.unknown_columns.extend(columns);
+            }
+        });
     }
 
     /// Sends what has the same effect whether or not the row is at the target.
@@ -226,6 +261,28 @@ impl Capture<'_> {
             .chain(new.map(|new| RowChange::upsert(&table, new)))
             .try_for_each(|one| self.push(Change::Row(one)))
     }
+}
+
+pub(crate) fn leaves_values_unknown(change: &SchemaChange) -> bool {
+    match change.action {
+        SchemaAction::AddColumn => !change.fill.is_present(),
+        action => action == SchemaAction::RetypeColumn,
+    }
+}
+
+/// The change without its old values of these columns, which a target may not have been given yet.
+pub(crate) fn without_old_values(change: Change, columns: &[String]) -> Change {
+    let Change::Row(mut change) = change else { return change };
+    if change.op.has_new() {
+        change.new = change.latest_row();
+    }
+    for index in columns.iter().filter_map(|name| change.table.column_index(name)) {
+        let is_key = change.table.key_indexes().any(|key| key == index);
+        if change.op.has_old() && !is_key {
+            change.old[index] = Value::Absent;
+        }
+    }
+    Change::Row(change)
 }
 
 /// SQLite allows that, and such a key neither identifies a row nor compares.

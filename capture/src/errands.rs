@@ -64,7 +64,7 @@ impl Capture<'_> {
                 Errand::Reload { tables } => {
                     let is_asked = asked(&tables);
                     for name in self.known.names(|table| !table.is_lapsed() && is_asked(table.name())) {
-                        self.known.set_standing(&name, Standing::reloading());
+                        self.known.set_standing(&name, Standing::reloading_on_request());
                     }
                 }
                 Errand::Flush => {}

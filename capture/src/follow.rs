@@ -13,6 +13,7 @@ use freshet_schemas::{Change, Entry, Heartbeat, Position, Result, Time, crash_po
 use tokio::time::{Instant, MissedTickBehavior, interval};
 
 use crate::capture::Capture;
+use crate::copy::without_old_values;
 use crate::drift::Need;
 use crate::known::{Copying, Standing};
 use crate::source::{ChangeStream, Event};
@@ -114,7 +115,8 @@ impl Capture<'_> {
             }
             self.start_commit().await?;
         }
-        Ok(self.has_work() || self.errands.is_none() && end.is_some_and(|end| self.state.position >= end))
+        let is_at_end = end.is_some_and(|end| self.state.position >= end);
+        Ok(self.can_look() || is_at_end && self.errands.is_none() && !self.awaits_look())
     }
 
     async fn tick(&mut self) -> Result<()> {
@@ -176,10 +178,16 @@ impl Capture<'_> {
         }
         let Some(table) = table else { return Ok(()) };
         let is_in_copy = table.copied_at.iter().zip(self.open_transaction()).any(|(view, open)| view.contains(open));
-        match table.standing {
+        match &table.standing {
             Standing::Live if !is_in_copy => self.push(change),
             Standing::Copying(Copying { replace: false, condition: None, bookmark: None, .. }) => Ok(()),
+            Standing::Copying(Copying { only_columns: true, unknown_columns, .. }) => {
+                let change = without_old_values(change, unknown_columns);
+                self.push(change)
+            }
             _ if table.described.shape.has_steady_key() => self.push_loosely(change).await,
+            // It is copied in one transaction, and targets follow it as usual until then.
+            Standing::Copying(Copying { was_live: true, .. }) if !is_in_copy => self.push(change),
             _ => Ok(()),
         }
     }
@@ -200,6 +208,10 @@ impl Capture<'_> {
     pub async fn start_commit(&mut self) -> Result<()> {
         if self.open_transaction().is_none() {
             self.save_notes()?;
+        }
+        if self.state.passed_ids.is_long() {
+            let unseen = self.source.unseen().await?;
+            self.state.passed_ids.keep_unseen(unseen.as_ref());
         }
         self.output.start_commit(&self.state).await?;
         self.acknowledge().await?;

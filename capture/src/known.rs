@@ -5,7 +5,7 @@ use std::collections::{BTreeSet, HashSet};
 use foldhash::HashMap;
 use freshet_databases::Described;
 use freshet_queue::{Notes, Outlet, Queue};
-use freshet_schemas::{Fault, QualifiedName, Result, Row, Table};
+use freshet_schemas::{CopyReason, Fault, QualifiedName, Result, Row, Table};
 use serde::{Deserialize, Serialize};
 
 use crate::state::{Bookmark, View};
@@ -48,9 +48,44 @@ pub(crate) struct Copying {
     pub hidden_bookmark: Option<Bookmark>,
     pub rows: u64,
     pub estimated_rows: u64,
+    /// Whether it replaces for a reason of capture's own, and not because somebody asked.
+    #[serde(default)]
+    pub is_automatic: bool,
+    /// Whether targets have had every change of the table so far.
+    #[serde(default)]
+    pub was_live: bool,
+    /// Whether all that targets lack is the values of `unknown_columns`.
+    #[serde(default)]
+    pub only_columns: bool,
+    #[serde(default)]
+    pub unknown_columns: Vec<String>,
 }
 
 impl Copying {
+    pub fn reason(&self) -> CopyReason {
+        match self {
+            Self { only_columns: true, .. } => CopyReason::Columns(self.unknown_columns.clone()),
+            Self { replace: true, is_automatic: true, .. } => CopyReason::Gap,
+            Self { replace: true, .. } => CopyReason::Requested,
+            Self { condition: Some(_), .. } => CopyReason::Partition,
+            _ => CopyReason::First,
+        }
+    }
+
+    /// Takes over what still holds of the standing that it replaces.
+    fn succeed(&mut self, earlier: &Standing) {
+        match earlier {
+            Standing::Live => self.was_live = true,
+            Standing::Copying(earlier) => {
+                let has_begun = earlier.bookmark.is_some() || earlier.condition.is_some();
+                self.was_live = earlier.was_live && (earlier.only_columns || !has_begun);
+                self.is_automatic &= earlier.reason() != CopyReason::Requested;
+                self.unknown_columns.clone_from(&earlier.unknown_columns);
+            }
+            Standing::Lapsed => {}
+        }
+    }
+
     /// The key to go on from.
     pub fn after(&self, table: &Table) -> Option<Row> {
         self.hidden_bookmark.as_ref().or(self.bookmark.as_ref())?.key(table)
@@ -59,6 +94,10 @@ impl Copying {
 
 impl Standing {
     pub fn reloading() -> Self {
+        Self::Copying(Copying { replace: true, is_automatic: true, ..Copying::default() })
+    }
+
+    pub fn reloading_on_request() -> Self {
         Self::Copying(Copying { replace: true, ..Copying::default() })
     }
 }
@@ -154,8 +193,13 @@ impl Known {
         }
     }
 
-    pub fn set_standing(&mut self, name: &QualifiedName, standing: Standing) {
-        self.edit(name, |table| table.standing = standing);
+    pub fn set_standing(&mut self, name: &QualifiedName, mut standing: Standing) {
+        self.edit(name, |table| {
+            if let Standing::Copying(copying) = &mut standing {
+                copying.succeed(&table.standing);
+            }
+            table.standing = standing;
+        });
     }
 
     /// What has changed since this was last called.

@@ -20,6 +20,7 @@ mod source;
 mod sqlite;
 mod state;
 mod tables;
+mod visibility;
 
 pub use backlog::Backlog;
 use freshet_config::{CaptureConfig, Database, Method};

@@ -10,6 +10,7 @@ use freshet_databases::reader::Listed;
 use freshet_schemas::{Change, QualifiedName, Result, SchemaAction, SchemaChange, Time, Transaction, Value};
 
 use crate::capture::Capture;
+use crate::copy::leaves_values_unknown;
 use crate::drift::{Drift, Need, drift};
 use crate::known::{Copying, Known, KnownTable, Standing};
 use crate::source::{Certainty, Inventory, Look, Sighting, SourceTable};
@@ -172,13 +173,20 @@ impl Capture<'_> {
         let name = described.shape.name.clone();
         (table.described, table.enrolment) = (described, table.enrolment.max(enrolment.unwrap_or_default()));
         self.known.put(table);
+        let mut unknown_columns = Vec::new();
         for mut change in changes {
             if awaits_copy && change.fill == Value::Null {
                 change.fill = Value::Absent;
             }
+            if leaves_values_unknown(&change) {
+                unknown_columns.extend(change.column.clone());
+            }
             self.tell(change, certainty != Certainty::Inferred)?;
         }
         self.recopy(&name, needs, certainty != Certainty::Inferred);
+        if !is_another && !has_break {
+            self.narrow_reload(&name, unknown_columns);
+        }
         Ok(())
     }
 

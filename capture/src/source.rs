@@ -9,7 +9,7 @@ use freshet_runtime::Finding;
 use freshet_schemas::{Change, Pattern, Position, QualifiedName, Result, Row, Shape, Table, Transaction, Value};
 
 use crate::known::Known;
-use crate::state::{CaptureState, Landmark, View};
+use crate::state::{CaptureState, Landmark, Unseen, View};
 
 /// Prepares a source for capture, and undoes that.
 #[async_trait]
@@ -70,6 +70,11 @@ pub(crate) trait Source: Installer {
     async fn horizon(&mut self) -> Result<Position>;
 
     async fn look(&mut self) -> Result<Look>;
+
+    /// The transactions that a snapshot would lack now, for a log that can have a commit before snapshots do.
+    async fn unseen(&mut self) -> Result<Option<Unseen>> {
+        Ok(None)
+    }
 
     /// The transactions after the checkpoint's position.
     async fn stream(&mut self, from: &CaptureState) -> Result<Box<dyn ChangeStream>>;

@@ -5,6 +5,7 @@ use freshet_schemas::{Fault, Position, Row, Table, Transaction, Value};
 use serde::{Deserialize, Serialize};
 
 use crate::cover::Covered;
+use crate::visibility::PassedIds;
 
 #[derive(Serialize, Deserialize)]
 pub(crate) struct CaptureState {
@@ -20,6 +21,8 @@ pub(crate) struct CaptureState {
     /// Whether the source has been looked at. A table that is found from then on is a new one.
     pub has_looked: bool,
     pub covered: Vec<Covered>,
+    #[serde(default, skip_serializing_if = "PassedIds::is_empty")]
+    pub passed_ids: PassedIds,
     pub progress: Progress,
 }
 
@@ -62,10 +65,15 @@ impl View {
         transaction.position <= self.horizon && !transaction.id.parse().is_ok_and(|id| self.misses(id))
     }
 
-    pub fn misses(&self, id: u32) -> bool {
+    fn misses(&self, id: u32) -> bool {
+        self.unseen.as_ref().is_some_and(|unseen| unseen.includes(id))
+    }
+}
+
+impl Unseen {
+    pub fn includes(&self, id: u32) -> bool {
         // Ids wrap around.
-        let misses = |unseen: &Unseen| id.wrapping_sub(unseen.from_id).cast_signed() >= 0 || unseen.ids.contains(&id);
-        self.unseen.as_ref().is_some_and(misses)
+        id.wrapping_sub(self.from_id).cast_signed() >= 0 || self.ids.contains(&id)
     }
 }
 

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use foldhash::HashMap;
-use freshet_schemas::{Change, CopyMark, Fault, QualifiedName, Result, Shape, Transaction, Truncate};
+use freshet_schemas::{Change, CopyMark, CopyReason, Fault, QualifiedName, Result, Shape, Transaction, Truncate};
 
 use crate::plan::Plan;
 use crate::rule::{Action, Rule};
@@ -76,7 +76,16 @@ impl Evaluator {
 
     /// The mark of a copy, if its table's rows can pass.
     pub fn mark(&self, mark: CopyMark) -> Result<Option<CopyMark>> {
-        Ok(self.shape(&mark.table)?.map(|table| CopyMark { table, ..mark }))
+        let Some(table) = self.shape(&mark.table)? else { return Ok(None) };
+        let mut passed = CopyMark { table, ..mark.clone() };
+        if self.rules.keeps_rows(&mark.source, &mark.table) {
+            passed.set_keeps_rows();
+        }
+        if let CopyReason::Columns(names) = mark.reason() {
+            let names = names.iter().filter_map(|name| self.column(&mark.table, name)).collect();
+            passed.set_reason(&CopyReason::Columns(names));
+        }
+        Ok(Some(passed))
     }
 
     /// What becomes of a change, if it passes. An error is a rule that failed, which neither drops nor passes it.

@@ -5,6 +5,7 @@ mod check;
 mod evaluator;
 mod file;
 mod handler;
+mod kept;
 mod matches;
 mod plan;
 mod reshape;

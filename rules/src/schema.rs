@@ -75,7 +75,7 @@ impl Run<'_> {
                 (change.action, change.column, change.previous_name) =
                     (SchemaAction::DropColumn, name(earlier, place), None);
             }
-            (SchemaAction::RenameTable, ..) if earlier.output.name == after.output.name => return Ok(None),
+
             _ if change.column.is_some() => return Ok(None),
             _ => {}
         }

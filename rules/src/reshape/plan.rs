@@ -54,7 +54,7 @@ impl RuleSet {
             column.carried || lost.is_none()
         });
 
-        let output = self.table_of(input, &recipes, &mut acting);
+        let mut output = self.table_of(input, &recipes, &mut acting);
         let blame = |problem: String| self.at(&self.rules[acting[0]], problem);
         let names: Vec<_> = output.columns.iter().map(|column| &column.name).collect();
         if let Some((_, twice)) = names.iter().enumerate().find(|(index, name)| names[..*index].contains(name)) {
@@ -65,7 +65,7 @@ impl RuleSet {
         }
         let is_plain = recipes.len() == input.columns.len()
             && recipes.iter().enumerate().all(|(index, recipe)| recipe.is_from(index) && recipe.cast.is_none());
-        let output = if output == **input { input.clone() } else { Arc::new(output) };
+
         let transforms: Vec<_> =
             self.about(&input.name).filter(|(_, rule)| matches!(rule.action, Action::Transform(_))).collect();
         let is_edited = |name: &String| transforms.iter().any(|(_, rule)| rule.uses.may_edit(name));
@@ -77,6 +77,16 @@ impl RuleSet {
             .map(|&key| input.columns[usize::from(key)].name.clone());
         let references = input.foreign_keys().into_iter().flat_map(|link| link.columns).map(|(own, _)| own);
         let rekeys = keys.chain(references).any(|name| is_edited(&name));
+
+        let is_rewritten = |key: usize| recipes[key].cast.is_some();
+        if output.key_indexes().any(is_rewritten) || input.key_indexes().any(|key| is_edited(&input.columns[key].name))
+        {
+            output.set_rewritten_key();
+        }
+        if output.name != input.name {
+            output.set_origin(input.origin());
+        }
+        let output = if output == **input { input.clone() } else { Arc::new(output) };
         Ok(Reshape { rekeys, input: input.clone(), output, acting, recipes: (!is_plain).then_some(recipes), altered })
     }
 

@@ -37,6 +37,8 @@ pub(crate) struct Uses {
     /// Those that stand after `switch`.
     pub switched: Vec<String>,
     edited: Vec<String>,
+    /// Whether a filter may treat a row's delete otherwise than its insert.
+    pub reads_operation: bool,
     /// Whether the row goes where it cannot be followed, such as into a function.
     escapes: bool,
 }
@@ -68,10 +70,13 @@ impl Uses {
     /// Takes one use of the parameter, given the nodes around it.
     fn add(&mut self, outer: &[ASTNode], is_row: bool) {
         let [.., around, ASTNode::Expr(chain @ (Expr::Dot(..) | Expr::Index(..)))] = outer else {
+            self.reads_operation = true;
             self.escapes |= !matches!(outer.last(), Some(ASTNode::Stmt(Stmt::Expr(_) | Stmt::Return(..))));
             return;
         };
         let names = names(chain);
+        self.reads_operation |=
+            !matches!(names.get(1), Some(&("row" | "table" | "schema_name" | "table_name" | "source")));
         let (([_, column, ..], true) | ([_, "row" | "old" | "found", column, ..], false)) = (&*names, is_row) else {
             self.escapes = true;
             return;

@@ -134,6 +134,11 @@ impl Source for Redo {
         Ok(position(self.0.session.client.query_one(QUERY, &[&OWN_MESSAGES]).await.map_err(fault)?.get(0)))
     }
 
+    async fn unseen(&mut self) -> Result<Option<Unseen>> {
+        let snapshot = self.0.session.client.query_one("select pg_current_snapshot()::text", &[]).await;
+        Ok(Some(unseen(snapshot.map_err(fault)?.get(0))))
+    }
+
     async fn look(&mut self) -> Result<Look> {
         let (reader, snapshot) = self.0.snapshot().await?;
         let view = View { horizon: self.horizon().await?, unseen: Some(unseen(&snapshot)) };

@@ -1,0 +1,80 @@
+//! What a target must know of rows before it may remove or overwrite any: why they are copied, and from which table.
+//!
+//! These facts travel in a shape's attributes.
+
+use serde::{Deserialize, Serialize};
+
+use crate::{CopyMark, Edge, Shape, Table};
+
+const COPY_REASON: &str = "copy reason";
+const KEEPS_ROWS: &str = "keeps rows";
+const ORIGIN: &str = "origin";
+const REWRITTEN_KEY: &str = "rewritten key";
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum CopyReason {
+    /// The stream has had no row of the table yet.
+    First,
+    /// The table has gained a partition that has rows.
+    Partition,
+    /// Somebody has run `freshet reload`.
+    Requested,
+    /// Rows have changed in a way that the source did not log.
+    Gap,
+    /// Only the values of these columns are unknown.
+    Columns(Vec<String>),
+    /// There is no copy, since the table is new and empty.
+    Empty,
+    /// There is no copy, since `copy` is off. The target is taken to have the rows.
+    Skipped,
+}
+
+impl CopyMark {
+    pub fn reason(&self) -> CopyReason {
+        let stated = self.table.attributes.get(COPY_REASON).and_then(|text| serde_json::from_str(text).ok());
+        // A record need not state one.
+        stated.unwrap_or(match self.edge {
+            _ if self.replace => CopyReason::Requested,
+            Edge::Begin => CopyReason::First,
+            Edge::End => CopyReason::Skipped,
+        })
+    }
+
+    pub fn set_reason(&mut self, reason: &CopyReason) {
+        self.set_attribute(COPY_REASON, serde_json::to_string(reason).unwrap_or_default());
+    }
+
+    /// Whether a rule on the way holds deletes or truncates back, so that targets have rows which the source has not.
+    pub fn keeps_rows(&self) -> bool {
+        self.table.attributes.contains_key(KEEPS_ROWS)
+    }
+
+    pub fn set_keeps_rows(&mut self) {
+        self.set_attribute(KEEPS_ROWS, "true".to_owned());
+    }
+
+    fn set_attribute(&mut self, name: &str, value: String) {
+        Shape::make_mut(&mut self.table).attributes.insert(name.to_owned(), value);
+    }
+}
+
+impl Table {
+    /// Its name at the source. Rules may send several tables to one.
+    pub fn origin(&self) -> String {
+        self.attributes.get(ORIGIN).cloned().unwrap_or_else(|| self.name.to_string())
+    }
+
+    pub fn set_origin(&mut self, origin: String) {
+        self.attributes.insert(ORIGIN.to_owned(), origin);
+    }
+
+    /// Whether a rule changes values of the key, so that two of the source's rows may come with the same one.
+    pub fn has_rewritten_key(&self) -> bool {
+        self.attributes.contains_key(REWRITTEN_KEY)
+    }
+
+    pub fn set_rewritten_key(&mut self) {
+        self.attributes.insert(REWRITTEN_KEY.to_owned(), "true".to_owned());
+    }
+}
