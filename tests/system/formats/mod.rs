@@ -4,6 +4,9 @@
 //! both topics, one to be skipped, a copy that was cut short, a message that has been sent, a resolved conflict and an
 //! open exception. `scripts/make-fixture` wrote it.
 
+mod kafka;
+mod postgres;
+
 use crate::rig::{Database, Kind, PIPELINE, Rig, Server, in_project, on_embedded_queue};
 
 #[test]
