@@ -18,7 +18,7 @@ pub use claim::{Claim, Holder};
 use freshet_config::Config;
 use freshet_schemas::{Fault, Result, Time};
 pub use queues::Queues;
-pub use stream::{Bid, Checkpoint, Cursor, Delivery, Mark, PIECE_WEIGHT, Skip, StreamReader, StreamWriter};
+pub use stream::{Bid, Checkpoint, Cursor, Delivery, Mark, PIECE_WEIGHT, Skip, StreamReader, StreamWriter, rewritten};
 
 /// An entry of the configuration, as the owner of a topic, a checkpoint and a status report.
 #[derive(Clone, Debug)]

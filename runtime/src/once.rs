@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use freshet_queue::{Cursor, Mark};
+use freshet_queue::{Cursor, Mark, rewritten};
 use freshet_schemas::{Fault, Result};
 use tokio::sync::watch;
 
@@ -23,6 +23,9 @@ impl Once {
             (Some(end), Some(read)) if read.incarnation != end.incarnation => Err(Fault::gap(format!(
                 "`{stream}` was started afresh, and is not the stream that this reader has followed"
             ))),
+            (Some(end), Some(read)) if read.sequence == end.sequence && read.has_other_history(&end) => {
+                Err(rewritten().at(format_args!("`{stream}`")))
+            }
             (Some(end), read) if read.map_or(0, |read| read.sequence) >= end.sequence => Ok(()),
             _ => std::future::pending().await,
         }

@@ -3,7 +3,7 @@
 use freshet_schemas::{Decoder, Entry, Fault, MAX_MESSAGE_BYTES, Message, Result};
 use serde::{Deserialize, Serialize};
 
-use super::{Mark, Skip};
+use super::{Mark, Skip, rewritten};
 use crate::{Outlet, Queue, Reader, Record, Start};
 
 /// Where a reader goes on. Save one only between transactions.
@@ -14,6 +14,15 @@ pub struct Cursor {
     /// How many entries of the message there have been dealt with.
     #[serde(default)]
     pub entries: usize,
+    /// If any have, the stream's history after that message, which proves that it is still the same one.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub history_after: Option<u32>,
+}
+
+impl Cursor {
+    fn before_message(offset: i64, mark: Mark) -> Self {
+        Self { offset, mark, entries: 0, history_after: None }
+    }
 }
 
 /// The entries of one message.
@@ -30,8 +39,8 @@ impl Delivery {
     pub fn into_entries(self) -> impl Iterator<Item = (Entry, Cursor)> {
         let Self { entries, before, after, .. } = self;
         let count = entries.len();
-        let cursor =
-            move |done| if done == count { after } else { Cursor { entries: before.entries + done, ..before } };
+        let inside = move |done| Cursor { entries: before.entries + done, history_after: after.mark.history, ..before };
+        let cursor = move |done| if done == count { after } else { inside(done) };
         entries.into_iter().zip((1..).map(cursor))
     }
 }
@@ -101,8 +110,8 @@ impl StreamReader {
     }
 
     fn take_in(&mut self, (offset, record): (i64, Record)) -> Result<Option<Delivery>> {
-        let taken = match self.admit(offset, &record.payload) {
-            Ok((message, due)) => self.assemble(offset, message, due, record.payload.len()),
+        let taken = match self.admit(offset, &record) {
+            Ok((message, due)) => self.assemble(offset, message, due, &record.payload),
             Err(_) if self.skips.iter().any(|skip| skip.covers(offset, &record.payload)) => {
                 tracing::warn!("{}, offset {offset}: passed over, as `freshet skip` has asked", self.topic);
                 Ok(None)
@@ -113,15 +122,16 @@ impl StreamReader {
     }
 
     /// Gives the message and its place, if it is the stream's next. It leaves the reader where it was.
-    fn admit(&mut self, offset: i64, payload: &[u8]) -> Result<(Message, Mark)> {
+    fn admit(&mut self, offset: i64, record: &Record) -> Result<(Message, Mark)> {
         let or_skip = |fault: Fault| {
             let remedy =
                 format!("If something else wrote this record, pass it with `freshet skip {} {offset}`", self.topic);
             Fault::fatal(format!("{fault}. {remedy}"))
         };
-        let message = self.decoder.decode(payload).map_err(or_skip)?;
+        let message = self.decoder.decode(&record.payload).map_err(or_skip)?;
         let first = if self.next_piece.is_some() { 0 } else { message.sequence };
-        let due = self.expected.unwrap_or(Mark { incarnation: message.incarnation, sequence: first });
+        let due = self.expected.unwrap_or(Mark { incarnation: message.incarnation, sequence: first, history: None });
+        let place = due.with_key(record.key.as_deref());
         let (found, wanted) = (message.sequence, due.sequence);
         let misplaced = || Fault::gap(format!("message {found} stands where message {wanted} is due"));
         if message.incarnation != due.incarnation {
@@ -132,8 +142,10 @@ impl StreamReader {
             Err(or_skip(misplaced()))
         } else if found > wanted {
             Err(misplaced())
+        } else if place.has_other_history(&due) {
+            Err(rewritten())
         } else {
-            Ok((message, due))
+            Ok((message, place))
         }
     }
 
@@ -142,10 +154,11 @@ impl StreamReader {
         offset: i64,
         mut message: Message,
         expected: Mark,
-        mut bytes: usize,
+        payload: &[u8],
     ) -> Result<Option<Delivery>> {
-        let before = *self.start.get_or_insert(Cursor { offset, mark: expected, entries: 0 });
-        let mark = Mark { sequence: expected.sequence.wrapping_add(1), ..expected };
+        let before = *self.start.get_or_insert(Cursor::before_message(offset, expected));
+        let mark = expected.after(payload);
+        let mut bytes = payload.len();
         self.expected = Some(mark);
 
         if let Some(fragment) = message.fragment {
@@ -163,9 +176,12 @@ impl StreamReader {
             bytes = self.fragments.len();
             message = self.decoder.decode(&std::mem::take(&mut self.fragments))?;
         }
+        if mark.has_other_history(&Mark { history: before.history_after, ..mark }) {
+            return Err(rewritten());
+        }
         self.check_pieces(&message.entries)?;
         message.entries.drain(..before.entries.min(message.entries.len()));
-        let after = *self.start.insert(Cursor { offset: offset + 1, mark, entries: 0 });
+        let after = *self.start.insert(Cursor::before_message(offset + 1, mark));
         Ok(Some(Delivery { entries: message.entries, bytes, before, after }))
     }
 

@@ -77,7 +77,7 @@ impl StreamWriter {
         let Checkpoint { holder, end, unfinished, state, .. } = match saved {
             Some(bytes) => Checkpoint::parse(&outlet.topic, &bytes)?,
             None => {
-                let end = Mark { incarnation, sequence: 0 };
+                let end = Mark { incarnation, sequence: 0, history: None };
                 Checkpoint { format: FORMAT, holder: Holder::default(), end, unfinished: false, state: first? }
             }
         };
@@ -90,7 +90,7 @@ impl StreamWriter {
             record_limit: writer.record_limit(),
             idle: Some(writer),
             committing: None,
-            end,
+            end: Mark { history: end.history.or(Some(0)), ..end },
             open: None,
             entries: Vec::new(),
             entries_weight: 0,
@@ -213,9 +213,10 @@ impl StreamWriter {
     }
 
     fn append(&mut self, payload: Vec<u8>) {
-        self.end.sequence += 1;
+        let key = self.end.key();
+        self.end = self.end.after(&payload);
         self.record_bytes += payload.len();
-        self.records.push(Record { key: None, payload });
+        self.records.push(Record { key, payload });
     }
 
     /// Whether the caller must commit before it adds more.
