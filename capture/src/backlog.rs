@@ -4,7 +4,7 @@ use std::collections::HashSet;
 
 use freshet_config::{CaptureConfig, Method};
 use freshet_queue::{Checkpoint, Mark, Outlet, Queue};
-use freshet_schemas::{Change, Fault, QualifiedName, Result, Transaction};
+use freshet_schemas::{Change, Fault, QualifiedName, Result, Transaction, Value};
 
 use crate::capture::{is_taken, misfit};
 use crate::known::{Known, Standing};
@@ -44,14 +44,23 @@ impl Backlog {
         }
         let mut source = crate::connect(prefix, config).await?;
         misfit(&self.state, &source.log().await?).map_or(Ok(()), |misfit| Err(unknown(misfit)))?;
-        let (mut position, mut open, horizon) = (self.state.position, None, source.horizon().await?);
         let mut stream = source.stream(&self.state).await?;
+        let horizon = source.horizon().await?;
+        let mut position = self.state.position;
+        let mut open = None;
         while position < horizon {
             stream.ready().await?;
             for event in stream.read(&self.known).await? {
                 match event {
                     Event::Begin(transaction) => open = is_taken(config, &transaction).then_some(transaction),
-                    Event::Change(change) => open.as_ref().map_or(Ok(()), |open| visit(open, change))?,
+                    Event::Redacted(Change::Row(row), _)
+                        if row.table.key_of(row.locator()).contains(&Value::Absent) =>
+                    {
+                        self.settled.remove(&row.table.name);
+                    }
+                    Event::Change(change) | Event::Redacted(change, _) => {
+                        open.as_ref().map_or(Ok(()), |open| visit(open, change))?;
+                    }
                     Event::Gap(id) | Event::Flaw(id, _) => {
                         self.settled.retain(|name| self.known.with_id(id).is_none_or(|own| own.name() != name))
                     }

@@ -12,6 +12,7 @@ use freshet_schemas::{Change, CopyReason, Edge, Fault, Position, QualifiedName, 
 use crate::errands::Waiting;
 use crate::follow::{Follower, Goal};
 use crate::known::Known;
+use crate::sent_row::SentRow;
 use crate::source::{Log, Source};
 use crate::state::CaptureState;
 use crate::visibility::PassedIds;
@@ -38,6 +39,8 @@ pub(crate) struct Capture<'a> {
     pub uncopied: Vec<Shape>,
     /// Whether the open transaction is captured, going by its tag and its path.
     pub is_taken: bool,
+    /// Set while a change is being taken whose old row lacks hidden values.
+    pub sent_row: Option<SentRow>,
     /// The transaction being written, and its counts so far.
     open: Option<Transaction>,
     tally: Tally,
@@ -97,6 +100,7 @@ impl<'a> Capture<'a> {
                 stage.outlet.owner
             )));
         }
+        source.attach(stage, &known).await?;
         if let Some(misfit) = misfit(&state, &Log { newest: source.log().await?.newest, ..log }) {
             if !source.start_afresh(state.position).await? {
                 return Err(Fault::gap(misfit));
@@ -118,6 +122,7 @@ impl<'a> Capture<'a> {
             unsettled: BTreeSet::new(),
             uncopied: Vec::new(),
             is_taken: true,
+            sent_row: None,
             open: None,
             tally: Tally::default(),
             put_off: None,
@@ -232,7 +237,11 @@ impl<'a> Capture<'a> {
     /// The same, with a look at what is written.
     pub fn push_and_look<T>(&mut self, change: Change, look: impl FnOnce(&Change) -> T) -> Result<Option<T>> {
         let transaction = self.open.as_ref().ok_or_else(|| Fault::fatal("a change came outside any transaction"))?;
-        let Some(change) = self.tally.run(&mut self.rules, transaction, change)? else { return Ok(None) };
+        let passed = match &self.sent_row {
+            Some(sent_row) => sent_row.run(&mut self.tally, &mut self.rules, transaction, change)?,
+            None => self.tally.run(&mut self.rules, transaction, change)?,
+        };
+        let Some(change) = passed else { return Ok(None) };
         let seen = look(&change);
         self.output.push(change).map(|()| Some(seen))
     }

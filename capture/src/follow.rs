@@ -140,6 +140,11 @@ impl Capture<'_> {
             }
             Event::Change(change) if !self.is_taken => self.count_filtered(&change),
             Event::Change(change) => self.take_change(change).await?,
+            Event::Redacted(change, sent_row) => {
+                self.sent_row = Some(sent_row);
+                self.take_change(change).await?;
+                self.sent_row = None;
+            }
             Event::Shape(sighting) => self.sight(*sighting)?,
             Event::Dropped(ids) => self.drop_ids(ids)?,
             Event::Gap(id) => {

@@ -16,6 +16,7 @@ mod oracle;
 mod polled;
 mod postgres;
 mod schema;
+mod sent_row;
 mod source;
 mod sqlite;
 mod state;

@@ -5,10 +5,11 @@ use std::collections::HashSet;
 use async_trait::async_trait;
 use freshet_databases::Described;
 use freshet_databases::reader::Listed;
-use freshet_runtime::Finding;
+use freshet_runtime::{Finding, Stage};
 use freshet_schemas::{Change, Pattern, Position, QualifiedName, Result, Row, Shape, Table, Transaction, Value};
 
 use crate::known::Known;
+use crate::sent_row::SentRow;
 use crate::state::{CaptureState, Landmark, Unseen, View};
 
 /// Prepares a source for capture, and undoes that.
@@ -56,6 +57,12 @@ impl Step {
 pub(crate) trait Source: Installer {
     /// Fails, naming `freshet setup`, if the source is not prepared.
     async fn log(&mut self) -> Result<Log>;
+
+    /// Tells a method that stores rows which rules are in effect, and what the stream has told. Only a running capture
+    /// calls it.
+    async fn attach(&mut self, _stage: &Stage, _known: &Known) -> Result<()> {
+        Ok(())
+    }
 
     /// Replaces a log that does not fit the stream by an empty one at `position`, under which every table has a new
     /// enrolment. False for a log that is not Freshet's to replace.
@@ -118,6 +125,8 @@ pub(crate) struct SourceTable {
 pub(crate) enum Event {
     Begin(Transaction),
     Change(Change),
+    /// A change whose old row lacks the values that the rules hide.
+    Redacted(Change, SentRow),
     /// The shape of the rows that follow.
     Shape(Box<Sighting>),
     /// The ids of tables or partitions.

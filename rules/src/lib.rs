@@ -3,6 +3,7 @@
 mod cast;
 mod check;
 mod evaluator;
+mod exposure;
 mod file;
 mod handler;
 mod kept;
@@ -18,6 +19,7 @@ mod set;
 
 pub use check::Remark;
 pub use evaluator::Evaluator;
+pub use exposure::Exposure;
 pub use file::RuleFile;
 pub use handler::{Answer, Handler, Hook, Problem, Reply, Request, Rows};
 pub use matches::{Matches, RuleCount};

@@ -159,6 +159,11 @@ impl Stage {
     pub fn rules(&self) -> Arc<RuleSet> {
         self.rules.borrow().clone()
     }
+
+    /// It always has the rules that are in effect.
+    pub fn rules_in_effect(&self) -> watch::Receiver<Arc<RuleSet>> {
+        self.rules.clone()
+    }
 }
 
 async fn watch_rules(mut file: RuleFile, loaded: watch::Sender<Arc<RuleSet>>, tell: impl Fn(Option<String>)) {
