@@ -1,0 +1,1 @@
+"""A seeded random test of the places where features meet. See docs/faults.md."""

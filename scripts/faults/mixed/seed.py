@@ -1,0 +1,68 @@
+"""Runs one seed from its first table to its report."""
+
+import contextlib
+import shutil
+import tempfile
+import time
+import traceback
+from dataclasses import dataclass
+from pathlib import Path
+from random import Random
+
+from ..waiting import Stuck, Violation
+from . import leaks, start, steps, writes
+from .settling import settle, wait_for_flow
+from .setup import Setup
+from .world import World
+
+STEPS = 8
+
+
+@dataclass
+class Outcome:
+    has_passed: bool
+    report: str
+
+
+def play(world: World, chosen_steps: list[int] | None) -> None:
+    start.start(world)
+    for number in range(1, STEPS + 1):
+        if chosen_steps is not None and number not in chosen_steps:
+            continue
+        # Each step has its own random numbers, so that leaving one out changes the others little.
+        world.random = Random(f"{world.setup.seed} step {number}")
+        world.note(f"step {number}")
+        steps.take_one(world)
+        writes.write(world)
+        if world.random.random() < 0.6:
+            wait_for_flow(world)
+    world.note("the end")
+    settle(world)
+    if world.setup.queue == "kafka":
+        leaks.search_topics(world)
+        world.command("teardown")
+
+
+def failure_report(world: World, error: Exception) -> str:
+    cause = str(error) if isinstance(error, Violation | Stuck) else traceback.format_exc()
+    tables = "".join(f"  {table}\n" for table in world.first_tables)
+    return (
+        f"seed {world.setup.seed} FAILED: {cause}\n  {world.setup}\n{tables}"
+        + "".join(f"  {line}\n" for line in world.notes)
+        + f"  Its logs, statements and databases are in {world.folder}\n"
+    )
+
+
+def run_seed(seed: int, chosen_steps: list[int] | None) -> Outcome:
+    began = time.monotonic()
+    folder = Path(tempfile.mkdtemp(prefix=f"freshet-mixed-{seed}-"))
+    with contextlib.ExitStack() as cleanup:
+        world = World(Setup.draw(seed), folder, cleanup)
+        try:
+            play(world, chosen_steps)
+        except Exception as error:
+            report = failure_report(world, error)
+            world.keep_evidence(report)
+            return Outcome(False, report)
+    shutil.rmtree(folder)
+    return Outcome(True, f"seed {seed} passed in {time.monotonic() - began:.1f} s: {world.setup.summary()}")

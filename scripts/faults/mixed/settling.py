@@ -1,0 +1,162 @@
+"""Brings the pipeline to rest as an operator would, and then has the oracle judge it.
+
+It only undoes the causes of exceptions that steps have planted, and does what an exception's message says. It never
+reloads or repairs of its own accord, since that would hide a loss.
+"""
+
+import json
+import time
+from typing import Any
+
+from ..waiting import Violation
+from . import leaks, oracle
+from .databases import Database, Refused
+from .world import Site, World
+
+BEACON_TABLE = "create table beacon (id integer primary key, n integer)"
+BEACON_SECONDS = 0.4
+# The end of a note that a step has changed at the target, and that the operator changes back.
+TAMPERED = " (tampered)"
+RULES_SECONDS = 5
+MOST_ROUNDS = 8
+
+
+def has_beacon(target: Database, site: Site, first: int) -> bool:
+    try:
+        return bool(target.query(f"select id from beacon where n >= {first} and id % 2 = {site.number}"))
+    except Refused:
+        return False
+
+
+def wait_for_flow(world: World) -> None:
+    """Waits until a new row of each source has arrived. A poll may put one into an exception, so it sends several."""
+    first = next(world.beacons)
+    next_sending = 0.0
+
+    def has_flowed() -> bool:
+        nonlocal next_sending
+        awaited = [
+            site for site in world.sites if not has_beacon(world.targets[site.number % len(world.targets)], site, first)
+        ]
+        if time.monotonic() > next_sending:
+            next_sending = time.monotonic() + BEACON_SECONDS
+            for site in awaited:
+                n = next(world.beacons)
+                world.at_source(site, f"insert into beacon values ({2 * n + site.number}, {n})")
+        return not awaited
+
+    world.wait_until("a new row to arrive", has_flowed)
+
+
+def put_rules_into_effect(world: World) -> None:
+    if not world.stages.running:
+        world.save_rules()
+        return
+    logged = {stage: len(world.stages.of(stage).log()) for stage in world.setup.entries}
+    for stage in world.save_rules():
+        wait_for_rules(world, stage, logged[stage])
+
+
+def wait_for_rules(world: World, stage: str, logged: int) -> None:
+    process = world.stages.of(stage)
+    deadline = time.monotonic() + RULES_SECONDS
+    awaited = [f"entry={entry}}}: new rules are in effect" for entry in world.setup.entries[stage]]
+    while world.stages.of(stage) is process and not all(line in process.log()[logged:] for line in awaited):
+        world.tick()
+        # A process that was only starting has read the new file, or parts of it have, and says nothing.
+        if time.monotonic() > deadline:
+            world.stages.restart(stage)
+
+
+def open_exceptions(world: World) -> list[Any]:
+    return list(json.loads(world.command("exceptions list --json", codes=(0, 3)).output))
+
+
+def mend(world: World) -> None:
+    """Removes the causes of exceptions that steps have planted."""
+    for name in world.target.table_names():
+        if name != "beacon":
+            world.at_target(f"update {name} set note = replace(note, '{TAMPERED}', '') where note like '%{TAMPERED}'")
+    for table in world.tables:
+        table.failing_id = None
+    put_rules_into_effect(world)
+
+
+def opt_in(world: World) -> None:
+    if world.setup.follows_all_schema_changes:
+        return
+    world.note("  opt in to all schema changes")
+    world.setup.follows_all_schema_changes = True
+    world.save_configuration()
+    if world.stages.running:
+        world.stages.restart("apply")
+
+
+def discard_and_reload(world: World, exception: Any) -> None:
+    """Gives a transaction up, and brings the tables that it touched back in line."""
+    touched = set()
+    for change in exception["changes"]:
+        name = change["table"].split(".")[-1]
+        ids = {row["id"] for row in (change.get("old"), change.get("new")) if row and "id" in row}
+        for table in world.tables:
+            if name in (table.name, *table.former_names):
+                touched.add(table.name)
+                table.discarded_ids |= ids
+    world.note(f"  discard {exception['id']} ({exception['kind']}), and reload {sorted(touched)}")
+    # A reload may have closed it meanwhile.
+    world.command(f"exceptions discard {exception['id']}", codes=(0, 1, 3))
+    if touched:
+        world.command(f"reload {' '.join(sorted(touched))}")
+
+
+def follow_advice(world: World, exceptions: list[Any]) -> None:
+    for exception in exceptions:
+        if exception["kind"] == "schema_change":
+            opt_in(world)
+        # SQLite cannot evaluate the bounds of a partition, so it cannot tell which rows a truncated one had.
+        if world.setup.target == "sqlite" and "Discard this, then run `freshet reload`" in exception["error"]:
+            discard_and_reload(world, exception)
+
+
+def described(exceptions: list[Any]) -> str:
+    lines = [f"{own['id']} {own['kind']} {own['table']} {own['key']}: {own['error']}" for own in exceptions]
+    return "\n  ".join(lines[:5])
+
+
+def mend_and_retry(world: World, exceptions: list[Any]) -> None:
+    # Before a retry removes what the exceptions have stored.
+    leaks.search_files_and_target(world)
+    mend(world)
+    follow_advice(world, exceptions)
+    world.command("exceptions retry --all", codes=(0, 3))
+
+
+def carry_over_and_check(world: World) -> None:
+    """Call it while the stages are down."""
+    if world.expects_exceptions:
+        # Most can be retried at once, which spares a round.
+        mend_and_retry(world, [])
+    for _ in range(MOST_ROUNDS):
+        if world.command("run --once", codes=(0, 3)).code == 0:
+            break
+        exceptions = open_exceptions(world)
+        if not world.expects_exceptions:
+            raise Violation(f"there are exceptions without a cause:\n  {described(exceptions)}")
+        mend_and_retry(world, exceptions)
+    else:
+        raise Violation(f"exceptions stay open, though their causes are mended:\n  {described(open_exceptions(world))}")
+    leaks.search_files_and_target(world)
+    for table in world.tables:
+        for target in world.targets:
+            oracle.check(table, target)
+        oracle.note_settled(table)
+        table.reports_every_change = not world.setup.is_polled
+    world.expects_exceptions = False
+
+
+def settle(world: World) -> None:
+    """Leaves the stages down."""
+    # First by the running stages, since a new process could hide that they were stuck.
+    wait_for_flow(world)
+    world.stages.stop_all()
+    carry_over_and_check(world)

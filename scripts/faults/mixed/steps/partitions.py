@@ -1,0 +1,100 @@
+"""Partitions come and go. With two sources, both have the same ones."""
+
+from .. import writes
+from ..model import Table, insertion, partition_bounds
+from ..settling import put_rules_into_effect
+from ..setup import Setup
+from ..world import World
+from .registry import step
+from .schema_changes import expect_opt_in
+
+
+def is_partitioned(setup: Setup, table: Table) -> bool:
+    return bool(table.partitions)
+
+
+def has_spare_partition(setup: Setup, table: Table) -> bool:
+    return len(table.partitions) > 1
+
+
+def expect_removal_by_bounds(world: World) -> None:
+    """A SQLite target may be unable to, and then makes an exception that says what to do."""
+    if world.setup.target == "sqlite":
+        world.expects_exceptions = True
+
+
+def take_partition(world: World, table: Table) -> Table:
+    """Takes one out of the model, and gives it as a table of its own."""
+    number = world.random.choice(table.partitions)
+    taken = Table(table.partition_name(number), hiding=table.hiding, columns=dict(table.columns))
+    for row_id in table.ids_in_partition(number):
+        taken.put("insert", row_id, dict(table.rows[row_id]))
+        table.remove("truncate", row_id)
+    table.partitions.remove(number)
+    expect_opt_in(world)
+    expect_removal_by_bounds(world)
+    return taken
+
+
+@step(weight=6, suits=is_partitioned, needs_stages=False)
+def create_partition(world: World, table: Table) -> None:
+    number = next(world.numbers)
+    world.alter_sources(
+        f"create table {table.partition_name(number)} partition of {table.name} {partition_bounds(number)}"
+    )
+    table.partitions.append(number)
+
+
+@step(weight=7, suits=is_partitioned, needs_stages=False)
+def attach_partition(world: World, table: Table) -> None:
+    """Until it is attached, it is a table with secrets that no rule names."""
+    number = next(world.numbers)
+    name = table.partition_name(number)
+    world.alter_sources(f"create table {name} (like {table.name} including indexes)")
+    rows = {}
+    for site in world.sites:
+        for _ in range(2):
+            row_id = writes.new_id(world, table, site, number)
+            rows[row_id] = writes.new_row(world, table, row_id)
+            world.at_source(site, insertion(name, rows[row_id]))
+    writes.write(world, moments=world.random.choice([0, 3]))
+    world.alter_sources(f"alter table {table.name} attach partition {name} {partition_bounds(number)}")
+    table.partitions.append(number)
+    for row_id, row in rows.items():
+        table.put("insert", row_id, row)
+
+
+@step(weight=7, suits=has_spare_partition, needs_stages=False)
+def detach_partition(world: World, table: Table) -> None:
+    """No rule names it afterwards, so it must not travel if it has secrets."""
+    world.alter_sources(f"alter table {table.name} detach partition {take_partition(world, table).name}")
+
+
+@step(weight=4, suits=lambda setup, table: has_spare_partition(setup, table) and setup.topology == "one_way")
+def detach_partition_and_name_it(world: World, table: Table) -> None:
+    """Once a rule covers it, it is replicated like any other table."""
+    detached = take_partition(world, table)
+    world.alter_sources(f"alter table {table.name} detach partition {detached.name}")
+    # The target may have a table of that name from before the partition was attached.
+    detached.is_moving = True
+    writes.write(world)
+    world.tables.append(detached)
+    put_rules_into_effect(world)
+
+
+@step(weight=6, suits=has_spare_partition, needs_stages=False)
+def drop_partition(world: World, table: Table) -> None:
+    world.alter_sources(f"drop table {take_partition(world, table).name}")
+
+
+@step(weight=6, suits=is_partitioned, needs_stages=False)
+def truncate_partition(world: World, table: Table) -> None:
+    """Of two sources, only one does."""
+    site = world.random.choice(world.sites)
+    number = world.random.choice(table.partitions)
+    for row_id in table.ids_in_partition(number):
+        if world.site_of(row_id) is site:
+            table.remove("truncate", row_id)
+    expect_removal_by_bounds(world)
+    world.note(f"  {table.partition_name(number)} at {site.name}")
+    world.at_source(site, f"truncate {table.partition_name(number)}")

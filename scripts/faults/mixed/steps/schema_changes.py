@@ -1,0 +1,137 @@
+"""Changes of columns and of whole tables."""
+
+from .. import writes
+from ..model import Table, Value, insertion, literal
+from ..settling import put_rules_into_effect, settle
+from ..setup import Setup
+from ..world import World
+from .registry import step
+
+
+def is_plain_mirror(setup: Setup, table: Table) -> bool:
+    """Apply refuses to drop or rename what holds rows from elsewhere, or from the past."""
+    return setup.topology == "one_way" and table.mode == "mirror"
+
+
+def has_added_column(setup: Setup, table: Table) -> bool:
+    return is_plain_mirror(setup, table) and bool(table.added_columns)
+
+
+def expect_opt_in(world: World) -> None:
+    if not world.setup.follows_all_schema_changes:
+        world.expects_exceptions = True
+
+
+def read_back(world: World, table: Table, column: str) -> None:
+    for site in world.sites:
+        for row in site.database.query(f"select id, {column} from {table.name}"):
+            table.rows[int(row["id"] or 0)][column] = row[column]
+
+
+@step(weight=8, suits=lambda setup, table: setup.topology != "two_way", needs_stages=False)
+def add_column(world: World, table: Table) -> None:
+    column = f"c{next(world.numbers)}"
+    kind = world.random.choice(["integer", "text"])
+    constant: Value = "fill" if kind == "text" else 7
+    defaults = ["null", literal(constant)]
+    if world.setup.source == "postgres":
+        defaults.append(f"(random() * 1000)::integer::{kind}")
+    world.alter_sources(f"alter table {table.name} add column {column} {kind} default {world.random.choice(defaults)}")
+    table.columns[column] = kind
+    read_back(world, table, column)
+
+
+@step(weight=5, suits=lambda setup, table: setup.topology == "two_way")
+def add_column_at_one_site(world: World, table: Table) -> None:
+    """Apply adds it at the other, whose writes leave it out until then."""
+    column = f"c{next(world.numbers)}"
+    site = world.random.choice(world.sites)
+    world.note(f"  {column} at {site.name}")
+    world.at_source(site, f"alter table {table.name} add column {column} integer")
+    writes.write(world, moments=3)
+    for row in table.rows.values():
+        row[column] = None
+    settle(world)
+    table.columns[column] = "integer"
+    world.stages.start()
+
+
+@step(weight=7, suits=has_added_column, needs_stages=False)
+def drop_column(world: World, table: Table) -> None:
+    column = world.random.choice(table.added_columns)
+    expect_opt_in(world)
+    world.alter_sources(f"alter table {table.name} drop column {column}")
+    del table.columns[column]
+    for row in table.rows.values():
+        del row[column]
+
+
+@step(weight=7, suits=has_added_column, needs_stages=False)
+def rename_column(world: World, table: Table) -> None:
+    column = world.random.choice(table.added_columns)
+    name = f"c{next(world.numbers)}"
+    expect_opt_in(world)
+    world.alter_sources(f"alter table {table.name} rename column {column} to {name}")
+    table.columns = {name if own == column else own: kind for own, kind in table.columns.items()}
+    for row in table.rows.values():
+        row[name] = row.pop(column)
+
+
+@step(
+    weight=6,
+    suits=lambda setup, table: setup.source == "postgres" and has_added_column(setup, table),
+    needs_stages=False,
+)
+def rewrite_column(world: World, table: Table) -> None:
+    """The values change, and no row change says so."""
+    column = world.random.choice(table.added_columns)
+    kind, expression = ("text", f"upper({column})") if table.columns[column] == "text" else ("bigint", f"{column} + 1")
+    expect_opt_in(world)
+    world.alter_sources(f"alter table {table.name} alter column {column} type {kind} using {expression}")
+    table.columns[column] = kind
+    read_back(world, table, column)
+
+
+@step(weight=3, suits=is_plain_mirror)
+def rename_table(world: World, table: Table) -> None:
+    """The rules get the new name only afterwards, so until then the table must wait."""
+    name = f"t{next(world.numbers)}"
+    expect_opt_in(world)
+    table.is_moving = True
+    world.alter_sources(f"alter table {table.name} rename to {name}")
+    table.former_names.append(table.name)
+    table.name = name
+    writes.write(world)
+    put_rules_into_effect(world)
+    if table.has_subset:
+        # As the log advises, since rows may have passed before the subset had the new name.
+        world.expects_exceptions = True
+        world.command(f"reload {name}")
+
+
+@step(weight=4, suits=lambda setup, table: is_plain_mirror(setup, table) and not table.partitions)
+def swap_table(world: World, table: Table) -> None:
+    """A migration fills a new table, which no rule names, and gives it the old one's name."""
+    site = world.sites[0]
+    successor = f"new{next(world.numbers)}"
+    expect_opt_in(world)
+    world.alter_sources(table.creation(successor, site.database.dialect))
+    writes.write(world, moments=1)
+    world.alter_sources(f"insert into {successor} select * from {table.name}")
+    world.tick()
+
+    row_id = writes.new_id(world, table, site)
+    row = writes.new_row(world, table, row_id)
+    table.put("insert", row_id, row)
+    table.is_moving = True
+    retired = f"old{next(world.numbers)}"
+    keeps_old_table = world.random.random() < 0.5
+    retiring = f"alter table {table.name} rename to {retired}" if keeps_old_table else f"drop table {table.name}"
+    world.alter_sources(retiring, insertion(successor, row), f"alter table {successor} rename to {table.name}")
+    writes.write(world)
+    if keeps_old_table:
+        table.former_names.append(retired)
+        put_rules_into_effect(world)
+    if table.has_subset:
+        world.expects_exceptions = True
+        world.command(f"reload {table.name}")
