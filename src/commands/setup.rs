@@ -57,7 +57,13 @@ pub async fn setup(config: &Config, tell: fn(&str)) -> Result<Exit> {
     for (name, outlet) in outlets(config) {
         queues.of(name)?.create(&outlet).await?;
     }
-    for (capture, (mut installer, plan)) in plans {
+    let mut has_changed_a_source = false;
+    for (capture, (mut installer, mut plan)) in plans {
+        // Captures may share a database, and a table may have moved from one to another.
+        if has_changed_a_source {
+            plan = installer.plan().await.map_err(place(capture))?;
+        }
+        has_changed_a_source |= !plan.steps.is_empty();
         for step in plan.steps {
             if let Some(loss) = &step.if_left {
                 tracing::warn!("capture {}: {loss}", capture.name);

@@ -37,7 +37,9 @@ fn writes_work_under(settings: &str) {
         rig.source.run("create table virtual (n int, v int generated always as (n)); create table virtual_keyed (n int primary key, v int generated always as (n))");
         rig.freshet("setup").expect(0).says("public.virtual is not captured");
         rig.source.run("alter table no_identity add v int generated always as (n)");
-        rig.freshet("setup").expect(0).says("takes updates again");
+        if settings.contains("event_trigger") {
+            rig.freshet("setup").expect(0).says("takes updates again");
+        }
         tables.extend(["virtual", "virtual_keyed"]);
     }
     rig.source.run("create table later (n int); create table parted_1 partition of parted for values in (1)");

@@ -1,5 +1,6 @@
 //! PostgreSQL as a source that logs its changes, by `redo` or by `trigger`. This is what the two share.
 
+mod identity;
 mod redo;
 mod relations;
 mod survey;
@@ -41,6 +42,8 @@ pub(crate) struct Site {
     stem: String,
     /// The quoted name of the user.
     user: String,
+    /// Whether the functions at the source have been compared with this version's.
+    has_upgraded: bool,
 }
 
 /// How a method sees a table: its enrolment if it is being logged, and what the operator should know.
@@ -64,7 +67,7 @@ impl Site {
         let session = Arc::new(endpoint.connect_qualifying().await?);
         let names = session.client.query(NAMES, &[&prefix, &config.name]).await.map_err(fault)?;
         let (slot, stem, user) = (names[0].get(0), names[1].get(0), names[0].get(1));
-        Ok(Self { endpoint, session, config: config.clone(), slot, stem, user })
+        Ok(Self { endpoint, session, config: config.clone(), slot, stem, user, has_upgraded: false })
     }
 
     /// The quoted name of one of this capture's objects in Freshet's schema.
@@ -113,7 +116,15 @@ impl Site {
                 _ => return Err(fault(error)),
             }
         }
-        Err(Fault::fatal("a long transaction holds a lock on the table. Run `freshet setup` again when it has ended"))
+        Err(Fault::fatal("a long transaction holds a lock on the table. Run the command again when it has ended"))
+    }
+
+    /// Replaces a function that an earlier version or configuration has installed, if this user may.
+    async fn upgrade(&self, step: &Step) {
+        match self.execute(step, 1).await {
+            Ok(()) => tracing::info!("done at the source: {}", step.purpose),
+            Err(fault) => tracing::warn!("`freshet setup` is needed to {}: {fault}", step.purpose),
+        }
     }
 
     /// Tries the steps of the tables that this user owns. What is left undone shows in the inventory's warnings.

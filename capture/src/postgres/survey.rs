@@ -10,6 +10,7 @@ use freshet_runtime::Finding;
 use freshet_schemas::{QualifiedName, Result, Table};
 
 use super::Site;
+use super::identity::Identity;
 use crate::source::{Plan, Step, unmatched};
 
 /// A table or a partition.
@@ -18,12 +19,8 @@ pub(super) struct Member {
     pub name: QualifiedName,
     pub partitioned: bool,
     pub logged: bool,
-    pub logs_old_values: bool,
-    /// Whether its replica identity is a usable index.
-    pub logs_key: bool,
     pub has_primary_key: bool,
-    /// Why PostgreSQL would refuse the user's updates if we set `REPLICA IDENTITY FULL`.
-    pub bar_to_old_values: Option<String>,
+    pub identity: Identity,
     pub owned: bool,
     pub readable: bool,
     pub hides_rows: bool,
@@ -34,12 +31,6 @@ pub(super) struct Member {
     pub truncate_trigger: Option<u32>,
     /// Whether it has one, even if that is disabled.
     pub has_trigger: bool,
-}
-
-impl Member {
-    pub fn refuses_updates(&self) -> bool {
-        self.logs_old_values && self.bar_to_old_values.is_some()
-    }
 }
 
 pub(super) struct SurveyedTable {
@@ -102,13 +93,15 @@ impl SurveyedTable {
     /// Why the table cannot be captured from the log.
     pub fn obstacle(&self) -> Option<String> {
         self.leaves.iter().find_map(|leaf| {
-            let (cause, remedy) = match &leaf.bar_to_old_values {
+            let Identity { is_full, is_key, bar_to_full, set_key, .. } = &leaf.identity;
+            let (cause, remedy) = match bar_to_full {
                 _ if !leaf.logged => {
                     ("is unlogged or foreign, so its changes are not in the log".to_owned(), "Make it a logged table")
                 }
-                Some(bar) if !(leaf.logs_key || leaf.logs_old_values && leaf.has_primary_key) => {
-                    (format!("{bar}, which rules out REPLICA IDENTITY FULL"), "Make a primary key its replica identity")
-                }
+                Some(bar) if !(*is_key || *is_full && set_key.is_some()) => (
+                    format!("{bar}, which rules out REPLICA IDENTITY FULL"),
+                    "Make a primary key its replica identity, capture it with method = \"trigger\"",
+                ),
                 _ => return None,
             };
             let (table, leaf) = (&self.root.name, &leaf.name);
@@ -117,38 +110,28 @@ impl SurveyedTable {
     }
 }
 
-/// `to_jsonb` reads the catalog columns that only newer versions have.
-const MEMBERS: &str = "
-    with others as (select * from pg_publication where pubname <> $1::text and (pubupdate or pubdelete)),
-    column_lists as materialized (
-        select prrelid from pg_publication_rel r join others on others.oid = prpubid
-        where to_jsonb(r) ->> 'prattrs' is not null),
-    without_generated as materialized (
-        select relid from others, pg_get_publication_tables(pubname::text) where to_jsonb(others) ->> 'pubgencols' = 'n')
+/// `identity` is the subquery about replica identities.
+fn members(identity: &str) -> String {
+    format!(
+        "
     select c.oid, coalesce(pg_partition_root(c.oid)::oid, c.oid), n.nspname::text, c.relname::text, c.relkind = 'p',
-           c.relkind <> 'f' and c.relpersistence = 'p', c.relreplident = 'f',
-           exists (select from pg_index where indrelid = c.oid and indisvalid and indimmediate and
-                   case c.relreplident when 'd' then indisprimary when 'i' then indisreplident end),
-           exists (select from pg_index where indrelid = c.oid and indisvalid and indimmediate and indisprimary),
-           case when c.oid in (select attrelid from pg_attribute where attgenerated = 'v' and not attisdropped)
-                then 'has a virtual column'
-                when exists (select from column_lists where prrelid in (c.oid, pg_partition_root(c.oid)))
-                then 'is in a publication with a column list'
-                when c.oid in (select attrelid from pg_attribute where attgenerated = 's' and not attisdropped)
-                     and exists (select from without_generated where relid in (c.oid, pg_partition_root(c.oid)))
-                then 'is in a publication that leaves out its generated columns' end,
+           c.relkind <> 'f' and c.relpersistence = 'p', c.relreplident = 'f', is_key,
+           exists (select from pg_index where indrelid = c.oid and indisvalid and indimmediate and indisprimary), bar,
            pg_has_role(c.relowner, 'usage'),
            has_schema_privilege(n.oid, 'usage') and has_table_privilege(c.oid, 'select'), row_security_active(c.oid),
-           entry.oid, ours.for_rows, ours.for_truncates, tgrelid is not null
+           entry.oid, ours.for_rows, ours.for_truncates, tgrelid is not null, set_full, set_key, repair
     from pg_class c join pg_namespace n on n.oid = c.relnamespace
     left join pg_publication_rel entry
         on entry.prrelid = c.oid and entry.prpubid = (select oid from pg_publication where pubname = $1::text)
     left join (select tgrelid, max(oid) filter (where tgname = $3::text and tgenabled = 'A') as for_rows,
                       max(oid) filter (where tgname = $4::text and tgenabled = 'A') as for_truncates
-               from pg_trigger where tgname in ($3, $4) group by 1) ours on tgrelid = c.oid
+               from pg_trigger where tgname in ($3, $4) group by 1) ours on tgrelid = c.oid,
+    {identity}
     where (c.relkind in ('r', 'p') or c.relkind = 'f' and c.relispartition) and c.relpersistence <> 't'
       and n.nspname not in ('pg_catalog', 'information_schema', $2::text, $5::text)
-    order by 3, 4";
+    order by 3, 4"
+    )
+}
 
 impl Site {
     /// Those for rows and for truncates. Triggers fire by name, and one of the user's may write the same table.
@@ -176,17 +159,22 @@ impl Site {
         let [rows, truncates] = self.trigger_names();
         let rows = session
             .client
-            .query(MEMBERS, &[&self.slot, &OWN_SCHEMA, &rows, &truncates, &WATCH_SCHEMA])
+            .query(&members(&self.identity_query()), &[&self.slot, &OWN_SCHEMA, &rows, &truncates, &WATCH_SCHEMA])
             .await
             .map_err(fault)?;
         let member = |row: &tokio_postgres::Row| Member {
             name: QualifiedName { schema: row.get(2), name: row.get(3) },
             partitioned: row.get(4),
             logged: row.get(5),
-            logs_old_values: row.get(6),
-            logs_key: row.get(7),
             has_primary_key: row.get(8),
-            bar_to_old_values: row.get(9),
+            identity: Identity {
+                is_full: row.get(6),
+                is_key: row.get(7),
+                bar_to_full: row.get(9),
+                set_full: row.get(17),
+                set_key: row.get(18),
+                repair: row.get(19),
+            },
             owned: row.get::<_, Option<bool>>(10).unwrap_or(false),
             readable: row.get::<_, Option<bool>>(11).unwrap_or(false),
             hides_rows: row.get(12),

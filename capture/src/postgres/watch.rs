@@ -18,7 +18,9 @@ use crate::source::{Certainty, Event, Sighting, Step};
 
 const EVENTS: [&str; 3] = ["ddl_command_end", "sql_drop", "table_rewrite"];
 /// Set while the trigger alters a table itself.
-const GUARD: &str = "freshet.enrolling";
+pub(super) const GUARD: &str = "freshet.enrolling";
+/// The trigger gives up a lock after this long. A lock that the user's statement does not need must not hold it up.
+const LOCK_TIMEOUT: &str = "100ms";
 
 /// The parts of the trigger that a method gives, in PL/pgSQL.
 pub(super) struct Watch {
@@ -28,6 +30,8 @@ pub(super) struct Watch {
     pub is_enrolled: String,
     /// Has the new table or partition `made`, a row of `pg_class`, logged, and sets `enrolment`.
     pub enrol: String,
+    /// Blocks that run after each command, before the rest. They catch their own errors.
+    pub first: String,
     /// The table or view that `emit` needs, as `watch_object` takes it.
     pub object: &'static str,
     /// Creates that.
@@ -61,7 +65,14 @@ impl Site {
         format!("{WATCH_SCHEMA}.{}", quote(&format!("{}_{part}", self.stem)))
     }
 
-    fn watch_body(&self, Watch { emit, is_enrolled, enrol, object, .. }: &Watch) -> String {
+    fn watch_body(&self, watch: &Watch) -> String {
+        let logging = self.schema_logging(watch);
+        let first = &watch.first;
+        let is_due = format!("tg_event = 'ddl_command_end' and current_setting('{GUARD}', true) is distinct from 'on'");
+        format!("\nbegin\nif {is_due} then{first}\nend if;{logging};\nend")
+    }
+
+    fn schema_logging(&self, Watch { emit, is_enrolled, enrol, object, .. }: &Watch) -> String {
         let object = literal(&self.watch_object(object));
         let matches =
             |[schema, table]: [String; 2]| format!("nspname ~ {} and relname ~ {}", literal(&schema), literal(&table));
@@ -184,7 +195,8 @@ grant usage on schema {WATCH_SCHEMA} to {};
                 };
                 let sql = format!(
                     "begin;\n{}{}create or replace function {function}() returns event_trigger language plpgsql security definer\n\
-                     set search_path = pg_catalog, pg_temp set jit = off {VALUE_SETTINGS} as {};\n{}\ncommit;",
+                     set search_path = pg_catalog, pg_temp set jit = off set lock_timeout = '{LOCK_TIMEOUT}'\n\
+                     {VALUE_SETTINGS} as {};\n{}\ncommit;",
                     self.watch_schema(),
                     watch.preparation,
                     dollar_quoted(&body),
@@ -198,6 +210,22 @@ grant usage on schema {WATCH_SCHEMA} to {};
         let remedy = "Give the output of `freshet setup --print` to one, or set event_trigger = false";
         let if_left = (!is_superuser).then(|| format!("only a superuser may {purpose}. Until then {loss}. {remedy}"));
         Ok(Some(Step { if_left, ..Step::new(purpose, sql) }))
+    }
+
+    /// Brings a trigger that is at work up to date. One that is missing or disabled is left to `setup`.
+    pub(super) async fn upgrade_watch(&self, watch: &Watch) -> Result<()> {
+        if !self.config.event_trigger || !self.is_watched(watch.object).await? {
+            return Ok(());
+        }
+        match self.plan_watch(watch).await? {
+            Some(step) if step.if_left.is_some() => tracing::warn!(
+                "the source's event trigger is from an earlier version or configuration. \
+                 Give the output of `freshet setup --print` to a superuser"
+            ),
+            Some(step) => self.upgrade(&Step::new("update the event trigger", step.sql)).await,
+            None => {}
+        }
+        Ok(())
     }
 
     pub(super) async fn remove_watch(&self) -> Result<Option<String>> {

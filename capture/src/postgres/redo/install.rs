@@ -7,9 +7,9 @@ use freshet_databases::{origin, quote};
 use freshet_runtime::Finding;
 use freshet_schemas::{Result, Table};
 
-use super::{OWN_MESSAGES, Redo};
+use super::Redo;
+use crate::postgres::identity::Changed;
 use crate::postgres::survey::{Member, SurveyedTable};
-use crate::postgres::watch::Watch;
 use crate::postgres::{LOCK_ATTEMPTS, with_lock_timeout};
 use crate::source::{Installer, Plan, Step};
 
@@ -31,6 +31,11 @@ impl Installer for Redo {
             let drop = format!("alter publication {} drop table only {}", quote(&self.0.slot), qualified(&member.name));
             plan.steps.push(Step::new(format!("stop publishing {}", member.name), with_lock_timeout(&drop)));
         }
+        for table in self.0.changed_identities().await? {
+            if !self.0.config.wants(&table.root) && table.is_owned && !table.is_relied_on {
+                plan.steps.push(restoration(&table));
+            }
+        }
         let failover = if self.0.session.version >= HAS_FAILOVER_SLOTS { ", failover => true" } else { "" };
         match self.slot().await? {
             Some(slot) if slot.lost => plan.findings.push(self.lost_slot().into()),
@@ -46,8 +51,8 @@ impl Installer for Redo {
 
     async fn shapes(&mut self) -> Result<Vec<Table>> {
         let logs_only_key = |table: &SurveyedTable| {
-            let stays = |leaf: &Member| table.enrolment().is_some() || leaf.bar_to_old_values.is_some();
-            table.leaves.iter().any(|leaf| !leaf.logs_old_values && stays(leaf))
+            let stays = |leaf: &Member| table.enrolment().is_some() || leaf.identity.bar_to_full.is_some();
+            table.leaves.iter().any(|leaf| !leaf.identity.is_full && stays(leaf))
         };
         self.0.shapes(|table| table.obstacle().is_none().then(|| logs_only_key(table))).await
     }
@@ -67,8 +72,9 @@ impl Installer for Redo {
         }
         if client.execute("select from pg_publication where pubname = $1::text", &[name]).await.map_err(fault)? > 0 {
             client.batch_execute(&format!("drop publication {}", quote(name))).await.map_err(fault)?;
-            removed.push(format!("the publication {name} (its tables keep their replica identity)"));
+            removed.push(format!("the publication {name}"));
         }
+        removed.extend(self.restore_identities().await?);
         removed.extend(self.0.remove_tagging().await?);
         Ok(removed)
     }
@@ -122,58 +128,30 @@ impl Redo {
         Ok(())
     }
 
-    fn watch(&self) -> Watch {
-        let (token, publication, user) = (self.0.watch_object("token"), literal(&self.0.slot), &self.0.user);
-        let entries =
-            format!("pg_publication_rel r join pg_publication p on p.oid = prpubid and pubname = {publication}");
-        // What PostgreSQL might refuse updates of under a full identity is left to capture, which looks more closely.
-        let enrol = format!(
-            "if not exists (select from pg_attribute where attrelid = subject and attgenerated <> ''
-                               and current_setting('server_version_num')::int >= {LOGS_GENERATED_COLUMNS})
-                   and not exists (select from pg_publication_rel r where prrelid = root and to_jsonb(r) ->> 'prattrs' is not null) then
-                    if made.relkind = 'r' then
-                        execute format('alter table only %s replica identity full', subject::regclass);
-                    end if;
-                    if (case when exists (select from pg_index where indrelid = root and indisprimary and indimmediate)
-                             then subject = root
-                             else made.relkind = 'r' and not exists (select from {entries} where prrelid = root) end) then
-                        execute format('alter publication %I add table only %s', {publication}, subject::regclass);
-                        select r.oid into enrolment from {entries} where prrelid = subject;
-                    end if;
-                end if;"
-        );
-        Watch {
-            // A message is decoded at the position of its end, where it ties with the next row and can come second.
-            // The empty one takes that place.
-            emit: format!(
-                "perform pg_logical_emit_message(true, '{OWN_MESSAGES}', token || note) from {token}; \
-                 perform pg_logical_emit_message(true, '{OWN_MESSAGES}', '');"
-            ),
-            is_enrolled: format!(
-                "exists (select from {entries} where coalesce(pg_partition_root(prrelid)::oid, prrelid) = root)"
-            ),
-            enrol,
-            object: "token",
-            // A table would be sent to the subscribers of a publication of all tables.
-            preparation: format!(
-                "create materialized view if not exists {token} as select gen_random_uuid()::text as token;\n\
-                 revoke all on {token} from public;\ngrant select on {token} to {user};\n"
-            ),
+    /// Call once the publication is gone. One table at a time, so that no writer waits for the locks on the others.
+    async fn restore_identities(&self) -> Result<Option<String>> {
+        let mut restored = 0;
+        for table in self.0.changed_identities().await? {
+            let Changed { name, restore, .. } = &table;
+            if table.is_relied_on {
+                tracing::info!("{name} keeps its replica identity, since another publication now needs it");
+            } else if !table.is_owned {
+                tracing::warn!("{name} keeps the replica identity that `setup` gave it. Have its owner run: {restore}");
+            } else {
+                self.0.execute(&restoration(&table), LOCK_ATTEMPTS).await.map_err(|fault| fault.at(name))?;
+                restored += 1;
+            }
         }
+        Ok((restored > 0).then(|| format!("the replica identities that `setup` gave to tables: {restored}")))
     }
 
     fn plan_table(&self, table: &SurveyedTable, plan: &mut Plan) {
         let name = &table.root.name;
         plan.steps.extend(repairs(table));
-        let is_stuck = |leaf: &&Member| leaf.refuses_updates() && !leaf.has_primary_key && table.enrolment().is_some();
-        for leaf in table.leaves.iter().filter(is_stuck) {
-            let remedy = "Add a primary key, or take it out of `tables`, then run `freshet setup`";
-            plan.findings.push(Finding::problem(format!("PostgreSQL refuses updates of {}. {remedy}", leaf.name)));
-        }
         if let Some(obstacle) = table.obstacle() {
             return plan.findings.push(Finding::warning(obstacle));
         }
-        if let Some(bar) = table.leaves.iter().find_map(|leaf| leaf.bar_to_old_values.as_ref()) {
+        if let Some(bar) = table.leaves.iter().find_map(|leaf| leaf.identity.bar_to_full.as_ref()) {
             plan.findings.push(Finding::warning(format!(
                 "{name} {bar}, so only its key is logged and a changed target row goes unnoticed. \
                  To have old values compared, change that and run `freshet setup`"
@@ -189,31 +167,45 @@ impl Redo {
     }
 
     fn enrolment(&self, table: &SurveyedTable) -> Vec<Step> {
-        let silent = table.leaves.iter().filter(|leaf| !leaf.logs_old_values && leaf.bar_to_old_values.is_none());
-        let identities = silent.map(|leaf| set_identity(leaf, "full", format!("log old values of {}", leaf.name)));
+        let identities = table.leaves.iter().filter_map(best_identity);
         let unpublished = table.published().iter().filter(|member| member.enrolment.is_none());
         identities.chain(unpublished.map(|member| self.publish(member))).collect()
     }
 
     fn publish(&self, member: &Member) -> Step {
-        let (rows, table) = (own_rows(&member.name, member.partitioned), qualified(&member.name));
-        // The lock waits out open writers, whose changes would be neither published nor in the copy.
-        let mut statements = format!("lock table {rows} in share mode; ");
-        statements.push_str(&format!("alter publication {} add table only {table}", quote(&self.0.slot)));
+        let lock = self.publication_lock();
+        let rows = own_rows(&member.name, member.partitioned);
+        let publication = quote(&self.0.slot);
+        let table = qualified(&member.name);
+        // The table's lock waits out open writers, whose changes would be neither published nor in the copy.
+        let statements = format!(
+            "do $$ begin perform pg_catalog.pg_advisory_xact_lock({lock}); end $$; \
+             lock table {rows} in share mode; alter publication {publication} add table only {table}"
+        );
         Step::new(format!("publish {}", member.name), with_lock_timeout(&statements))
     }
 }
 
-fn set_identity(leaf: &Member, identity: &str, purpose: String) -> Step {
-    Step::new(
-        purpose,
-        with_lock_timeout(&format!("alter table only {} replica identity {identity}", qualified(&leaf.name))),
-    )
+/// `FULL` where PostgreSQL allows it, and otherwise the key. Nothing if the table has that, or a repair gives it.
+fn best_identity(Member { name, identity, .. }: &Member) -> Option<Step> {
+    let (purpose, statements) = match (&identity.bar_to_full, identity.is_full) {
+        (None, false) => (format!("log old values of {name}"), &identity.set_full),
+        (Some(_), true) => (format!("log only the key of {name}"), identity.set_key.as_ref()?),
+        _ => return None,
+    };
+    if identity.repair.as_ref() == Some(statements) {
+        return None;
+    }
+    Some(Step::new(purpose, with_lock_timeout(statements)))
 }
 
 fn repairs(table: &SurveyedTable) -> impl Iterator<Item = Step> {
-    let broken = table.leaves.iter().filter(|leaf| leaf.refuses_updates() && leaf.has_primary_key);
-    broken.map(|leaf| {
-        set_identity(leaf, "default", format!("log only the key of {}, so that it takes updates again", leaf.name))
+    table.leaves.iter().filter_map(|leaf| {
+        let purpose = format!("change how {} is logged, so that it takes updates again", leaf.name);
+        Some(Step::new(purpose, with_lock_timeout(leaf.identity.repair.as_ref()?)))
     })
+}
+
+fn restoration(table: &Changed) -> Step {
+    Step::new(format!("give {} its former replica identity", table.name), with_lock_timeout(&table.restore))
 }

@@ -4,6 +4,7 @@ mod continuity;
 mod install;
 mod pgoutput;
 mod stream;
+mod watch;
 
 use std::time::Duration;
 
@@ -37,8 +38,13 @@ fn position(lsn: PgLsn) -> Position {
 }
 
 fn judge(table: &SurveyedTable) -> (Option<i64>, Vec<String>) {
-    let (enrolment, mut warnings) = (table.enrolment(), Vec::from_iter(table.obstacle()));
+    let enrolment = table.enrolment();
+    let mut warnings = Vec::from_iter(table.obstacle());
     if enrolment.is_some() && table.published().iter().any(|member| member.enrolment.is_none()) {
+        if !warnings.is_empty() {
+            // The partition cannot be published, and the table is not sent without it.
+            return (None, warnings);
+        }
         warnings.push(format!("a new partition of {} is not being captured. Run `freshet setup`", table.root.name));
     }
     (enrolment, warnings)
@@ -115,6 +121,10 @@ impl Source for Redo {
     }
 
     async fn keep_up(&mut self) -> Result<()> {
+        if !self.0.has_upgraded {
+            self.0.upgrade_watch(&self.watch()).await?;
+            self.0.has_upgraded = true;
+        }
         self.0.keep_up(|table| self.upkeep(table)).await
     }
 

@@ -180,7 +180,7 @@ end",
         Step::new(format!("remove the triggers from {}", member.name), with_lock_timeout(&self.drops(member)))
     }
 
-    fn watch(&self) -> Watch {
+    pub(super) fn watch(&self) -> Watch {
         let (for_leaf, [for_root, _]) = (self.creation("%1$s", false).join("; "), self.creation("%1$s", true));
         let [for_leaf, for_root] = [for_leaf, for_root].map(|statements| literal(&statements));
         let [rows, truncates] = self.0.trigger_names().map(|name| literal(&name));
@@ -200,6 +200,7 @@ end",
                 end if;
                 select max(oid) into enrolment from pg_trigger where tgrelid = subject and tgname in ({rows}, {truncates});"
             ),
+            first: String::new(),
             object: "notes",
             // Its rows are read and purged as the change table's, whose owner cannot give it a trigger or a constraint.
             preparation: format!(

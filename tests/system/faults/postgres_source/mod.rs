@@ -1,0 +1,3 @@
+//! PostgreSQL as a source: Freshet does it no harm, and no value or setting of it stops capture.
+
+mod identities;
