@@ -9,12 +9,14 @@ use freshet_rules::Evaluator;
 use freshet_runtime::{Stage, State};
 use freshet_schemas::{Change, CopyMark, Edge, Entry, Piece, Result, crash_point};
 
+use crate::copy::{Accounts, starts_with_truncate};
 use crate::exceptions::{Parking, Publisher};
-use crate::executor::{Admission, Executor};
+use crate::executor::{Executor, Occasion, is_of_whole_table};
 use crate::feed::{Feed, Item, is_part_of_large_transaction};
+use crate::large::LargeTransaction;
 use crate::ledger::{ApplyState, Ledger};
 use crate::parallel::Crew;
-use crate::steps::{Step, Steps, count_admitted, count_parked, count_written};
+use crate::steps::{Step, Steps, count_parked};
 use crate::writer::{Failure, Queueing};
 
 /// How long a change to the target's tables that breaks no statement, such as a new trigger, can go unnoticed.
@@ -37,46 +39,47 @@ pub(crate) struct Applier<'a> {
 impl<'a> Applier<'a> {
     pub async fn open(stage: &'a Stage, config: &'a ApplyConfig, mut ledger: Ledger) -> Result<Self> {
         let state = ledger.claim(&stage.claim).await?;
+        let next = ledger.next_exception_number().await?;
+        let open = ledger.count_open_exceptions().await?;
+        let mut executor = Executor::new(config, ledger, Evaluator::default());
+        if state.cursor.is_none() && open > 0 {
+            executor.mark_exceptions_stale().await?;
+        }
+        // A kill may have come between a reload's begin and the retries that follow from it.
+        executor.has_revised_exceptions = open > 0;
         let mut publisher = Publisher::new(stage.context.queues.of(&config.name)?, stage.outlet.clone());
-        publisher.publish(&mut ledger).await?;
-        let (next, open) = (ledger.next_exception_number().await?, ledger.count_open_exceptions().await?);
+        publisher.publish(&mut executor.ledger).await?;
         let queueing = Queueing { next, open, most_open: config.most_open_exceptions };
         let feed = Feed::open(stage, &config.from, state.cursor).await?;
         let crew = Crew::connect(stage.context.prefix(), config).await?;
         stage.connected();
-        Ok(Self {
-            stage,
-            executor: Executor::new(config, ledger, Evaluator::default()),
-            crew,
-            publisher,
-            feed,
-            state,
-            queueing,
-            warnings: BTreeMap::new(),
-        })
+        Ok(Self { stage, executor, crew, publisher, feed, state, queueing, warnings: BTreeMap::new() })
     }
 
     pub async fn run(mut self) -> Result<()> {
         let mut catalog_read = Instant::now();
         self.tell();
-        while self.wait_for_room().await? {
-            self.end_held_reloads().await?;
-            let Some(item) = self.next().await? else { break };
-            if catalog_read.elapsed() > CATALOG_LIFETIME {
-                self.executor.forget_tables();
-                catalog_read = Instant::now();
+        loop {
+            self.retry_released().await?;
+            if !self.wait_for_room().await? {
+                return Ok(());
             }
+            self.end_held_reloads().await?;
+            let Some(item) = self.next().await? else { return Ok(()) };
             self.executor.rules.adopt(self.stage.rules(), &mut self.state.progress.rules);
             let before = (self.queueing.next, self.queueing.open);
             self.executor.begin().await?;
-            if self.queueing.open > 0 {
-                self.queueing.open = self.executor.ledger.count_open_exceptions().await?;
+            if catalog_read.elapsed() > CATALOG_LIFETIME {
+                self.executor.forget_tables();
+                self.executor.refresh_copiers().await?;
+                catalog_read = Instant::now();
             }
+            self.notice_retries().await?;
             if !is_part_of_large_transaction(&item.0) {
                 let batch = self.feed.batch(item, self.executor.ledger.target.dialect() == oracle::DIALECT);
                 self.apply_batch(batch).await?;
             } else if !self.apply_large(item).await? {
-                break;
+                return Ok(());
             }
             self.executor.ledger.commit(&self.state).await?;
             self.feed.announce(self.state.cursor);
@@ -88,7 +91,36 @@ impl<'a> Applier<'a> {
                 self.publisher.publish(&mut self.executor.ledger).await?;
             }
         }
+    }
+
+    /// A retry may have altered tables, and with them what is known of their copies.
+    async fn notice_retries(&mut self) -> Result<()> {
+        if self.queueing.open == 0 {
+            return Ok(());
+        }
+        let open = self.executor.ledger.count_open_exceptions().await?;
+        if open != self.queueing.open {
+            self.queueing.open = open;
+            self.executor.forget_tables();
+            self.executor.ledger.read_copiers().await?;
+        }
         Ok(())
+    }
+
+    /// Retries the exceptions that a reload has freed of their cause, or of what they waited for.
+    async fn retry_released(&mut self) -> Result<()> {
+        if !std::mem::take(&mut self.executor.has_revised_exceptions) {
+            return Ok(());
+        }
+        self.executor.rules.adopt(self.stage.rules(), &mut self.state.progress.rules);
+        let mut last = 0;
+        while let Some(number) = self.executor.ledger.next_open(last, true).await? {
+            self.executor.retry(number, None).await?;
+            last = number;
+        }
+        self.notice_retries().await?;
+        self.tell();
+        self.publisher.publish(&mut self.executor.ledger).await
     }
 
     /// Call only while the state is as committed.
@@ -133,7 +165,7 @@ impl<'a> Applier<'a> {
             if self.stage.context.once.is_some() || waited.await.is_none() {
                 return Ok(false);
             }
-            self.queueing.open = self.executor.ledger.count_open_exceptions().await?;
+            self.notice_retries().await?;
             self.tell();
         }
         self.stage.set_state(State::Running, None);
@@ -146,18 +178,28 @@ impl<'a> Applier<'a> {
     async fn apply_batch(&mut self, batch: Vec<Item>) -> Result<()> {
         let mut steps = Steps::default();
         for (entry, after) in batch {
+            if needs_earlier_ones_written(&entry) && !self.write(&mut steps).await? {
+                return Ok(());
+            }
             let mut step = Step { admission: None, reached: entry.reaches(), after };
             match entry {
+                Entry::Piece(piece) if piece.transaction.copy => self.apply_chunk(piece).await?,
                 Entry::Piece(mut piece) => match self.executor.admit(&mut piece) {
                     Ok(admission) => {
+                        let accounts =
+                            &mut Accounts { progress: &mut self.state.progress, queueing: &mut self.queueing };
+                        self.executor.write_postponed_before(&piece.changes, accounts).await?;
                         step.admission = Some(admission);
                         steps.pieces.push(piece);
                     }
-                    // Exceptions are numbered in commit order.
-                    Err(_) if !self.write(&mut steps).await? => return Ok(()),
-                    Err(failure) => self.park_whole(piece, failure, false).await?,
+                    Err(failure) => {
+                        // Exceptions are numbered in commit order.
+                        if !self.write(&mut steps).await? {
+                            return Ok(());
+                        }
+                        self.park_whole(piece, failure, false).await?;
+                    }
                 },
-                Entry::Copy(_) if !self.write(&mut steps).await? => return Ok(()),
                 Entry::Copy(mark) => self.mark_copy(mark).await?,
                 Entry::Heartbeat(_) | Entry::Abandon => {}
             }
@@ -171,9 +213,22 @@ impl<'a> Applier<'a> {
         self.write(&mut steps).await.map(drop)
     }
 
+    async fn apply_chunk(&mut self, mut piece: Piece) -> Result<()> {
+        self.executor.label_chunk(&mut piece);
+        let is_replacing_all = starts_with_truncate(&piece);
+        let accounts = &mut Accounts { progress: &mut self.state.progress, queueing: &mut self.queueing };
+        match self.executor.write_chunk(&mut piece, false, is_replacing_all, Occasion::Stream, accounts).await? {
+            Ok(refused) => self.executor.park_rows(refused, accounts).await,
+            Err((failure, is_ruled)) => self.park_whole(piece, failure, is_ruled).await,
+        }
+    }
+
     /// Takes the steps so far, or drops those for which there is no room, and then gives false.
     async fn write(&mut self, steps: &mut Steps) -> Result<bool> {
         steps.pass_empty(&mut self.state);
+        if steps.pieces.is_empty() {
+            return Ok(!self.is_full());
+        }
         let waves = self.crew.plan(&mut self.executor, &steps.pieces).await?;
         if !waves.is_empty() {
             self.executor.ledger.commit(&self.state).await?;
@@ -181,7 +236,7 @@ impl<'a> Applier<'a> {
             self.executor.begin().await?;
         }
         let mut steps = std::mem::take(steps);
-        let verdicts = self.executor.write(&steps.pieces, self.queueing).await?;
+        let verdicts = self.executor.write(&mut steps.pieces, self.queueing).await?;
         for (piece, verdict) in std::mem::take(&mut steps.pieces).into_iter().zip(verdicts) {
             match verdict {
                 Ok(handled) => steps.pass(&mut self.state, &piece, &handled),
@@ -199,12 +254,8 @@ impl<'a> Applier<'a> {
     async fn park_whole(&mut self, piece: Piece, failure: Failure, is_ruled: bool) -> Result<()> {
         count_parked(&mut self.state.progress, &piece);
         self.executor.park(&mut Parking::new(self.queueing.next, 0, failure, is_ruled), piece).await?;
-        self.count_exception();
+        self.queueing.count_exception();
         Ok(())
-    }
-
-    fn count_exception(&mut self) {
-        self.queueing = Queueing { next: self.queueing.next + 1, open: self.queueing.open + 1, ..self.queueing };
     }
 
     /// A warning about a table stands until its next copy begins.
@@ -213,19 +264,25 @@ impl<'a> Applier<'a> {
         if mark.edge == Edge::Begin {
             self.warnings.remove(&table);
         }
-        self.warnings.extend(self.executor.mark_copy(mark).await?.map(|warning| (table, warning)));
+        let accounts = &mut Accounts { progress: &mut self.state.progress, queueing: &mut self.queueing };
+        let warning = self.executor.mark_copy(mark, accounts).await?;
+        self.warnings.extend(warning.map(|warning| (table, warning)));
         self.stage.set_warnings(self.warnings.values().cloned().collect());
         Ok(())
     }
 
     async fn end_held_reloads(&mut self) -> Result<()> {
-        while let Some(end) = self.executor.due_end().await? {
+        while self.executor.due_end().await?.is_some() {
             self.executor.begin_patiently().await?;
-            // A retry may have altered the table.
+            // A retry may have altered the table, or done away with its reload.
             self.executor.forget_tables();
-            let table = (end.source.to_string(), end.origin.clone());
-            self.warnings.remove(&table);
-            self.warnings.extend(self.executor.sweep(&end).await?.map(|warning| (table, warning)));
+            if let Some(end) = self.executor.due_end().await? {
+                let table = (end.source.to_string(), end.origin.clone());
+                let accounts = &mut Accounts { progress: &mut self.state.progress, queueing: &mut self.queueing };
+                let warning = self.executor.close_copy(&end, accounts).await?;
+                self.warnings.remove(&table);
+                self.warnings.extend(warning.map(|warning| (table, warning)));
+            }
             self.executor.ledger.commit(&self.state).await?;
             self.stage.set_warnings(self.warnings.values().cloned().collect());
         }
@@ -234,46 +291,41 @@ impl<'a> Applier<'a> {
 
     /// Applies a transaction piece by piece. If one fails, all is rolled back and read again, to be kept as an
     /// exception: so neither way needs it in memory. False if the stage is stopping.
-    async fn apply_large(&mut self, (mut entry, mut after): Item) -> Result<bool> {
-        let mut progress = self.state.progress.clone();
-        let mut parking: Option<Parking> = None;
+    async fn apply_large(&mut self, first: Item) -> Result<bool> {
+        let mut large = LargeTransaction::new(&self.state.progress, self.queueing);
+        let (mut entry, mut after) = first;
         loop {
-            progress.pass(&entry);
-            let Entry::Piece(mut piece) = entry else {
+            large.progress.pass(&entry);
+            let Entry::Piece(piece) = entry else {
                 self.state.cursor = Some(after);
-                return self.executor.start_over().await.map(|()| true);
+                self.executor.start_over().await?;
+                return Ok(true);
             };
-            let (index, last) = (piece.index, piece.last);
-            let admitted = match &parking {
-                Some(parking) if !parking.is_ruled => Ok(Admission::default()),
-                _ => self.executor.admit(&mut piece),
-            };
-            let failure = match (admitted.map(|admission| count_admitted(&mut progress, &admission)), &mut parking) {
-                (Err(failure), _) => Some((failure, false)),
-                (Ok(()), Some(parking)) => {
-                    count_parked(&mut progress, &piece);
-                    self.executor.park(parking, piece).await.map(|()| None)?
-                }
-                (Ok(()), None) => {
-                    let verdict = self.executor.write(std::slice::from_ref(&piece), self.queueing).await?.pop();
-                    let counted =
-                        verdict.map(|verdict| verdict.map(|handled| count_written(&mut progress, &piece, &handled)));
-                    counted.and_then(Result::err).map(|failure| (failure, true))
-                }
-            };
-            if let Some((failure, is_ruled)) = failure {
+            let index = piece.index;
+            let is_last = piece.last;
+            if let Some((failure, is_ruled)) = large.take(&mut self.executor, piece).await? {
                 self.executor.start_over().await?;
                 self.read_again().await?;
-                progress = self.state.progress.clone();
-                parking = Some(Parking::new(self.queueing.next, index, failure, is_ruled));
-            } else if last {
-                (self.state.progress, self.state.cursor) = (progress, Some(after));
-                parking.inspect(|_| self.count_exception());
+                large = LargeTransaction::new(&self.state.progress, self.queueing);
+                large.park_from_now(index, failure, is_ruled);
+            } else if is_last {
+                self.state.progress = large.progress;
+                self.state.cursor = Some(after);
+                self.queueing = large.queueing;
                 return Ok(true);
             }
             crash_point("between-pieces");
             let Some(next) = self.next().await? else { return Ok(false) };
             (entry, after) = next;
         }
+    }
+}
+
+/// Whether it depends on which rows the target has, and whose they are.
+fn needs_earlier_ones_written(entry: &Entry) -> bool {
+    match entry {
+        Entry::Piece(piece) => piece.transaction.copy || piece.changes.iter().any(is_of_whole_table),
+        Entry::Copy(_) => true,
+        Entry::Heartbeat(_) | Entry::Abandon => false,
     }
 }

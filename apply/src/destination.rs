@@ -1,8 +1,10 @@
 //! How rows of one shape are found, compared and settled at the target.
 
+use std::borrow::Cow;
+
 use freshet_config::Conflicts;
 use freshet_runtime::Finding;
-use freshet_schemas::{Fault, ForeignKey, Kind, QualifiedName, Result, Table};
+use freshet_schemas::{Fault, ForeignKey, Kind, QualifiedName, Result, Table, Value};
 
 use crate::conflict::{Policy, Settings};
 use crate::modes::with_flag;
@@ -18,6 +20,8 @@ pub(crate) struct Catalogued {
     /// Empty where the target does not type its columns.
     pub kinds: Vec<Option<Kind>>,
     pub reacts: bool,
+    /// The columns whose unique key takes values for equal that differ at the source, as by letter case.
+    pub inexact_columns: Vec<usize>,
 }
 
 /// A unique index with a condition, an expression or other rules of its own. Two rows can collide in it only if these
@@ -34,12 +38,16 @@ pub(crate) struct Destination {
     pub name: QualifiedName,
     /// The configured key, or else the source's, or else the target's. Without one, a row is found by all its values.
     pub key: Vec<usize>,
+    /// The columns of `key` in which the target takes values for equal that differ at the source.
+    pub inexact_key: Vec<usize>,
     /// Whether NULL in the key is a value like any other even for a new row, as it is in a configured key.
     pub key_takes_null: bool,
     /// Whether the target guarantees at every moment that a key has one row.
     pub key_is_unique: bool,
     /// Whether triggers or foreign keys act on it, which must see every change, in order.
     pub ordered: bool,
+    /// Whether a row can be refused because another of the same table is not there yet.
+    pub enforces_reference_to_itself: bool,
     /// For each column, whether the target's row must hold its old value.
     pub compared: Vec<bool>,
     /// For each column, the kind by which its values order.
@@ -65,6 +73,16 @@ impl Catalogued {
 }
 
 impl Destination {
+    pub fn key_columns(&self) -> Vec<u16> {
+        self.key.iter().filter_map(|&column| column.try_into().ok()).collect()
+    }
+
+    /// For a row that the target has found by this one's key.
+    pub fn has_identical_key(&self, row: &[Value], found: &[Value]) -> bool {
+        let bytes = |row: &'_ [Value], column: usize| row[column].canonical(self.kinds[column]).map(Cow::into_owned);
+        self.inexact_key.iter().all(|&column| bytes(row, column) == bytes(found, column))
+    }
+
     /// The table to create for a shape.
     pub fn to_create(&self, table: &Table, conflicts: &Conflicts) -> Table {
         with_flag(&Settings { conflicts, table, target_name: &self.name }.typed(), self.deleted_column.as_deref())
@@ -108,6 +126,8 @@ impl Destination {
         };
         Ok(Self {
             key_is_unique: targets.map(indexes).any(|unique| unique.iter().all(|column| key.contains(column))),
+            inexact_key: found.inexact_columns.into_iter().filter(|column| key.contains(column)).collect(),
+            enforces_reference_to_itself: found.reacts && found.foreign_keys.iter().any(|link| link.parent == name),
             ordered: found.reacts,
             compared: settings.compared(&key).map_err(mend)?,
             kinds: table.columns.iter().enumerate().map(kind).collect(),
@@ -128,6 +148,13 @@ impl Destination {
         let lacking = table.columns.iter().enumerate().filter(|(index, column)| column.carried && !has_column(*index));
         let mut findings: Vec<_> =
             lacking.map(|(_, column)| Finding::problem(missing_column(name, &column.name).message)).collect();
+        for &column in &self.inexact_key {
+            findings.push(Finding::warning(format!(
+                "the key of {name} takes values of `{}` for equal that can differ at the source, as by letter case. Of two \
+                 such rows, the second is a conflict. Give the column the source's type and collation",
+                table.columns[column].name
+            )));
+        }
         if !self.key.is_empty() && !table.key_deferrable && !self.key_is_unique {
             let key =
                 freshet_databases::join(&self.key, ", ", |&key| freshet_databases::quote(&table.columns[key].name));

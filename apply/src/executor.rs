@@ -1,17 +1,20 @@
 //! A transaction's way into the target, which the stream and a retry share: rules, origin, holds, rows, records.
 
+use std::borrow::Cow;
 use std::time::{Duration, Instant};
 
 use freshet_config::{ApplyConfig, Mode};
 use freshet_databases::origin;
 use freshet_rules::{Evaluator, Matches};
 use freshet_runtime::Heading;
-use freshet_schemas::{Change, Fault, Piece, QualifiedName, Result, SchemaAction, Severity, Shape, Table, Transaction};
+use freshet_schemas::{Change, Fault, Piece, QualifiedName, Result, Severity, Shape, Table, Transaction};
 
 use crate::conflict::Settings;
-use crate::exceptions::Parking;
+use crate::exceptions::{Footprint, Parking};
 use crate::ledger::Ledger;
 use crate::modes::Histories;
+use crate::net::Destinations;
+use crate::ownership::Rulings;
 use crate::rows::{Handled, Leave};
 use crate::target::Control;
 use crate::trouble::Cause;
@@ -28,6 +31,29 @@ pub(crate) struct Executor<'a> {
     histories: Histories,
     /// Rises whenever the target's tables may no longer be as they were looked up.
     pub catalog_version: u64,
+    /// Whether the copiers have been read in the open transaction.
+    has_fresh_copiers: bool,
+    /// Set when a reload has changed or closed exceptions.
+    pub has_revised_exceptions: bool,
+}
+
+/// Where pieces come from.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Occasion {
+    Stream,
+    Retry,
+    /// They have waited for the end of their table's copy.
+    Postponed,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Grouping {
+    /// One that fails holds those that depend on it.
+    Transactions,
+    /// Each stands alone.
+    SingleRows,
+    /// As sets, even where triggers or foreign keys act.
+    OneStatement,
 }
 
 /// What the rules have made of a piece.
@@ -39,12 +65,22 @@ pub(crate) struct Admission {
 
 impl<'a> Executor<'a> {
     pub fn new(config: &'a ApplyConfig, ledger: Ledger, rules: Evaluator) -> Self {
-        Self { config, ledger, rules, stamped: false, histories: Histories::default(), catalog_version: 0 }
+        Self {
+            config,
+            ledger,
+            rules,
+            stamped: false,
+            histories: Histories::default(),
+            catalog_version: 0,
+            has_fresh_copiers: false,
+            has_revised_exceptions: false,
+        }
     }
 
     /// All the pieces of one transaction of the target must have the same source and path.
     pub async fn begin(&mut self) -> Result<()> {
         self.stamped = false;
+        self.has_fresh_copiers = false;
         self.ledger.target.control(Control::Begin).await
     }
 
@@ -57,7 +93,16 @@ impl<'a> Executor<'a> {
             }
             tokio::time::sleep(PATIENCE / 100).await;
         }
-        self.ledger.read_replacing().await
+        self.refresh_copiers().await
+    }
+
+    /// Another apply or a retry may have changed them since the last transaction.
+    pub async fn refresh_copiers(&mut self) -> Result<()> {
+        if !self.has_fresh_copiers {
+            self.ledger.read_copiers().await?;
+            self.has_fresh_copiers = true;
+        }
+        Ok(())
     }
 
     pub fn settings<'s>(&'s self, table: &'s Table, target_name: &'s QualifiedName) -> Settings<'s> {
@@ -74,7 +119,7 @@ impl<'a> Executor<'a> {
         // Tables created in that transaction are gone with it.
         self.forget_tables();
         self.begin().await?;
-        self.ledger.read_replacing().await
+        self.refresh_copiers().await
     }
 
     /// Runs the rules, and takes out the changes that have come home. If a rule fails, the piece stays as it was.
@@ -84,6 +129,9 @@ impl<'a> Executor<'a> {
 
     /// The same for only some of the changes. The others stay as they are.
     pub fn admit_where(&mut self, piece: &mut Piece, is_due: impl Fn(&Change) -> bool) -> Result<Admission, Failure> {
+        if let Some(failure) = self.find_name_clash(piece) {
+            return Err(failure);
+        }
         let whole = self.rules.can_fail(&piece.changes).then(|| piece.changes.clone());
         let changes = std::mem::take(&mut piece.changes);
         let mut filtered = Vec::new();
@@ -116,6 +164,20 @@ impl<'a> Executor<'a> {
         Ok(Admission { filtered, matches: self.rules.take_matches() })
     }
 
+    /// It counts as a rule's failure, so that a retry runs the rule that renames the table.
+    fn find_name_clash(&self, piece: &Piece) -> Option<Failure> {
+        let mut last = None;
+        for (index, change) in piece.changes.iter().enumerate() {
+            let Some(table) = change.table().filter(|table| last != Some(Shape::as_ptr(table))) else { continue };
+            last = Some(Shape::as_ptr(table));
+            let ruled = self.ledger.has_long_name(table).then(|| self.rules.shape(table).ok().flatten());
+            if let Some(clash) = ruled.flatten().and_then(|ruled| self.ledger.name_clash(&ruled)) {
+                return Some(Failure::new(Cause::SchemaMismatch.because(format!("{clash}, and retry")), Some(index)));
+            }
+        }
+        None
+    }
+
     fn is_home(&self, transaction: &Transaction, change: &Change) -> bool {
         let mut passed = self.config.homes.iter().filter(|(capture, _)| transaction.path.contains(capture));
         passed.any(|(_, patterns)| {
@@ -138,33 +200,78 @@ impl<'a> Executor<'a> {
         Ok(())
     }
 
-    /// Writes whole transactions, or the next piece of a large one, and records the conflicts that were resolved.
-    /// Only the last may have a schema change.
-    pub async fn write(&mut self, pieces: &[Piece], queueing: Queueing) -> Result<Vec<Verdict>> {
-        let verdicts = self.write_again(pieces, queueing).await?;
-        self.keep_lists(&pieces[..verdicts.len()]).await.map(|()| verdicts)
+    /// Writes whole transactions, or the next piece of a large one. Only the last may have a schema change.
+    pub async fn write(&mut self, pieces: &mut [Piece], queueing: Queueing) -> Result<Vec<Verdict>> {
+        self.write_as(pieces, queueing, Occasion::Stream, Grouping::Transactions).await
     }
 
-    /// The same for a retry. The reloads have had its keys in their place, and one that began later must not get them.
-    pub async fn write_again(&mut self, pieces: &[Piece], queueing: Queueing) -> Result<Vec<Verdict>> {
-        let mut verdicts = self.write_unrecorded(pieces, queueing).await?;
-        self.record(verdicts.iter_mut().flatten()).await.map(|()| verdicts)
+    /// Every change that may touch another writer's row passes here.
+    pub async fn write_as(
+        &mut self,
+        pieces: &mut [Piece],
+        queueing: Queueing,
+        occasion: Occasion,
+        grouping: Grouping,
+    ) -> Result<Vec<Verdict>> {
+        self.announce(pieces).await?;
+        let rulings = self.guard(pieces, occasion).await?;
+        // A truncate or a schema change must find every row before it written.
+        let has_only_rows = || pieces.iter().flat_map(|piece| &piece.changes).all(|change| !is_of_whole_table(change));
+        let may_postpone = occasion == Occasion::Stream && !rulings.tables.is_empty() && has_only_rows();
+        let (mut verdicts, rulings) = self.run_writer(pieces, queueing, rulings, may_postpone, grouping).await?;
+        self.record_conflicts(verdicts.iter_mut().flatten()).await?;
+
+        let written = pieces.iter().zip(&verdicts).filter_map(|(piece, verdict)| Some((piece, verdict.as_ref().ok()?)));
+        let written = Vec::from_iter(written.map(|(piece, handled)| (piece, Some(handled))));
+        self.record_rows(&rulings, &written, occasion).await?;
+        for change in pieces.last().iter().flat_map(|piece| &piece.changes) {
+            let Change::Schema(change) = change else { continue };
+            freshet_schemas::crash_point("schema-change-applied");
+            self.catalog_version += 1;
+            if verdicts.get(pieces.len() - 1).is_some_and(Result::is_ok) {
+                self.follow_schema_change(&pieces[pieces.len() - 1].transaction.source, change).await?;
+            }
+        }
+        Ok(verdicts)
+    }
+
+    /// For row changes of tables that are not guarded. The caller records their conflicts.
+    pub async fn write_plainly(&mut self, pieces: &[Piece], queueing: Queueing) -> Result<Vec<Verdict>> {
+        self.announce(pieces).await?;
+        let (verdicts, _) =
+            self.run_writer(pieces, queueing, Rulings::default(), false, Grouping::Transactions).await?;
+        Ok(verdicts)
     }
 
     /// Records are numbered, so those of earlier transactions must be visible by now.
-    pub async fn record(&mut self, handled: impl IntoIterator<Item = &mut Handled>) -> Result<()> {
+    pub async fn record_conflicts(&mut self, handled: impl IntoIterator<Item = &mut Handled>) -> Result<()> {
         let records = Vec::from_iter(handled.into_iter().flat_map(|handled| std::mem::take(&mut handled.records)));
         self.ledger.record_conflicts(records).await
     }
 
-    pub async fn write_unrecorded(&mut self, pieces: &[Piece], queueing: Queueing) -> Result<Vec<Verdict>> {
+    async fn announce(&mut self, pieces: &[Piece]) -> Result<()> {
         self.refuse_self_writes(pieces.iter().flat_map(|piece| &piece.changes).filter_map(Change::table))?;
-        if let Some(first) = pieces.iter().find(|piece| !piece.changes.is_empty()) {
-            self.stamp(&first.transaction).await?;
+        match pieces.iter().find(|piece| !piece.changes.is_empty()) {
+            Some(first) => self.stamp(&first.transaction).await,
+            None => Ok(()),
         }
+    }
+
+    async fn run_writer(
+        &mut self,
+        pieces: &[Piece],
+        queueing: Queueing,
+        rulings: Rulings,
+        may_postpone: bool,
+        grouping: Grouping,
+    ) -> Result<(Vec<Verdict>, Rulings)> {
         let shared = self.vet_alterations(pieces.last().map_or(&[], |piece| &piece.changes)).await?;
         let mut writer = Writer::prepare(&mut *self.ledger.target, self.rules.rules(), pieces).await?;
-        writer.leave = Leave { config: Some(self.config), replacing: self.ledger.replacing.clone(), shared };
+        writer.leave = Leave { config: Some(self.config), rulings, may_postpone, shared };
+        writer.holds_later_pieces = grouping == Grouping::Transactions;
+        if grouping == Grouping::OneStatement {
+            writer.prefer_sets();
+        }
         if queueing.open > 0 {
             let waits = writer.footprints().iter().flat_map(|footprint| &footprint.waits).map(|(mark, _)| *mark);
             writer.holders = self.ledger.holders(waits.collect(), queueing.next).await?;
@@ -176,35 +283,51 @@ impl<'a> Executor<'a> {
         {
             *verdict = Err(Failure::new(trouble.refusal()?, None));
         }
-        for change in pieces.last().iter().flat_map(|piece| &piece.changes) {
-            let Change::Schema(change) = change else { continue };
-            freshet_schemas::crash_point("schema-change-applied");
-            self.catalog_version += 1;
-            if matches!(change.action, SchemaAction::RenameTable | SchemaAction::DropTable)
-                && verdicts.get(pieces.len() - 1).is_some_and(Result::is_ok)
-            {
-                self.ledger.forget_copiers(&self.ledger.name_of(change.table_before())).await?;
-            }
-        }
-        Ok(verdicts)
+        Ok((verdicts, writer.leave.rulings))
     }
 
     /// Adds the next piece to an exception, with the marks behind which later transactions are held.
     pub async fn park(&mut self, parking: &mut Parking, piece: Piece) -> Result<()> {
-        let mut outlined = None;
-        if !parking.is_ruled {
-            let outlines = piece.changes.iter().map(|change| self.rules.outline(&piece.transaction, change.clone()));
-            let changes = outlines.filter_map(Result::transpose).collect::<Result<_>>()?;
-            outlined = Some(Piece { changes, transaction: piece.transaction.clone(), ..piece });
-        }
-        let marked = std::slice::from_ref(outlined.as_ref().unwrap_or(&piece));
-        let mut writer = Writer::prepare(&mut *self.ledger.target, self.rules.rules(), marked).await?;
-        let marks = writer.footprints().iter().flat_map(|footprint| footprint.leaves.clone()).collect();
-        // The first pieces of a large transaction have been rolled back, and the others are not written.
-        if !piece.is_whole() {
-            self.keep_lists(marked).await?;
-        }
-        self.ledger.store_marks(parking.number, marks).await?;
+        self.spare_rows_of(&piece, parking.is_ruled, Occasion::Stream).await?;
+        self.store_marks_of(parking.number, &piece, parking.is_ruled).await?;
         parking.add(&mut self.ledger, piece).await
     }
+
+    /// The piece as the rules leave it, as far as that can be told if one fails.
+    fn outline<'p>(&mut self, piece: &'p Piece, is_ruled: bool) -> Result<Cow<'p, Piece>> {
+        if is_ruled {
+            return Ok(Cow::Borrowed(piece));
+        }
+        let outlines = piece.changes.iter().map(|change| self.rules.outline(&piece.transaction, change.clone()));
+        let changes = outlines.filter_map(Result::transpose).collect::<Result<_>>()?;
+        Ok(Cow::Owned(Piece { changes, transaction: piece.transaction.clone(), ..*piece }))
+    }
+
+    pub async fn store_marks_of(&mut self, number: i64, piece: &Piece, is_ruled: bool) -> Result<()> {
+        let piece = self.outline(piece, is_ruled)?;
+        let destinations = Destinations::of(&mut *self.ledger.target, std::slice::from_ref(&piece)).await?;
+        self.ledger.store_marks(number, Footprint::of(&piece, &destinations).leaves.into_iter().collect()).await
+    }
+
+    /// Keeps a reload from removing the rows that an exception's piece is about.
+    pub async fn spare_rows_of(&mut self, piece: &Piece, is_ruled: bool, occasion: Occasion) -> Result<()> {
+        if self.ledger.own_copiers().all(|copier| copier.copy.is_none()) {
+            return Ok(());
+        }
+        let outline = self.outline(piece, is_ruled)?;
+        self.record_unwritten(&outline, occasion).await?;
+        // A row whose key only the failed rule could tell is outlined as a truncate.
+        for change in outline.changes.iter().filter(|_| !is_ruled) {
+            let Change::Truncate(truncate) = change else { continue };
+            if let Some(copier) = self.stake(&piece.transaction.source, &truncate.table.origin(), &truncate.table).id()
+            {
+                self.withhold_sweep(copier, "a rule has failed on a row, whose key is unknown").await?;
+            }
+        }
+        Ok(())
+    }
+}
+
+pub(crate) fn is_of_whole_table(change: &Change) -> bool {
+    matches!(change, Change::Truncate(_) | Change::Schema(_))
 }

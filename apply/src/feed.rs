@@ -97,7 +97,7 @@ impl Feed {
 fn origin_of(entry: &Entry) -> Option<(&str, &[String])> {
     match entry {
         Entry::Piece(piece) => Some((&piece.transaction.source, &piece.transaction.path)),
-        Entry::Copy(mark) if mark.replace => Some((&mark.source, &[])),
+        Entry::Copy(mark) => Some((&mark.source, &[])),
         _ => None,
     }
 }

@@ -7,19 +7,22 @@
 mod alter;
 mod applier;
 mod conflict;
+mod copy;
 mod destination;
 mod exceptions;
 mod executor;
 mod feed;
+mod large;
 mod ledger;
 mod mend;
 mod modes;
 mod narrowing;
 mod net;
 mod oracle;
+mod ownership;
 mod parallel;
 mod postgres;
-mod reload;
+
 mod rows;
 mod sqlite;
 mod steps;

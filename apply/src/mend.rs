@@ -84,7 +84,7 @@ impl<'a> Mender<'a> {
         let (next, open) = (ledger.next_exception_number().await?, ledger.count_open_exceptions().await?);
         let verdicts = self
             .0
-            .write(&Vec::from_iter(changes.into_iter().map(piece)), Queueing { next, open, most_open: u64::MAX })
+            .write(&mut Vec::from_iter(changes.into_iter().map(piece)), Queueing { next, open, most_open: u64::MAX })
             .await?;
         let ledger = &mut self.0.ledger;
         ledger.target.control(Control::Commit).await?;

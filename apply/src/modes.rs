@@ -10,13 +10,19 @@ use freshet_schemas::{
     Change, Column, Kind, Op, Row, RowChange, SchemaAction, SchemaChange, Shape, Table, Transaction, Value, json,
 };
 
+use crate::ownership::with_key;
+use crate::target::Target;
+use crate::trouble::{Cause, Trouble};
+
 const SEQUENCE: &str = "freshet_sequence";
+const OP: &str = "freshet_op";
+const SOURCE: &str = "freshet_source";
 const FACTS: [(&str, Kind); 6] = [
-    ("freshet_op", Kind::Text),
+    (OP, Kind::Text),
     ("freshet_commit_time", Kind::TimestampTz),
     ("freshet_position", Kind::Text),
     ("freshet_transaction", Kind::Text),
-    ("freshet_source", Kind::Text),
+    (SOURCE, Kind::Text),
     ("freshet_old_key", Kind::Text),
 ];
 /// Shapes come and go with schema changes.
@@ -65,6 +71,7 @@ impl Histories {
         else {
             return Some(change);
         };
+        let earlier = if let Change::Row(change) = &change { earlier_row(change, history, transaction) } else { None };
         let (op, mut row, old_key) = match change {
             Change::Row(change) => {
                 let old_key =
@@ -94,16 +101,69 @@ impl Histories {
             Value::text(source),
         ]);
         row.push(old_key.map_or(Value::Null, |key| Value::text(key.to_string())));
-        Some(Change::Row(RowChange::insert(history, row)))
+        Some(Change::Row(match earlier {
+            Some(earlier) => RowChange::update(history, earlier, row),
+            None => RowChange::insert(history, row.into_iter().map(or_null).collect()),
+        }))
     }
 }
 
+fn carried(table: &Table) -> impl Iterator<Item = usize> {
+    (0..table.columns.len()).filter(|&column| table.columns[column].carried)
+}
+
 fn values(change: &RowChange) -> Row {
-    let carried = (0..change.table.columns.len()).filter(|&column| change.table.columns[column].carried);
-    carried
-        .map(|column| change.latest(column))
-        .map(|value| if value.is_present() { value.clone() } else { Value::Null })
-        .collect()
+    carried(&change.table).map(|column| change.latest(column).clone()).collect()
+}
+
+fn or_null(value: Value) -> Value {
+    if value.is_present() { value } else { Value::Null }
+}
+
+/// Where the source has not logged all values: what finds the history's last row with the same key, which has them.
+fn earlier_row(change: &RowChange, history: &Table, transaction: &Transaction) -> Option<Row> {
+    let table = &change.table;
+    let lacks_value =
+        carried(table).any(|column| table.columns[column].compared && !change.latest(column).is_present());
+    if !lacks_value || table.key.is_empty() || !matches!(change.op, Op::Update | Op::Delete) {
+        return None;
+    }
+    let key = table.only_key(&change.old);
+    let mut row: Row = carried(table).map(|column| key[column].clone()).collect();
+    row.resize(history.columns.len(), Value::Absent);
+    row[history.column_index(SOURCE)?] = Value::text(&transaction.source);
+    Some(row)
+}
+
+/// Whether it is a row for a history that lacks values. Its old row has what finds the earlier one.
+pub(crate) fn is_incomplete(change: &RowChange) -> bool {
+    change.op == Op::Update && change.table.counter().is_some()
+}
+
+/// The row to append, with the values that it lacked taken from the history.
+pub(crate) async fn complete(target: &mut dyn Target, change: &RowChange) -> Result<RowChange, Trouble> {
+    let history = &change.table;
+    let key = (0..change.old.len()).filter(|&column| change.old[column].is_present());
+    let keyed = with_key(history, key.filter_map(|column| column.try_into().ok()).collect());
+    let earlier = target.find(&RowChange::delete(&keyed, change.old.clone())).await?;
+    let is_whole =
+        history.columns.iter().zip(&change.new).all(|(column, value)| !column.compared || value.is_present());
+    let is_delete = history.column_index(OP).is_some_and(|op| change.new[op] == Value::text(Op::Delete.name()));
+    if earlier.is_none() && !is_delete && !is_whole {
+        let problem = "the source did not log a value that the update left as it was, and the history has no earlier row \
+                       with it. Give the value with `retry --file`, or discard this and reload the table";
+        return Err(Cause::RowMissing.because(problem).into());
+    }
+    let value = |column: usize| match (&change.new[column], &earlier) {
+        (Value::Absent, Some(earlier)) => or_null(earlier.row[column].clone()),
+        (value, _) => or_null(value.clone()),
+    };
+    Ok(RowChange::insert(history, (0..change.new.len()).map(value).collect()))
+}
+
+/// The clause that puts a history's last row first. It is empty for any other table.
+pub(crate) fn latest_first(table: &Table, quote: impl Fn(&str) -> String) -> String {
+    table.counter().map(|counter| format!(" order by {} desc", quote(counter))).unwrap_or_default()
 }
 
 fn schema_change(change: SchemaChange, history: &Shape) -> Option<SchemaChange> {

@@ -1,22 +1,27 @@
 //! Writes one change at a time, with its handlers: the DML handler in place of the write, then the script's conflict
 //! handler, then the configured one, then the error handler.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 use std::pin::Pin;
 use std::sync::Arc;
 
 use freshet_config::{ApplyConfig, Conflicts};
 use freshet_rules::{Answer, Handler, Hook, Matches, Problem, Reply, Request, RuleSet};
 use freshet_runtime::Heading;
-use freshet_schemas::{Change, Fault, Op, QualifiedName, Row, RowChange, SchemaChange, Shape, Time, Transaction, json};
+use freshet_schemas::{
+    Change, Fault, Op, Piece, QualifiedName, Row, RowChange, SchemaAction, SchemaChange, Shape, Time, json,
+};
 use serde_json::{Value as Json, json};
 use tokio::sync::{mpsc, oneshot};
 
 use crate::alter::alter;
 use crate::conflict::{Settings, Settlement, Winner, force, settle};
+use crate::copy::postponed::can_wait;
 use crate::destination::Destination;
+use crate::modes::{complete, is_incomplete};
+use crate::ownership::{ChangeId, Rulings, Share, row_of, truncate_own_rows, with_key};
 use crate::target::{Control, Found, RowSet, Target};
-use crate::trouble::{Cause, Refusal, Trouble};
+use crate::trouble::{Cause, Refusal, Trouble, partial_truncate};
 
 /// What the handlers have done for one piece.
 #[derive(Default)]
@@ -25,14 +30,20 @@ pub(crate) struct Handled {
     pub resolved: Vec<Heading>,
     pub records: Vec<Json>,
     pub matches: Matches,
+    /// The changes that have met a conflict, and who has won it.
+    pub conflicts: HashMap<ChangeId, Winner>,
+    /// The changes that wait for the end of their table's copy.
+    pub postponed: HashSet<ChangeId>,
 }
 
 /// What may be removed from the target beyond the rows that changes name.
 #[derive(Default)]
 pub(crate) struct Leave<'a> {
     pub config: Option<&'a ApplyConfig>,
-    /// The tables that are being replaced. A row in another's way there is stale, or will be written again.
-    pub replacing: HashSet<QualifiedName>,
+    pub rulings: Rulings,
+    /// Whether a row that breaks a constraint may wait for the end of its table's copy.
+    pub may_postpone: bool,
+
     /// The tables that hold rows from elsewhere too, among those that a schema change takes something from.
     pub shared: HashSet<QualifiedName>,
 }
@@ -49,7 +60,7 @@ pub(crate) struct RowWriter<'a> {
     pub target: &'a mut dyn Target,
     pub rules: &'a Arc<RuleSet>,
     pub leave: &'a Leave<'a>,
-    pub transaction: &'a Transaction,
+    pub piece: &'a Piece,
     pub handled: Handled,
     /// The target's row, where the last change has met a conflict.
     pub found: Option<Row>,
@@ -80,6 +91,10 @@ impl RowWriter<'_> {
             // A renamed table's section may have either name.
             change.before.iter().chain([&change.table]).find_map(setting).unwrap_or(config.destructive)
         });
+        let is_shared = self.leave.rulings.table(&change.table).is_some_and(|table| table.stake.share != Share::All);
+        if change.action == SchemaAction::DropPartition && may_destroy && is_shared {
+            return Err(partial_truncate(change.partition.as_deref()).into());
+        }
         let change = self.typed(change);
         alter(self.target, &change, may_destroy, &self.leave.shared).await
     }
@@ -91,15 +106,36 @@ impl RowWriter<'_> {
         SchemaChange { table: settings.typed().into(), ..change.clone() }
     }
 
+    /// `run` is the piece's changes from `first` on, which are all truncates.
+    pub async fn truncates(&mut self, run: &[Change], first: usize) -> Written {
+        let mut whole_tables = Vec::new();
+        for change in run {
+            let Change::Truncate(truncate) = change else { continue };
+            match self.leave.rulings.table(&truncate.table).filter(|table| table.stake.share != Share::All) {
+                Some(table) => {
+                    let earlier = &self.piece.changes[..first];
+                    truncate_own_rows(self.target, truncate, table, earlier, &self.leave.rulings, &self.handled)
+                        .await?;
+                }
+                None => whole_tables.push(truncate),
+            }
+        }
+        self.target.truncate(&whole_tables).await
+    }
+
     /// `whole` is the change that `row` is the inside of.
     pub async fn row(&mut self, whole: &Change, row: Landing<'_>) -> Written {
         let (records, error_handler) = (self.handled.records.len(), self.rules.handler(Hook::Error, whole));
         self.found = None;
+        if self.leave.rulings.spares(row.0) {
+            return Ok(());
+        }
         if error_handler.is_some() {
             self.target.control(Control::Savepoint).await?;
         }
         let written = match self.rules.handler(Hook::Dml, whole) {
             Some(handler) => self.script(handler, whole.clone(), None, Subject::Row(row)).await.map(drop),
+            None if self.may_postpone(row) => self.write_or_postpone(row).await,
             None => self.write(row).await,
         };
         match (written, error_handler) {
@@ -127,14 +163,76 @@ impl RowWriter<'_> {
         }
     }
 
+    fn may_postpone(&self, (change, destination): Landing<'_>) -> bool {
+        let can_wait = self.leave.rulings.table(&change.table).is_some_and(|table| can_wait(table, change));
+        // A chunk of such a table is postponed whole.
+        let is_whole_chunk = self.piece.transaction.copy && destination.enforces_reference_to_itself;
+        self.leave.may_postpone && can_wait && !is_whole_chunk
+    }
+
+    async fn write_or_postpone(&mut self, row: Landing<'_>) -> Written {
+        self.target.control(Control::Savepoint).await?;
+        let written = self.write(row).await;
+        if let Err(Trouble::Fault(_)) = written {
+            return written;
+        }
+        self.target.control(if written.is_ok() { Control::Keep } else { Control::Undo }).await?;
+        match written {
+            Err(Trouble::Refusal(refusal)) if refusal.kind == Cause::Constraint => {
+                self.handled.postponed.insert(ChangeId::of(row.0));
+                Ok(())
+            }
+            other => other,
+        }
+    }
+
     async fn write(&mut self, (change, destination): Landing<'_>) -> Written {
-        if change.op == Op::Upsert && self.leave.replacing.contains(&destination.name) {
-            self.target.evict(change).await?;
+        if is_incomplete(change) {
+            let completed = complete(self.target, change).await?;
+            return self.target.write(&RowSet::of(&completed)).await.map(drop);
+        }
+        if !destination.inexact_key.is_empty() && change.op != Op::Insert {
+            let found = self.target.find(change).await?;
+            if found.is_some_and(|found| !destination.has_identical_key(change.locator(), &found.row)) {
+                return self.meet_look_alike((change, destination)).await;
+            }
         }
         if self.target.write(&RowSet::of(change)).await?.is_empty() {
             return Ok(());
         }
+        if self.doubles_key_for_now((change, destination)) {
+            // Without a key to look for, the row is just added. The target checks its own key at the end.
+            let keyless = RowChange::insert(&with_key(&change.table, Vec::new()), change.new.clone());
+            if self.target.write(&RowSet::of(&keyless)).await?.is_empty() {
+                return Ok(());
+            }
+        }
         self.settle((change, destination)).await
+    }
+
+    /// For a change whose key the target takes for that of another of the source's rows.
+    async fn meet_look_alike(&mut self, (change, destination): Landing<'_>) -> Written {
+        match change.op {
+            Op::Erase => Ok(()),
+            Op::Upsert => self.settle((&RowChange { op: Op::Insert, ..change.clone() }, destination)).await,
+            op => Err(conflict(op, false).into()),
+        }
+    }
+
+    /// Whether it is an insert of a deferrable key, which a later change of the transaction may free again.
+    fn doubles_key_for_now(&self, (change, destination): Landing<'_>) -> bool {
+        if change.op != Op::Insert || !change.table.key_deferrable || destination.key_is_unique {
+            return false;
+        }
+        let rows = self.piece.changes.iter().filter_map(row_of);
+        let mut later = rows.skip_while(|row| ChangeId::of(row) != ChangeId::of(change));
+        let frees_it = |row: &RowChange| {
+            let leaves = row.op == Op::Delete || row.changes_key();
+            leaves
+                && row.table.name == change.table.name
+                && row.table.key_of(&row.old) == change.table.key_of(&change.new)
+        };
+        !self.piece.last && !self.piece.transaction.copy || later.any(frees_it)
     }
 
     /// For a change that the target has just refused, and that no script handles.
@@ -162,6 +260,7 @@ impl RowWriter<'_> {
             None => settle(destination, change, found.as_ref()),
         }
         .map_err(unsettled)?;
+        self.handled.conflicts.insert(ChangeId::of(change), winner);
         let found = found.map(|found| found.row);
         let mut result = found.clone();
         if let Some(write) = write {
@@ -218,7 +317,7 @@ impl RowWriter<'_> {
             "incoming": shown(change.op.has_new().then(|| change.latest_row()).as_ref()),
             "found": shown(found),
         });
-        let parts = [facts, outcome, json::transaction(self.transaction).into()];
+        let parts = [facts, outcome, json::transaction(&self.piece.transaction).into()];
         self.handled.records.push(json::joined(parts).into());
     }
 
@@ -237,7 +336,7 @@ impl RowWriter<'_> {
             let (reply, replied) = oneshot::channel();
             sender.send((request, reply)).ok().and_then(|()| replied.blocking_recv().ok()).ok_or_else(String::new)
         };
-        let transaction = self.transaction.clone();
+        let transaction = self.piece.transaction.clone();
         let mut running = tokio::task::spawn_blocking(move || handler.call(&transaction, change, problem, serve));
         Box::pin(async move {
             loop {

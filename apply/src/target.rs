@@ -22,6 +22,16 @@ pub(crate) trait Target: Send {
 
     fn dialect(&self) -> &'static str;
 
+    /// The bytes at which it cuts a table's name short without a word.
+    fn longest_name(&self) -> usize {
+        usize::MAX
+    }
+
+    /// Whether its encoding has every character.
+    async fn holds_any_text(&mut self) -> Result<bool> {
+        Ok(true)
+    }
+
     /// Where the rows of a table go, whose source has this dialect.
     fn name_of(&self, table: &QualifiedName, dialect: &str) -> QualifiedName;
 
@@ -119,9 +129,6 @@ pub(crate) trait Target: Send {
     /// Removes the rows whose key is not on the list, and gives their number.
     async fn sweep(&mut self, table: &Shape, list: &str) -> Result<u64, Trouble>;
 
-    /// Removes the other rows that hold a unique value of the change's new row.
-    async fn evict(&mut self, change: &RowChange) -> Result<(), Trouble>;
-
     /// Makes the next `prepare` look at the catalog again, for one table or for all.
     fn forget(&mut self, table: Option<&Table>);
 
@@ -138,7 +145,7 @@ pub(crate) trait Target: Send {
         Ok(refused)
     }
 
-    /// The row stays locked until the transaction ends.
+    /// The row stays locked until the transaction ends. In a history, it is the last with that key.
     async fn find(&mut self, change: &RowChange) -> Result<Option<Found>, Trouble>;
 
     /// Runs a handler's statement, with `$1`, `$2`, ... for the values, and gives the number of rows.
@@ -146,7 +153,8 @@ pub(crate) trait Target: Send {
 
     async fn select(&mut self, sql: &str, values: &[Value]) -> Result<Rows, Trouble>;
 
-    async fn has_rows(&mut self, table: &Shape) -> Result<bool, Trouble>;
+    /// Up to `most`. Rows that are deleted softly do not count.
+    async fn count_rows(&mut self, table: &Shape, most: u64) -> Result<u64, Trouble>;
 
     async fn truncate(&mut self, truncates: &[&Truncate]) -> Result<(), Trouble>;
 

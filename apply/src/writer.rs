@@ -10,9 +10,10 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use freshet_rules::{Hook, RuleSet};
-use freshet_schemas::{Change, Piece, QualifiedName, Result, Row};
+use freshet_schemas::{Change, Op, Piece, QualifiedName, Result, Row};
 
 use crate::exceptions::Footprint;
+use crate::modes::is_incomplete;
 use crate::net::Destinations;
 use crate::rows::{Handled, Leave, RowWriter};
 use crate::target::{Control, Target};
@@ -51,6 +52,13 @@ pub(crate) struct Queueing {
     pub most_open: u64,
 }
 
+impl Queueing {
+    pub fn count_exception(&mut self) {
+        self.next += 1;
+        self.open += 1;
+    }
+}
+
 enum Work {
     AsSets(Range<usize>),
     RowByRow(usize),
@@ -69,6 +77,8 @@ pub(crate) struct Writer<'p> {
     /// For each mark of a footprint, the last open exception that has left it.
     pub holders: HashMap<i64, i64>,
     pub leave: Leave<'p>,
+    /// Whether a piece that fails holds the later ones that depend on it. Copied rows do not.
+    pub holds_later_pieces: bool,
 }
 
 impl<'p> Writer<'p> {
@@ -76,18 +86,36 @@ impl<'p> Writer<'p> {
         let (destinations, mut ordered) = (Destinations::of(target, pieces).await?, foldhash::HashMap::default());
         let mut is_ordered = |change: &Change| {
             let Change::Row(row) = change else { return true };
-            *ordered.entry(Arc::as_ptr(&row.table).addr()).or_insert_with(|| {
-                rules.handler(Hook::Dml, change).is_some() || destinations.get(&row.table).is_some_and(|to| to.ordered)
-            })
+            let (is_handled, has_inexact_key) = *ordered.entry(Arc::as_ptr(&row.table).addr()).or_insert_with(|| {
+                let destination = destinations.get(&row.table);
+                let is_handled = rules.handler(Hook::Dml, change).is_some() || destination.is_some_and(|to| to.ordered);
+                (is_handled, destination.is_some_and(|to| !to.inexact_key.is_empty()))
+            });
+            is_handled || has_inexact_key && row.op != Op::Insert || is_incomplete(row)
         };
+
         let in_order = (0..pieces.len()).filter(|&index| pieces[index].changes.iter().any(&mut is_ordered)).collect();
-        let (refreshed, footprints, holders, leave) = Default::default();
-        Ok(Self { pieces, rules: rules.clone(), destinations, in_order, refreshed, footprints, holders, leave })
+        Ok(Self {
+            pieces,
+            rules: rules.clone(),
+            destinations,
+            in_order,
+            refreshed: HashSet::new(),
+            footprints: Vec::new(),
+            holders: HashMap::new(),
+            leave: Leave::default(),
+            holds_later_pieces: true,
+        })
+    }
+
+    /// Has even the tables that triggers or foreign keys act on go as sets first.
+    pub fn prefer_sets(&mut self) {
+        self.in_order.clear();
     }
 
     pub fn footprints(&mut self) -> &[Footprint] {
         let unknown = &self.pieces[self.footprints.len()..];
-        self.footprints.extend(unknown.iter().map(|piece| Footprint::of(&piece.changes, &self.destinations)));
+        self.footprints.extend(unknown.iter().map(|piece| Footprint::of(piece, &self.destinations)));
         &self.footprints
     }
 
@@ -118,9 +146,12 @@ impl<'p> Writer<'p> {
                     if let Err(failure) = &mut verdict {
                         let table = failure.change.and_then(|change| self.pieces[index].changes[change].table());
                         failure.key = table.and_then(|table| Some(self.destinations.get(table)?.key.clone()));
-                        self.footprints();
-                        self.holders.extend(self.footprints[index].leaves.iter().map(|&mark| (mark, queueing.next)));
-                        (queueing.next, queueing.open) = (queueing.next + 1, queueing.open + 1);
+                        if self.holds_later_pieces {
+                            self.footprints();
+                            self.holders
+                                .extend(self.footprints[index].leaves.iter().map(|&mark| (mark, queueing.next)));
+                        }
+                        queueing.count_exception();
                         if queueing.open >= queueing.most_open {
                             stack.clear();
                         }
@@ -168,8 +199,14 @@ impl<'p> Writer<'p> {
     }
 
     async fn each_change(&self, target: &mut dyn Target, piece: &Piece) -> Result<Verdict> {
-        let (rules, leave, transaction) = (&self.rules, &self.leave, &piece.transaction);
-        let mut writer = RowWriter { target, rules, leave, transaction, handled: Handled::default(), found: None };
+        let mut writer = RowWriter {
+            target,
+            rules: &self.rules,
+            leave: &self.leave,
+            piece,
+            handled: Handled::default(),
+            found: None,
+        };
         let (mut index, mut is_altered) = (0, false);
         // Tables that refer to each other can only be truncated together.
         for run in piece.changes.chunk_by(|a, b| matches!((a, b), (Change::Truncate(_), Change::Truncate(_)))) {
@@ -180,12 +217,8 @@ impl<'p> Writer<'p> {
                     let destination = writer.target.prepare(&change.table).await?;
                     writer.row(whole, (change, &destination)).await
                 }
-                (Change::Truncate(_), _) => {
-                    let truncates = run
-                        .iter()
-                        .filter_map(|change| if let Change::Truncate(one) = change { Some(one) } else { None });
-                    writer.target.truncate(&truncates.collect::<Vec<_>>()).await
-                }
+                (Change::Truncate(_), _) => writer.truncates(run, index).await,
+
                 (message @ Change::Message(_), _) => writer.message(message).await,
                 (whole @ Change::Schema(change), _) => {
                     is_altered = true;

@@ -18,6 +18,7 @@ use crate::state::CaptureState;
 use crate::visibility::PassedIds;
 
 const VISIBILITY_POLL: Duration = Duration::from_millis(50);
+const VISIBILITY_NOTICE: Duration = Duration::from_secs(1);
 /// `--once` waits this long for a logged commit to show, and then leaves the copy to the next run.
 const VISIBILITY_PATIENCE: Duration = Duration::from_secs(30);
 
@@ -189,6 +190,13 @@ impl<'a> Capture<'a> {
         self.state.passed_ids.keep_unseen(look.view.unseen.as_ref());
         if !self.state.passed_ids.is_empty() {
             let since = self.put_off.map_or_else(Instant::now, |(since, _)| since);
+            if self.put_off.is_some_and(|(_, tried)| tried - since < VISIBILITY_NOTICE)
+                && since.elapsed() >= VISIBILITY_NOTICE
+            {
+                tracing::warn!(
+                    "copies wait until a commit shows at the source, which may be waiting for a synchronous standby"
+                );
+            }
             self.put_off = Some((since, Instant::now()));
             return Ok(());
         }

@@ -6,7 +6,7 @@ use freshet_schemas::json::read::WrittenChange;
 use freshet_schemas::{Change, Fault, Piece, Result, Shape, UserMessage, Value, json};
 use serde::Deserialize;
 
-use super::desk::lost;
+use super::retry::lost;
 use crate::Ledger;
 
 #[derive(Deserialize)]

@@ -7,9 +7,10 @@
 use std::hash::Hasher;
 
 use foldhash::HashSet;
-use freshet_schemas::{Change, Column, Op, QualifiedName, RowChange, SchemaAction, SchemaChange, Value};
+use freshet_schemas::{Change, Column, Op, Piece, QualifiedName, RowChange, SchemaAction, SchemaChange, Value};
 use siphasher::sip::SipHasher13;
 
+use crate::copy::{is_single_rows, needs_empty_table};
 use crate::destination::{Destination, LooseKey};
 use crate::net::Destinations;
 
@@ -30,6 +31,8 @@ enum Use {
     Alters = 2,
     /// Needs it to be there, like any number of others.
     Needs = 3,
+    /// Has copied rows of the table that wait on their own, for which only a change of the whole table must wait.
+    SetsAside = 4,
 }
 
 impl Use {
@@ -37,7 +40,7 @@ impl Use {
         match self {
             Self::Takes => &[Self::Takes, Self::Alters, Self::Needs],
             Self::Alters => &[Self::Takes, Self::Alters],
-            Self::Needs => &[Self::Takes],
+            Self::Needs | Self::SetsAside => &[Self::Takes],
         }
     }
 }
@@ -65,16 +68,26 @@ impl Footprint {
     }
 
     /// The marks of which a transaction leaves one if it touches the table.
-    pub fn any_in(table: &QualifiedName) -> [i64; 2] {
-        [Use::Takes, Use::Needs].map(|how| thing(table, std::iter::empty()).wrapping_add(how as i64))
+    pub fn any_in(table: &QualifiedName) -> [i64; 3] {
+        [Use::Takes, Use::Needs, Use::SetsAside].map(|how| thing(table, std::iter::empty()).wrapping_add(how as i64))
     }
 
-    pub fn of(changes: &[Change], destinations: &Destinations) -> Self {
+    pub fn of(piece: &Piece, destinations: &Destinations) -> Self {
         let mut footprint = Self::default();
-        for (index, change) in changes.iter().enumerate() {
+        let is_set_aside = is_single_rows(&piece.transaction);
+        for (index, change) in piece.changes.iter().enumerate() {
             footprint.change = index;
             match (change, change.table().and_then(|table| destinations.get(table))) {
-                (Change::Row(row), Some(destination)) => footprint.add_row(row, destination),
+                (Change::Row(row), Some(destination)) if is_set_aside && destination.key.is_empty() => {
+                    footprint.add(Use::SetsAside, thing(&destination.name, std::iter::empty()));
+                    footprint.leaves.push(whole_row(row, &row.new, &destination.name));
+                }
+                (Change::Row(row), Some(destination)) => {
+                    footprint.add_row(row, destination);
+                    if needs_empty_table(&piece.transaction) && destination.key.is_empty() {
+                        footprint.take_table(&destination.name);
+                    }
+                }
                 (Change::Message(message), _) => {
                     footprint.add(Use::Takes, thing(&QualifiedName::new("", &message.subject), std::iter::empty()));
                 }
@@ -82,7 +95,7 @@ impl Footprint {
                     footprint.add_schema_change(change, destination, destinations)
                 }
                 (_, destination) => {
-                    destination.inspect(|to| footprint.add(Use::Takes, thing(&to.name, std::iter::empty())));
+                    destination.inspect(|to| footprint.take_table(&to.name));
                 }
             }
         }
@@ -105,12 +118,18 @@ impl Footprint {
         self.waits.extend(how.waits_for().iter().map(|&other| (thing.wrapping_add(other as i64), self.change)));
     }
 
+    fn take_table(&mut self, table: &QualifiedName) {
+        let table = thing(table, std::iter::empty());
+        self.add(Use::Takes, table);
+        self.waits.push((table.wrapping_add(Use::SetsAside as i64), self.change));
+    }
+
     /// Older rows fit a table that has gained something, so an addition waits only for what has the table to itself.
     fn add_schema_change(&mut self, change: &SchemaChange, destination: &Destination, destinations: &Destinations) {
         let before = change.before.as_ref().and_then(|before| destinations.get(before));
-        for table in [Some(destination), before].into_iter().flatten().map(|to| thing(&to.name, std::iter::empty())) {
+        for table in [Some(destination), before].into_iter().flatten() {
             let waits = self.waits.len();
-            self.add(Use::Takes, table);
+            self.take_table(&table.name);
             if change.is_addition() && change.action != SchemaAction::ChangeKey {
                 self.waits.truncate(waits + 1);
             }
@@ -120,6 +139,9 @@ impl Footprint {
     fn add_row(&mut self, change: &RowChange, destination: &Destination) {
         let Destination { name, key, .. } = destination;
         self.add(if key.is_empty() { Use::Takes } else { Use::Needs }, thing(name, std::iter::empty()));
+        if key.is_empty() && change.op.has_old() {
+            self.waits.push((whole_row(change, &change.old, name), self.change));
+        }
         let named = |key: &[usize]| key.iter().map(|&column| (column, &*change.table.columns[column].name)).collect();
         let own_key: Vec<_> = named(key);
         if !key.is_empty() && !self.add_key(Use::Takes, change, name, &own_key, true) {
@@ -176,6 +198,12 @@ impl Footprint {
         }
         true
     }
+}
+
+/// The mark of a row that has no key.
+fn whole_row(change: &RowChange, row: &[Value], table: &QualifiedName) -> i64 {
+    let cells = change.table.columns.iter().zip(row).filter(|(column, _)| column.carried && column.compared);
+    thing(table, cells.map(|(column, value)| (&*column.name, value.canonical(column.kind))))
 }
 
 fn value<'a>(

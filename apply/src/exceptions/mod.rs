@@ -5,9 +5,11 @@ mod edit;
 mod footprint;
 mod publish;
 mod report;
+mod retry;
 
-pub use desk::{Desk, Fate, Outcome};
+pub use desk::Desk;
 pub use edit::Edited;
 pub(crate) use footprint::Footprint;
 pub(crate) use publish::Publisher;
-pub(crate) use report::Parking;
+pub(crate) use report::{Listing, Parking};
+pub use retry::{Fate, Outcome};

@@ -20,35 +20,54 @@ pub(crate) struct Parking {
     failure: (i64, Failure),
     /// What the report says of the failure.
     blame: Map<String, Json>,
+    listing: Listing,
+}
+
+/// What a report shows of its changes.
+#[derive(Default)]
+pub(crate) struct Listing {
     changes: Vec<Json>,
-    changes_bytes: usize,
-    change_count: usize,
+    bytes: usize,
+    count: usize,
     is_shortened: bool,
 }
 
-impl Parking {
-    pub fn new(number: i64, piece: i64, failure: Failure, is_ruled: bool) -> Self {
-        let (blame, changes, changes_bytes, change_count, is_shortened) = Default::default();
-        Self { number, is_ruled, failure: (piece, failure), blame, changes, changes_bytes, change_count, is_shortened }
-    }
-
-    /// Takes the transaction's pieces in order, and stores the report with the last.
-    pub async fn add(&mut self, ledger: &mut Ledger, piece: Piece) -> Result<()> {
-        if piece.index == self.failure.0 {
-            self.blame = blame(ledger, &self.failure.1, &piece, self.change_count);
-        }
+impl Listing {
+    pub fn add(&mut self, piece: &Piece) {
+        self.count += piece.changes.len();
         for change in &piece.changes {
-            if self.changes_bytes > MOST_CHANGES_BYTES {
+            if self.bytes > MOST_CHANGES_BYTES {
                 self.is_shortened = true;
                 break;
             }
             let whole = Json::from(json::change(change));
             let shown = shortened(&whole);
             self.is_shortened |= shown != whole;
-            self.changes_bytes += shown.to_string().len();
+            self.bytes += shown.to_string().len();
             self.changes.push(shown);
         }
-        self.change_count += piece.changes.len();
+    }
+
+    pub fn write_into(self, report: &mut Json) {
+        if self.is_shortened || report.get("shortened").is_some() {
+            report["shortened"] = json!(self.is_shortened);
+        }
+        report["change_count"] = json!(self.count);
+        report["changes"] = json!(self.changes);
+    }
+}
+
+impl Parking {
+    pub fn new(number: i64, piece: i64, failure: Failure, is_ruled: bool) -> Self {
+        Self { number, is_ruled, failure: (piece, failure), blame: Map::new(), listing: Listing::default() }
+    }
+
+    /// Takes the transaction's pieces in order, and stores the report with the last.
+    pub async fn add(&mut self, ledger: &mut Ledger, piece: Piece) -> Result<()> {
+        if piece.index == self.failure.0 {
+            self.blame = blame(ledger, &self.failure.1, &piece, self.listing.count);
+        }
+        self.listing.add(&piece);
         if piece.last {
             let (id, kind) = (ledger.id(self.number), self.failure.1.refusal.kind.name());
             tracing::warn!("the transaction at {} becomes exception {id} ({kind})", piece.transaction.position);
@@ -65,12 +84,11 @@ impl Parking {
             "time": Time::now().to_string(),
             "format": 1,
             "before_rules": !self.is_ruled,
-            "change_count": self.change_count,
-            "changes": std::mem::take(&mut self.changes),
         });
-        let cut = if self.is_shortened { json!({"shortened": true}) } else { Json::Null };
-        let parts = [head, std::mem::take(&mut self.blame).into(), json::transaction(transaction).into(), cut, tail];
-        json::joined(parts).into()
+        let parts = [head, std::mem::take(&mut self.blame).into(), json::transaction(transaction).into(), tail];
+        let mut report = json::joined(parts).into();
+        std::mem::take(&mut self.listing).write_into(&mut report);
+        report
     }
 }
 

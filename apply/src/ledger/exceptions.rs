@@ -5,11 +5,25 @@ use std::collections::{BTreeSet, HashMap};
 use freshet_schemas::{Decoder, Entry, Fault, Message, Piece, QualifiedName, Result, Row, Time, Value, encode};
 use serde_json::Value as Json;
 
-use super::{Ledger, integer, parse, to_text, unreadable};
+use super::{Ledger, integer, parse, unreadable};
 use crate::exceptions::Footprint;
 use crate::target::Control;
 
 const FEW_MARKS: usize = 5_000;
+/// An exception that waits for this number, which none has, is due to be retried.
+pub(crate) const RELEASED: i64 = 1 << 59;
+
+pub(crate) fn encode_piece(piece: Piece) -> Value {
+    let sequence = piece.index;
+    Value::Bytes(encode(&Message { incarnation: 0, sequence, entries: vec![Entry::Piece(piece)], fragment: None }))
+}
+
+pub(crate) fn decode_piece(decoder: &mut Decoder, record: &Value) -> Result<Piece> {
+    match decoder.decode(record.as_bytes().unwrap_or_default())?.entries.pop() {
+        Some(Entry::Piece(piece)) => Ok(piece),
+        _ => Err(unreadable()),
+    }
+}
 
 /// Only the last is stored, since it cannot be released before that one is closed.
 fn awaited(waits_for: &[i64]) -> Value {
@@ -30,15 +44,19 @@ impl Ledger {
     }
 
     pub(crate) async fn store_piece(&mut self, number: i64, piece: Piece) -> Result<()> {
-        let index = piece.index;
-        let record =
-            encode(&Message { incarnation: 0, sequence: index, entries: vec![Entry::Piece(piece)], fragment: None });
-        let values = [Value::Int(number), Value::Int(index), Value::Bytes(record)];
+        let values = [Value::Int(number), Value::Int(piece.index), encode_piece(piece)];
+
         self.write("exception_pieces", "insert into {table} values ($1, $2, $3, $4)", values).await.map(drop)
     }
 
+    pub(crate) async fn replace_piece(&mut self, number: i64, piece: Piece) -> Result<()> {
+        let delete = "delete from {table} where apply = $1 and ordinal = $2 and piece = $3";
+        self.write("exception_pieces", delete, [Value::Int(number), Value::Int(piece.index)]).await?;
+        self.store_piece(number, piece).await
+    }
+
     pub(crate) async fn store_exception(&mut self, number: i64, waits_for: &[i64], report: &Json) -> Result<()> {
-        let values = [Value::Int(number), Value::Int(Time::now().0), awaited(waits_for), to_text(report)?];
+        let values = [Value::Int(number), Value::Int(Time::now().0), awaited(waits_for), self.to_text(report)?];
         self.write("exceptions", "insert into {table} values ($1, $2, 'open', 0, $3, $4, $5)", values).await.map(drop)
     }
 
@@ -48,7 +66,7 @@ impl Ledger {
             update {table} set state = $3, published = 0, revised = $4, waits_for = $5, report = $6
             where apply = $1 and ordinal = $2 and state = 'open'";
         let state = Value::text(report["state"].as_str().unwrap_or_default());
-        let values = [Value::Int(number), state, Value::Int(Time::now().0), awaited(waits_for), to_text(report)?];
+        let values = [Value::Int(number), state, Value::Int(Time::now().0), awaited(waits_for), self.to_text(report)?];
         self.write("exceptions", UPDATE, values).await.map(drop)
     }
 
@@ -74,9 +92,10 @@ impl Ledger {
 
     pub(crate) async fn store_marks(&mut self, number: i64, marks: BTreeSet<i64>) -> Result<()> {
         for (list, values) in self.target.integers(&marks, 4) {
+            // With `not exists`, a planner that takes the table for empty would read all of it for each mark.
             let insert = format!(
                 "insert into {{table}} select $1, value, $2, $3 from {list}
-                 where not exists (select 1 from {{table}} where apply = $1 and mark = value and ordinal = $2)"
+                 where (select count(*) from {{table}} where apply = $1 and mark = value and ordinal = $2) = 0"
             );
             self.write(
                 "exception_marks",
@@ -121,6 +140,18 @@ impl Ledger {
 
     pub(crate) async fn has_exception_in(&mut self, table: &QualifiedName) -> Result<bool> {
         Ok(!self.holders(Footprint::any_in(table).into(), i64::MAX).await?.is_empty())
+    }
+
+    /// The first open exception after this one that touches the table.
+    pub(crate) async fn next_exception_in(&mut self, table: &QualifiedName, after: i64) -> Result<Option<i64>> {
+        let select = "select ordinal from {table} where apply = $1 and mark = $2 and ordinal > $3 order by ordinal";
+        let mut numbers = Vec::new();
+        for mark in Footprint::any_in(table) {
+            for row in self.read_first(1, "exception_marks", select, vec![Value::Int(mark), Value::Int(after)]).await? {
+                numbers.push(integer(Some(&row), 0)?);
+            }
+        }
+        Ok(numbers.into_iter().min())
     }
 
     /// The oldest exceptions whose state is not in the topic yet: number, time of that state, and report.
@@ -183,9 +214,6 @@ impl Ledger {
         else {
             return Ok(None);
         };
-        match Decoder::default().decode(row.first().and_then(Value::as_bytes).unwrap_or_default())?.entries.pop() {
-            Some(Entry::Piece(piece)) => Ok(Some(piece)),
-            _ => Err(unreadable()),
-        }
+        decode_piece(&mut Decoder::default(), row.first().ok_or_else(unreadable)?).map(Some)
     }
 }

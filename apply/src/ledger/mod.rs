@@ -1,15 +1,18 @@
 //! Freshet's own tables in the target: the checkpoint, the exceptions, the resolved conflicts and the copies of each apply.
 //! Its SQL keeps to what all three databases take.
 
-mod copies;
+mod copiers;
 mod exceptions;
+mod install;
 mod search;
 
-use std::collections::HashSet;
+use copiers::Copiers;
+pub(crate) use copiers::{Copier, OpenCopy, Sweep};
+pub(crate) use exceptions::{RELEASED, decode_piece, encode_piece};
+use install::FORMAT;
 
-pub(crate) use copies::Copier;
 use freshet_config::{ApplyConfig, Conflicts, Mode};
-use freshet_databases::origin;
+
 use freshet_queue::{Claim, Cursor, Holder, Outlet};
 use freshet_runtime::{Finding, Progress};
 use freshet_schemas::{Fault, QualifiedName, Result, Row, Shape, Value, crash_point};
@@ -24,52 +27,9 @@ use crate::destination::{Catalogued, Destination};
 use crate::modes::history_of;
 use crate::narrowing::narrowings;
 use crate::parallel;
-use crate::target::{Control, OwnIndex, Target};
+use crate::target::{Control, Target};
 
-const FORMAT: i64 = 1;
-/// `format` comes last, since Oracle commits each one.
-const TABLES: [(&str, &str); 9] = [
-    (
-        "checkpoints",
-        "apply text primary key, owner bigint not null, epoch bigint not null, digest bigint not null, state clob not null",
-    ),
-    (
-        "exceptions",
-        "apply text, ordinal bigint, state text not null, published bigint not null, revised bigint not null, \
-         waits_for bigint not null, report clob not null, primary key (apply, ordinal)",
-    ),
-    (
-        "exception_pieces",
-        "apply text, ordinal bigint, piece bigint, record blob not null, primary key (apply, ordinal, piece)",
-    ),
-    (
-        "exception_marks",
-        "apply text, mark bigint, ordinal bigint, holder text not null, primary key (apply, mark, ordinal)",
-    ),
-    ("conflicts", "apply text, ordinal bigint, report clob not null, primary key (apply, ordinal)"),
-    (
-        "copies",
-        "apply text, name text, source text, origin text, ended bigint not null, primary key (name, apply, source, origin)",
-    ),
-    ("reloads", "apply text, name text, held_end clob, primary key (apply, name)"),
-    (origin::TABLE, origin::COLUMNS),
-    ("format", "version bigint not null"),
-];
-const INDEXES: [OwnIndex; 3] = [
-    OwnIndex {
-        name: "open_exceptions",
-        table: "exceptions",
-        columns: "apply, ordinal",
-        only: Some(("state", "'open'")),
-    },
-    OwnIndex {
-        name: "unpublished_exceptions",
-        table: "exceptions",
-        columns: "apply, ordinal",
-        only: Some(("published", "0")),
-    },
-    OwnIndex { name: "marks_by_exception", table: "exception_marks", columns: "holder", only: None },
-];
+const CONFLICT_FORMAT: i64 = 1;
 
 #[derive(Default, Serialize, Deserialize)]
 pub struct ApplyState {
@@ -82,18 +42,21 @@ pub struct Ledger {
     pub(crate) name: String,
     /// `PREFIX.NAME`, under which its rows are kept.
     pub(crate) owner: String,
-    /// The tables whose copy is to remove the rows that it does not bring.
-    pub(crate) replacing: HashSet<QualifiedName>,
-    installed: bool,
+    copiers: Copiers,
+    /// Nothing while the tables are missing.
+    format: Option<i64>,
+    /// False where the target's encoding lacks some characters.
+    holds_any_text: bool,
+
     /// The epoch and the digest of the state as last read or written, which the next write expects to find.
     saved: [Value; 2],
 }
 
-fn unreadable() -> Fault {
+pub(crate) fn unreadable() -> Fault {
     Fault::fatal("Freshet's own tables in the target have been altered. Restore them from the target's backup")
 }
 
-fn integer(row: Option<&Row>, column: usize) -> Result<i64> {
+pub(crate) fn integer(row: Option<&Row>, column: usize) -> Result<i64> {
     if let Some(Value::Int(number)) = row.and_then(|row| row.get(column)) { Ok(*number) } else { Err(unreadable()) }
 }
 
@@ -101,8 +64,16 @@ pub(crate) fn parse<T: serde::de::DeserializeOwned>(row: &Row, column: usize) ->
     serde_json::from_slice(row.get(column).and_then(Value::as_bytes).unwrap_or_default()).map_err(|_| unreadable())
 }
 
-fn to_text(value: &impl Serialize) -> Result<Value> {
-    serde_json::to_string(value).map(Value::text).map_err(|error| Fault::fatal(format!("cannot write JSON: {error}")))
+/// JSON text as the target can hold it.
+fn escaped(json: String, holds_any_text: bool) -> String {
+    if holds_any_text || json.is_ascii() {
+        return json;
+    }
+    let escape = |unit: u16| match u8::try_from(unit) {
+        Ok(byte) if byte.is_ascii() => char::from(byte).to_string(),
+        _ => format!("\\u{unit:04x}"),
+    };
+    json.encode_utf16().map(escape).collect()
 }
 
 /// Oracle cannot compare long texts.
@@ -115,41 +86,38 @@ impl Ledger {
     pub async fn open(prefix: &str, config: &ApplyConfig, access: Access) -> Result<Self> {
         let owner = Outlet::exceptions(prefix, &config.name).owner;
         let mut target = crate::connect(&owner, config, access).await?;
-        let select = format!("select version from {}", target.own_table("format"));
-        let format = if target.has_own_table("format").await? { target.query(&select, &[]).await?.pop() } else { None };
-        if let Some(version) =
-            format.as_ref().map(|row| integer(Some(row), 0)).transpose()?.filter(|own| *own != FORMAT)
-        {
+        let holds_any_text = target.holds_any_text().await?;
+        let mut ledger = Self {
+            target,
+            name: config.name.clone(),
+            owner,
+            copiers: Copiers::new(),
+            format: None,
+            holds_any_text,
+            saved: [Value::Null, Value::Null],
+        };
+        ledger.format = ledger.read_format().await?;
+        if let Some(version) = ledger.format.filter(|version| !(1..=FORMAT).contains(version)) {
             return Err(Fault::fatal(format!("Freshet's tables in the target have format {version}. Upgrade Freshet")));
         }
-        let installed = format.is_some();
-        let (name, replacing, saved) = (config.name.clone(), HashSet::new(), [Value::Null, Value::Null]);
-        let mut ledger = Self { target, name, owner, replacing, installed, saved };
-        if access == Access::Write && !installed {
-            // Another apply may be doing the same.
-            ledger
-                .install()
-                .await
-                .map_err(|fault| Fault::passing(fault.message).at("creating Freshet's own tables"))?;
+        if access == Access::Write {
+            ledger.bring_up_to_date().await?;
         }
-        ledger.read_replacing().await.map(|()| ledger)
+        ledger.read_copiers().await?;
+        Ok(ledger)
     }
 
-    async fn install(&mut self) -> Result<()> {
-        self.target.control(Control::Begin).await?;
-        for (name, columns) in TABLES {
-            // A capture of this database may have made the origin table.
-            if !self.target.has_own_table(name).await? {
-                self.target.create_own_table(name, columns).await?;
-            }
+    async fn bring_up_to_date(&mut self) -> Result<()> {
+        if self.format == Some(FORMAT) {
+            return Ok(());
         }
-        for index in &INDEXES {
-            self.target.create_own_index(index).await?;
-        }
-        let format = self.target.own_table("format");
-        self.target.change(&format!("insert into {format} values ($1)"), &[Value::Int(FORMAT)]).await?;
-        self.installed = true;
-        self.target.control(Control::Commit).await
+        // Another apply may be doing the same.
+        self.install().await.map_err(|fault| Fault::passing(fault.message).at("creating Freshet's own tables"))
+    }
+
+    fn to_text(&self, value: &impl Serialize) -> Result<Value> {
+        let json = serde_json::to_string(value).map_err(|error| Fault::fatal(format!("cannot write JSON: {error}")))?;
+        Ok(Value::text(escaped(json, self.holds_any_text)))
     }
 
     fn completed(&self, table: &str, sql: &str, values: impl IntoIterator<Item = Value>) -> (String, Vec<Value>) {
@@ -162,7 +130,7 @@ impl Ledger {
     /// Runs a query in which `{table}` is one of our tables, `$1` is this apply, and `values` follow.
     async fn read(&mut self, table: &str, sql: &str, values: impl IntoIterator<Item = Value>) -> Result<Vec<Row>> {
         let (sql, values) = self.completed(table, sql, values);
-        if self.installed { self.target.query(&sql, &values).await } else { Ok(Vec::new()) }
+        if self.format.is_some() { self.target.query(&sql, &values).await } else { Ok(Vec::new()) }
     }
 
     async fn read_first(&mut self, count: usize, table: &str, sql: &str, values: Vec<Value>) -> Result<Vec<Row>> {
@@ -172,7 +140,7 @@ impl Ledger {
     /// The same for a statement that writes, and gives the number of rows.
     async fn write(&mut self, table: &str, sql: &str, values: impl IntoIterator<Item = Value>) -> Result<u64> {
         let (sql, values) = self.completed(table, sql, values);
-        if self.installed { self.target.change(&sql, &values).await } else { Ok(0) }
+        if self.format.is_some() { self.target.change(&sql, &values).await } else { Ok(0) }
     }
 
     /// What stands in the way of applying rows of these shapes.
@@ -181,7 +149,9 @@ impl Ledger {
         if config.parallelism > 1 && !self.target.share(1).await? {
             findings.push(Finding::warning(parallel::UNSUPPORTED));
         }
-        for table in tables {
+        let names = Vec::from_iter(tables.iter().map(|table| self.name_of(table)));
+        for (place, table) in tables.iter().enumerate() {
+            findings.extend(self.name_clash_among(&names[place], names[..place].iter()).map(Finding::problem));
             let has_history = Settings { conflicts, table, target_name: &self.name_of(table) }.mode() == Mode::History;
             let table = &if has_history { history_of(table) } else { table.clone() };
             let name_of = |name: &_| self.target.name_of(name, &table.dialect);
@@ -218,7 +188,10 @@ impl Ledger {
 
     /// Removes the checkpoint, if there is one. Exceptions stay: they hold changes that are nowhere else.
     pub async fn forget_checkpoint(&mut self) -> Result<bool> {
-        self.forget_all_copies().await?;
+        if self.format.is_some() {
+            self.bring_up_to_date().await?;
+            self.forget_all_copies().await?;
+        }
         Ok(self.write("checkpoints", "delete from {table} where apply = $1", []).await? > 0)
     }
 
@@ -234,7 +207,7 @@ impl Ledger {
             // One that is frozen may hold the row's lock.
             self.target.end_predecessors().await?;
         } else {
-            let state = to_text(&ApplyState::default())?;
+            let state = self.to_text(&ApplyState::default())?;
             let epoch = Some(claim.reach()).filter(|&reach| reach < i64::MAX).unwrap_or(0);
             let values = [owner.clone(), Value::Int(epoch), digest(&state), state];
             // Another process may be doing the same.
@@ -246,13 +219,14 @@ impl Ledger {
         let row = row.ok_or_else(Fault::superseded)?;
         claim.hold(integer(Some(&row), 1)?);
         self.saved = [row[1].clone(), row[2].clone()];
-        self.read_replacing().await.and(parse(&row, 3))
+        self.read_copiers().await?;
+        parse(&row, 3)
     }
 
     /// Commits the target's open transaction with the checkpoint, if that is still as we left it.
     pub(crate) async fn commit(&mut self, state: &ApplyState) -> Result<()> {
         const SWAP: &str = "update {table} set digest = $4, state = $5 where apply = $1 and epoch = $2 and digest = $3";
-        let state = to_text(state)?;
+        let state = self.to_text(state)?;
         let next = digest(&state);
         if self.write("checkpoints", SWAP, self.saved.clone().into_iter().chain([next.clone(), state])).await? == 0 {
             return Err(Fault::passing("the checkpoint in the target was changed by something else"));
@@ -291,8 +265,8 @@ impl Ledger {
         let mut rows = Vec::new();
         for (number, mut record) in (self.next_number("conflicts").await?..).zip(records) {
             (record["apply"], record["number"], record["format"]) =
-                (self.name.clone().into(), number.into(), FORMAT.into());
-            rows.push(vec![Value::text(&self.owner), Value::Int(number), to_text(&record)?]);
+                (self.name.clone().into(), number.into(), CONFLICT_FORMAT.into());
+            rows.push(vec![Value::text(&self.owner), Value::Int(number), self.to_text(&record)?]);
         }
         let insert = format!("insert into {} values ($1, $2, $3)", self.target.own_table("conflicts"));
         self.target.change_each(&insert, &rows).await

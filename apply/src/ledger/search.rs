@@ -10,7 +10,7 @@ use freshet_schemas::{Result, Value};
 use serde::Deserialize;
 use serde_json::Value as Json;
 
-use super::{Ledger, integer, parse};
+use super::{Ledger, escaped, integer, parse};
 
 const ROWS_A_QUERY: usize = 2_000;
 
@@ -69,7 +69,7 @@ impl Ledger {
             let places = values.len() + 2..values.len() + 2 + patterns.len();
             condition +=
                 &format!(" and ({})", join(places, " or ", |at| format!("lower(report) like lower(${at}) escape '!'")));
-            values.extend(patterns.into_iter().map(Value::text));
+            values.extend(patterns.into_iter().map(|pattern| Value::text(escaped(pattern, self.holds_any_text))));
         }
         let count = format!("select count(*) from {{table}} where apply = $1 and {condition}");
         let counted = self.read(table, &count, values.clone()).await?;

@@ -20,7 +20,7 @@ use freshet_databases::join;
 use freshet_databases::oracle::catalog::Relation;
 use freshet_databases::oracle::create::{column_type, create_table, target_name};
 use freshet_databases::oracle::types::Type;
-use freshet_databases::oracle::{DIALECT, Endpoint, Error, OWN_PREFIX, Remedy, Session, qualified};
+use freshet_databases::oracle::{Cells, DIALECT, Endpoint, Error, OWN_PREFIX, Remedy, Session, qualified};
 use freshet_rules::Rows;
 use freshet_runtime::Finding;
 use freshet_schemas::{
@@ -289,11 +289,6 @@ impl Target for OracleTarget {
         self.remove_unlisted(table, list).await
     }
 
-    async fn evict(&mut self, change: &RowChange) -> Result<(), Trouble> {
-        let table = self.table_to_write(&change.table).await?;
-        write::evict(&self.session, &table, change).await
-    }
-
     fn forget(&mut self, table: Option<&Table>) {
         self.tables.retain(|name, _| table.is_some_and(|table| table.name != *name));
     }
@@ -316,9 +311,13 @@ impl Target for OracleTarget {
         script::select(&self.session, sql, values).await
     }
 
-    async fn has_rows(&mut self, shape: &Shape) -> Result<bool, Trouble> {
-        let select = format!("select 1 from {} where rownum <= 1", self.table(shape).await?.name);
-        Ok(!self.session.query(&select, &[]).await?.is_empty())
+    async fn count_rows(&mut self, shape: &Shape, most: u64) -> Result<u64, Trouble> {
+        let table = self.table(shape).await?;
+        let living = table.living().map(|living| format!(" and {living}")).unwrap_or_default();
+        let select =
+            format!("select count(*) from (select 1 as one from {} where rownum <= {most}{living}) q", table.name);
+        let count: Option<u64> = self.session.row(&select, &[]).await?.number(0);
+        Ok(count.unwrap_or(0))
     }
 
     /// TRUNCATE would commit.

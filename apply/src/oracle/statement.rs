@@ -186,12 +186,4 @@ impl Statements<'_> {
         let same = self.has_values(Side::New, key).join(" and ");
         self.set.takes_keys(key).then(|| format!("delete from {} where {same} and not ({living})", self.table.name))
     }
-
-    /// Deletes the other rows that have the new row's values in these columns.
-    pub fn evict(&self, unique: &[usize]) -> String {
-        let mut same = self.has_values(Side::New, unique);
-        same.extend(unique.iter().map(|&column| format!("{} is not null", self.column(column).0)));
-        let own = self.has_values(Side::New, &self.table.destination.key).join(" and ");
-        format!("delete from {} where {} and not ({own})", self.table.name, same.join(" and "))
-    }
 }

@@ -63,6 +63,7 @@ impl TargetTable {
         };
         let immediate = relation.unique_keys.iter().filter(|key| !key.is_deferrable);
         let found = Catalogued {
+            inexact_columns: Vec::new(),
             unique_keys: immediate.filter_map(|key| Some((whole(key)?, relation.is_not_null(key)))).collect(),
             loose_keys: relation
                 .unique_keys

@@ -3,16 +3,15 @@
 //! The thin driver tells only how many rows a whole array has touched. Each of its rows touches one at most, so where
 //! that is neither all nor none, the array is undone and tried in halves.
 
-use std::borrow::Cow;
-
 use freshet_databases::oracle::fit::holds;
 use freshet_databases::oracle::types::Type;
 use freshet_databases::oracle::{Cells, Error, Selected, Session, quote};
-use freshet_schemas::{Row, RowChange, Value};
+use freshet_schemas::{Row, Value};
 use indexmap::IndexMap;
 
 use super::statement::{Form, Statements, bind};
 use super::table::TargetTable;
+use crate::modes::latest_first;
 use crate::target::{Action, Found, RowSet, SetRow, Side};
 use crate::trouble::{Cause, Trouble};
 
@@ -205,15 +204,6 @@ async fn write_groups(
 pub(super) async fn find(session: &Session, table: &TargetTable, probe: &RowSet<'_>) -> Result<Option<Found>, Trouble> {
     let (forms, values) = bind(table, &probe.rows[0])?;
     let statements = Statements { table, set: probe, forms: &forms };
-    Ok(read(session, &statements, &statements.same_key(), &values, &probe.rows[0]).await?.map(|(_, found)| found))
-}
-
-pub(super) async fn evict(session: &Session, table: &TargetTable, change: &RowChange) -> Result<(), Trouble> {
-    let rows = vec![SetRow { old: &[], new: Cow::Owned(change.latest_row()) }];
-    let set = RowSet { table: &change.table, action: Action::Upsert, rows };
-    let (forms, values) = bind(table, &set.rows[0])?;
-    for unique in &table.destination.other_keys {
-        session.execute(&Statements { table, set: &set, forms: &forms }.evict(unique), &values).await?;
-    }
-    Ok(())
+    let condition = format!("{}{}", statements.same_key(), latest_first(&table.shape, quote));
+    Ok(read(session, &statements, &condition, &values, &probe.rows[0]).await?.map(|(_, found)| found))
 }

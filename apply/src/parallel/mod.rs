@@ -20,6 +20,7 @@ use crate::exceptions::Footprint;
 use crate::executor::Executor;
 use crate::ledger::{ApplyState, Ledger};
 use crate::net::Destinations;
+use crate::ownership::row_of;
 use crate::rows::Handled;
 use crate::steps::Steps;
 use crate::target::Control;
@@ -49,8 +50,7 @@ impl<'a> Crew<'a> {
                 tracing::warn!("{UNSUPPORTED}");
                 break;
             }
-            // It writes nothing during a reload, and would not hear of that one's end.
-            ledger.replacing.clear();
+
             workers.push(Executor::new(config, ledger, Evaluator::default()));
         }
         Ok(Self { workers, catalog_version: 0, resting_until: Instant::now(), next_rest: FIRST_REST })
@@ -60,13 +60,15 @@ impl<'a> Crew<'a> {
     /// depend on anything.
     pub async fn plan(&mut self, first: &mut Executor<'_>, pieces: &[Piece]) -> Result<Vec<Wave>> {
         let is_available = !self.workers.is_empty() && Instant::now() >= self.resting_until;
-        if !is_available || pieces.len() < 2 || !first.ledger.replacing.is_empty() {
+        if !is_available || pieces.len() < 2 {
             return Ok(Vec::new());
         }
+        // Only the first connection keeps track of copies, and of whose rows are whose.
+        let guarded = first.guarded_tables_of(pieces).await?;
         let (destinations, rules) = (Destinations::of(&mut *first.ledger.target, pieces).await?, first.rules.rules());
         let mut weights = foldhash::HashMap::default();
         let mut weight = |change: &Change| {
-            let Change::Row(row) = change else { return None };
+            let row = row_of(change).filter(|row| !guarded.iter().any(|table| table.has(row)))?;
             *weights.entry(Shape::as_ptr(&row.table).addr()).or_insert_with(|| {
                 let mut hooks = [Hook::Dml, Hook::Conflict, Hook::Error].into_iter();
                 let to =
@@ -76,7 +78,7 @@ impl<'a> Crew<'a> {
         };
         let job = |piece: &Piece| {
             let weight = piece.changes.iter().map(&mut weight).sum::<Option<_>>()?;
-            Some(Job { weight, footprint: Footprint::of(&piece.changes, &destinations) })
+            Some(Job { weight, footprint: Footprint::of(piece, &destinations) })
         };
         let mut waves = plan::plan(&Vec::from_iter(pieces.iter().map_while(job)), self.workers.len());
         waves.pop_if(|wave| wave.len() == 1);
@@ -101,7 +103,7 @@ impl<'a> Crew<'a> {
             while let Some((worker, slice, outcome)) = writing.next().await {
                 match outcome {
                     Ok(Some(mut handled)) if is_whole => {
-                        worker.record(&mut handled).await?;
+                        worker.record_conflicts(&mut handled).await?;
                         slice.iter().zip(&handled).for_each(|(piece, handled)| steps.pass(state, piece, handled));
                         first.ledger.commit_on(&mut worker.ledger, state).await?;
                         committed += slice.len();
@@ -141,7 +143,7 @@ async fn attempt<'w, 'a>(
 ) -> (&'w mut Executor<'a>, &'w [Piece], Result<Option<Vec<Handled>>>) {
     let written = async {
         worker.begin().await?;
-        let verdicts = worker.write_unrecorded(slice, Queueing { most_open: queueing.open + 1, ..queueing }).await?;
+        let verdicts = worker.write_plainly(slice, Queueing { most_open: queueing.open + 1, ..queueing }).await?;
         Ok(verdicts.into_iter().map(Result::ok).collect())
     };
     let outcome = written.await;

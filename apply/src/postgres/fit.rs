@@ -4,7 +4,7 @@ use freshet_databases::postgres::TIME_DIGITS;
 use freshet_databases::postgres::types::ColumnType;
 use freshet_schemas::{Kind, Moment, Value, decimal};
 
-const NAME_BYTES: usize = 63;
+pub(super) const NAME_BYTES: usize = 63;
 /// What the server reads as the moment at which it is asked.
 const MOVING_TIMES: [&str; 4] = ["now", "today", "tomorrow", "yesterday"];
 

@@ -177,6 +177,15 @@ impl Target for PostgresTarget {
         freshet_databases::postgres::DIALECT
     }
 
+    fn longest_name(&self) -> usize {
+        fit::NAME_BYTES
+    }
+
+    async fn holds_any_text(&mut self) -> Result<bool> {
+        let select = "select current_setting('server_encoding') in ('UTF8', 'SQL_ASCII')";
+        Ok(self.client.query_one(select, &[]).await.map_err(fault)?.get(0))
+    }
+
     fn name_of(&self, table: &QualifiedName, dialect: &str) -> QualifiedName {
         target_name(table, dialect)
     }
@@ -340,13 +349,6 @@ impl Target for PostgresTarget {
         self.remove_unlisted(table, list).await
     }
 
-    async fn evict(&mut self, change: &RowChange) -> Result<(), Trouble> {
-        let (table, set) = (self.table(&change.table).await?, RowSet::of(change));
-        let queries = table.destination.other_keys.iter().map(|key| statement::evict(&table, &set, key));
-        let queries = queries.collect::<Result<Vec<_>, _>>()?;
-        self.run_queries(&queries).await.map(drop)
-    }
-
     fn forget(&mut self, table: Option<&Table>) {
         self.tables.retain(|name, _| table.is_some_and(|table| table.name != *name));
     }
@@ -381,9 +383,13 @@ impl Target for PostgresTarget {
         self.select_for_script(sql, values).await
     }
 
-    async fn has_rows(&mut self, shape: &Shape) -> Result<bool, Trouble> {
-        let select = format!("select from {} limit 1", self.table(shape).await?.rows);
-        Ok(self.client.execute(&select, &[]).await.map_err(trouble)? > 0)
+    async fn count_rows(&mut self, shape: &Shape, most: u64) -> Result<u64, Trouble> {
+        let table = self.table(shape).await?;
+        let living =
+            table.destination.deleted_column.as_deref().map(|flag| format!("where {} is not true", quote(flag)));
+        let select =
+            format!("select count(*) from (select from {} {} limit {most}) t", table.rows, living.unwrap_or_default());
+        Ok(self.client.query_one(&select, &[]).await.map_err(trouble)?.get::<_, i64>(0).unsigned_abs())
     }
 
     /// TRUNCATE ignores snapshots, so a reader could see the table empty beside older rows of others. DELETE does not.

@@ -1,14 +1,15 @@
 //! A target table, matched to the shape of the rows that arrive for it.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use freshet_config::Conflicts;
 use freshet_databases::postgres::catalog::{Attribute, Relation};
 use freshet_databases::postgres::create::target_name;
-use freshet_databases::postgres::{OWN_SCHEMA, fault, own_rows, qualified};
+use freshet_databases::postgres::{DIALECT, OWN_SCHEMA, fault, own_rows, qualified};
 use freshet_databases::quote;
 use freshet_runtime::Finding;
-use freshet_schemas::{Kind, Result, Shape};
+use freshet_schemas::{Kind, Result, Shape, Table};
 use tokio_postgres::{Client, Row};
 
 use crate::destination::{Catalogued, Destination, LooseKey};
@@ -115,7 +116,21 @@ impl TargetTable {
             };
             let immediate = relation.unique_indexes.iter().filter(|index| !index.deferrable);
             let columns = Vec::from_iter(shape.columns.iter().map(|column| relation.attribute(&column.name).cloned()));
+            let is_like_source = |column: usize| {
+                let own = &shape.columns[column];
+                let collation = shape.attributes.get(&Table::collation_attribute(&own.name));
+                let is_same = |target: &Attribute| {
+                    target.column_type.declared == own.native_type && target.collation.as_ref() == collation
+                };
+                shape.dialect == DIALECT && columns[column].as_ref().is_some_and(is_same)
+            };
+            let inexact = loose_keys.iter().filter(|row| relation.oid == row.get::<_, u32>(0));
+            let inexact =
+                inexact.flat_map(|row| row.get::<_, Vec<&str>>(3)).filter_map(|name| shape.column_index(name));
             let found = Catalogued {
+                inexact_columns: BTreeSet::from_iter(inexact.filter(|&column| !is_like_source(column)))
+                    .into_iter()
+                    .collect(),
                 unique_keys: immediate
                     .filter_map(|index| Some((shape.key_from_names(&index.columns)?, index.not_null)))
                     .collect(),
@@ -153,7 +168,12 @@ const LOOSE_KEYS: &str = r"
     select indrelid, array(select attname::text from generate_series(1, indnkeyatts) place, pg_attribute
                            where attrelid = indrelid and quote_ident(attname) = regexp_replace(
                                pg_get_indexdef(indexrelid, place, true), '(lower|upper|btrim)\(|TRIM\(BOTH FROM |::text|\)', '', 'g')),
-           nulls_collide
+           nulls_collide,
+           array(select attname::text
+                 from unnest(indkey::int2[], indclass::oid[], indcollation::oid[]) part (number, class, collation_id)
+                 join pg_attribute on attrelid = indrelid and attnum = number
+                 join pg_opclass c on c.oid = class left join pg_collation l on l.oid = collation_id
+                 where c.opcname like 'citext%' or not l.collisdeterministic)
     from pg_index i, coalesce((to_jsonb(i) ->> 'indnullsnotdistinct')::bool, false) nulls_collide
     where indrelid = any ($1) and indisunique and (
         nulls_collide or indpred is not null or indexprs is not null or not indimmediate

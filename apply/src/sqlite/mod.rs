@@ -281,11 +281,6 @@ impl Target for SqliteTarget {
         self.remove_unlisted(shape, list)
     }
 
-    async fn evict(&mut self, change: &RowChange) -> Result<(), Trouble> {
-        let table = self.table(&change.table)?;
-        block_in_place(|| table.evict(&self.db, &RowSet::of(change))).map_err(trouble)
-    }
-
     fn forget(&mut self, table: Option<&Table>) {
         let name = table.map(|table| target_name(&table.name).to_ascii_lowercase());
         self.tables.retain(|known, _| name.as_ref().is_some_and(|name| name != known));
@@ -310,9 +305,13 @@ impl Target for SqliteTarget {
         block_in_place(|| script::select(&self.db, sql, values))
     }
 
-    async fn has_rows(&mut self, shape: &Shape) -> Result<bool, Trouble> {
-        let select = format!("select 1 from {}", self.table(shape)?.name);
-        block_in_place(|| self.db.prepare(&select)?.exists([])).map_err(trouble)
+    async fn count_rows(&mut self, shape: &Shape, most: u64) -> Result<u64, Trouble> {
+        let table = self.table(shape)?;
+        let living = table.destination.deleted_column.as_deref().map(|flag| format!("where {} is not 1", quote(flag)));
+        let select =
+            format!("select count(*) from (select 1 from {} {} limit {most})", table.name, living.unwrap_or_default());
+        let count = block_in_place(|| self.db.query_row(&select, [], |row| row.get::<_, i64>(0)));
+        Ok(count.map_err(trouble)?.unsigned_abs())
     }
 
     async fn truncate(&mut self, truncates: &[&Truncate]) -> Result<(), Trouble> {

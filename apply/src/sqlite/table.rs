@@ -17,6 +17,7 @@ use freshet_schemas::{Column, QualifiedName, Result, Shape, Value};
 use rusqlite::{CachedStatement, Connection};
 
 use crate::destination::{Catalogued, Destination, LooseKey};
+use crate::modes::latest_first;
 use crate::target::{Action, Found, RowSet, SetRow, Side};
 use crate::trouble::{Cause, Refusal, missing_column};
 
@@ -67,7 +68,10 @@ impl TargetTable {
             columns: index.columns.iter().filter_map(|(name, _)| shape.find_column(name.as_ref()?)).collect(),
             nulls_collide: false,
         };
+        let parts = relation.unique_indexes.iter().flat_map(|index| &index.columns);
+        let inexact = parts.filter(|(_, collation)| !collation.eq_ignore_ascii_case("binary"));
         let catalogued = Catalogued {
+            inexact_columns: inexact.filter_map(|(name, _)| shape.find_column(name.as_ref()?)).collect(),
             unique_keys: unique_keys.filter_map(|(key, is_own)| Some((in_shape(key)?, is_own))).collect(),
             loose_keys: relation.unique_indexes.iter().filter(|index| !is_plain(index)).map(loose_key).collect(),
             foreign_keys: found.foreign_keys(),
@@ -138,13 +142,6 @@ impl TargetTable {
         let side =
             |column: usize| if set.rows[0].value(Side::New, column).is_present() { Side::New } else { Side::Old };
         join(columns, " and ", |&column| format!("{} = {}", self.column(column), self.parameter(side(column), column)))
-    }
-
-    pub fn evict(&self, db: &Connection, set: &RowSet) -> rusqlite::Result<()> {
-        let is_another = format!("not ({})", self.has_new_values(set, &self.destination.key));
-        self.destination.other_keys.iter().try_for_each(|unique| {
-            self.run(&mut db.prepare_cached(&self.clearing(set, unique, &is_another))?, &set.rows[0]).map(drop)
-        })
     }
 
     fn column(&self, column: usize) -> String {
@@ -264,9 +261,10 @@ impl TargetTable {
             }
         };
         let mut select = db.prepare_cached(&format!(
-            "select {columns}, {differing} from {} where {}",
+            "select {columns}, {differing} from {} where {}{}",
             self.name,
-            self.same_key(Side::Old).join(" and ")
+            self.same_key(Side::Old).join(" and "),
+            latest_first(&self.shape, quote)
         ))?;
         self.bind_row(&mut select, &probe.rows[0])?;
         let mut rows = select.raw_query();

@@ -13,6 +13,7 @@ use super::Writer;
 use crate::destination::Destination;
 use crate::exceptions::Footprint;
 use crate::net::{Key, net};
+use crate::ownership::row_of;
 use crate::rows::{Handled, RowWriter};
 use crate::target::{Control, RowSet, SetRow, Side, Target};
 
@@ -45,7 +46,7 @@ impl Writer<'_> {
     fn rows(&self, range: Range<usize>) -> impl Iterator<Item = Placed<'_>> + Clone {
         range.flat_map(move |piece| {
             self.pieces[piece].changes.iter().filter_map(move |whole| {
-                let Change::Row(change) = whole else { return None };
+                let change = row_of(whole).filter(|change| !self.leave.rulings.spares(change))?;
                 Some(Placed { piece, whole, change, to: self.destinations.get(&change.table)? })
             })
         })
@@ -101,6 +102,10 @@ impl Writer<'_> {
             [Hook::Conflict, Hook::Error].iter().any(|&hook| self.rules.handler(hook, row.whole).is_some())
         };
         let Some(first) = stragglers.first().filter(|_| !stragglers.iter().any(has_script)) else { return false };
+        // Such a key may be doubled only for a moment.
+        if stragglers.iter().any(|row| row.change.table.key_deferrable) {
+            return false;
+        }
         // No foreign key acts on tables that go as sets, so only a table's own rows can depend on each other.
         let tables = HashSet::from_iter(stragglers.iter().map(|row| &row.to.name));
         let (mut marks, mut footprint) = (HashSet::default(), Footprint::default());
@@ -122,9 +127,15 @@ impl Writer<'_> {
     ) -> Result<bool> {
         let mut met = Keys::default();
         for straggler @ &Placed { piece, whole, change, to } in stragglers {
-            let (rules, leave, transaction) = (&self.rules, &self.leave, &self.pieces[piece].transaction);
             let so_far = std::mem::take(&mut handled[piece - first]);
-            let mut writer = RowWriter { target, rules, leave, transaction, handled: so_far, found: None };
+            let mut writer = RowWriter {
+                target,
+                rules: &self.rules,
+                leave: &self.leave,
+                piece: &self.pieces[piece],
+                handled: so_far,
+                found: None,
+            };
             let written = match !to.key.is_empty() && met.insert(straggler.key()) {
                 true => writer.refused_row(whole, (change, to)).await,
                 false => writer.row(whole, (change, to)).await,

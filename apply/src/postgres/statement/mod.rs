@@ -13,6 +13,7 @@ use freshet_databases::{join, quote};
 use tokio_postgres::types::{IsNull, ToSql, Type, to_sql_checked};
 
 use super::table::TargetTable;
+use crate::modes::latest_first;
 use crate::target::{Action, RowSet, Side};
 use crate::trouble::Refusal;
 use builder::Builder;
@@ -88,20 +89,6 @@ pub(super) fn clear_deleted<'a>(table: &'a TargetTable, set: &'a RowSet) -> Opti
     }))
 }
 
-/// Removes the row that has the new row's values in `unique`, and another key.
-pub(super) fn evict<'a>(table: &'a TargetTable, set: &'a RowSet, unique: &[usize]) -> Built<Query<'a>> {
-    let mut builder = Builder::new(table, set);
-    let mut same = |columns: &[usize]| {
-        columns
-            .iter()
-            .map(|&column| builder.equals(Side::New, column))
-            .collect::<Built<Vec<_>>>()
-            .map(|same| same.join(" and "))
-    };
-    let condition = format!("{} and not ({})", same(unique)?, same(&table.destination.key)?);
-    builder.finish(&format!(" delete from {} t using d where {condition}", table.rows))
-}
-
 /// For a lone update that changes a `GENERATED ALWAYS` identity, which only an insert can set.
 pub(super) fn reinsert<'a>(table: &'a TargetTable, set: &'a RowSet) -> Option<Built<Query<'a>>> {
     let is_identity = |column: usize| table.columns[column].as_ref().is_some_and(|attribute| attribute.always_identity);
@@ -140,10 +127,11 @@ pub(super) fn find<'a>(table: &'a TargetTable, set: &'a RowSet) -> Built<Query<'
     let text = |attribute: &Attribute| printed(&held(attribute));
     let texts = join(&table.columns, ", ", |attribute| attribute.as_ref().map_or("null".to_owned(), text));
     let same_key = builder.same_key()?.join(" and ");
+    let latest = latest_first(&table.shape, quote);
     let differing =
         builder.comparisons()?.into_iter().map(|(column, same)| format!("case when not {same} then {column} end"));
     builder.finish(&format!(
-        " select array[{texts}]::text[], array[{}]::int[] from {} t, d where {same_key} limit 1 for update of t",
+        " select array[{texts}]::text[], array[{}]::int[] from {} t, d where {same_key}{latest} limit 1 for update of t",
         join(differing, ", ", |case| case),
         table.rows
     ))

@@ -1,0 +1,151 @@
+//! A reload brings the table as all earlier changes have left it, so it takes the place of those in open exceptions.
+//!
+//! Left as they are, they would hold the reload's rows, and could never be retried after it.
+
+use freshet_schemas::{Change, Op, Piece, Result, RowChange, Shape};
+use serde_json::json;
+
+use crate::exceptions::{Fate, Listing};
+use crate::executor::Executor;
+use crate::ledger::{Copier, RELEASED};
+use crate::ownership::Share;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Superseding {
+    Drop,
+    /// For a reload that removes no rows. The changes stay, and no longer depend on what the target has.
+    Loosen,
+}
+
+/// What a reload does to one exception.
+struct Reload<'a> {
+    copier: &'a Copier,
+    share: Share,
+    superseding: Superseding,
+    is_ruled: bool,
+}
+
+fn loosened(row: RowChange) -> Vec<RowChange> {
+    if row.op.has_new() && !row.is_whole() {
+        return vec![row];
+    }
+    let mut changes = Vec::new();
+    if !row.op.has_new() || row.changes_key() {
+        changes.push(RowChange::erase(&row.table, row.old.clone()));
+    }
+    if row.op.has_new() {
+        changes.push(RowChange { op: Op::Upsert, ..RowChange::insert(&row.table, row.latest_row()) });
+    }
+    changes
+}
+
+impl Executor<'_> {
+    pub(super) async fn supersede(&mut self, copier: &Copier, share: Share, superseding: Superseding) -> Result<()> {
+        // Behind such a change, the name may be another table's.
+        let mut number = self.last_held_alteration(copier).await?;
+        while let Some(next) = self.ledger.next_exception_in(&copier.table, number).await? {
+            number = next;
+            let is_ruled = self.ledger.exception(number).await?["before_rules"] != true;
+            if is_ruled || superseding == Superseding::Drop {
+                self.supersede_in(number, &Reload { copier, share, superseding, is_ruled }).await?;
+            }
+        }
+        Ok(())
+    }
+
+    /// The number of the last open exception that creates, drops, renames or otherwise takes from the table, or 0.
+    async fn last_held_alteration(&mut self, copier: &Copier) -> Result<i64> {
+        let mut last = 0;
+        if !self.ledger.holds_table(&copier.table).await? {
+            return Ok(last);
+        }
+        let mut number = 0;
+        while let Some(next) = self.ledger.next_exception_in(&copier.table, number).await? {
+            number = next;
+            let mut index = 0;
+            while let Some(piece) = self.ledger.exception_piece(number, index).await? {
+                if piece.changes.iter().any(|change| matches!(change, Change::Schema(_))) {
+                    last = number;
+                }
+                index += 1;
+            }
+        }
+        Ok(last)
+    }
+
+    fn is_reloaded(&self, reload: &Reload, piece: &Piece, table: &Shape) -> bool {
+        let ruled = if reload.is_ruled { Some(table.clone()) } else { self.rules.shape(table).ok().flatten() };
+        ruled.is_some_and(|table| {
+            let is_own = reload.share == Share::All || table.origin() == reload.copier.origin;
+            piece.transaction.source == reload.copier.source
+                && is_own
+                && self.ledger.name_of(&table) == reload.copier.table
+        })
+    }
+
+    fn is_superseded(&self, reload: &Reload, piece: &Piece, change: &Change) -> bool {
+        match change {
+            Change::Row(row) => self.is_reloaded(reload, piece, &row.table),
+            Change::Truncate(truncate) => {
+                reload.superseding == Superseding::Drop && self.is_reloaded(reload, piece, &truncate.table)
+            }
+            Change::Schema(_) | Change::Message(_) => false,
+        }
+    }
+
+    async fn supersede_in(&mut self, number: i64, reload: &Reload<'_>) -> Result<()> {
+        let mut report = self.ledger.exception(number).await?;
+        let blamed = report["change_index"].as_u64();
+        let mut is_cause_superseded = blamed.is_none();
+        let mut dropped_before_cause = 0;
+        let mut superseded = 0;
+        let mut total = 0;
+        let mut piece_count = 0;
+        while let Some(piece) = self.ledger.exception_piece(number, piece_count).await? {
+            for change in &piece.changes {
+                if self.is_superseded(reload, &piece, change) {
+                    superseded += 1;
+                    is_cause_superseded |= blamed == Some(total);
+                    dropped_before_cause += u64::from(blamed > Some(total));
+                }
+                total += 1;
+            }
+            piece_count += 1;
+        }
+        if superseded == 0 {
+            return Ok(());
+        }
+        self.has_revised_exceptions = true;
+        let id = self.ledger.id(number);
+        tracing::info!("the reload of {} takes the place of {superseded} changes of {id}", reload.copier.table);
+        report["superseded"] = json!(report["superseded"].as_u64().unwrap_or(0) + superseded);
+        if superseded == total && reload.superseding == Superseding::Drop {
+            return self.close_exception(number, report, Fate::Discarded).await;
+        }
+
+        self.ledger.forget_exception(number, false).await?;
+        let mut listing = Listing::default();
+        for index in 0..piece_count {
+            let Some(mut piece) = self.ledger.exception_piece(number, index).await? else { break };
+            for change in std::mem::take(&mut piece.changes) {
+                match (self.is_superseded(reload, &piece, &change), change) {
+                    (false, change) => piece.changes.push(change),
+                    (true, Change::Row(row)) if reload.superseding == Superseding::Loosen => {
+                        piece.changes.extend(loosened(row).into_iter().map(Change::Row));
+                    }
+                    (true, _) => {}
+                }
+            }
+            listing.add(&piece);
+            self.store_marks_of(number, &piece, reload.is_ruled).await?;
+            self.ledger.replace_piece(number, piece).await?;
+        }
+        listing.write_into(&mut report);
+        if reload.superseding == Superseding::Drop && !is_cause_superseded {
+            report["change_index"] = json!(blamed.map(|index| index - dropped_before_cause));
+        }
+        let is_worth_retrying = is_cause_superseded || report["kind"] == "held";
+        let waits_for = Vec::from_iter(is_worth_retrying.then_some(RELEASED));
+        self.ledger.revise_exception(number, &waits_for, &report).await
+    }
+}

@@ -1,0 +1,264 @@
+//! Before a write: an upsert of a row that is not the writer's own becomes an insert, and an erase of one is left out.
+//!
+//! The insert then meets that row as a conflict. A row that equals the source's counts as the writer's own.
+
+use std::borrow::Cow;
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use foldhash::{HashMap, HashSet};
+use freshet_schemas::{Change, CopyReason, Op, Piece, Result, Row, RowChange, Shape, Value};
+
+use super::claims::{self, Claimants, MarkedKey};
+use super::{ChangeId, GuardedTable, Share, row_of};
+use crate::executor::{Executor, Occasion};
+use crate::target::{Action, Control, RowSet, SetRow, Target};
+
+/// What has been decided about the changes of a batch.
+#[derive(Default)]
+pub(crate) struct Rulings {
+    pub tables: Vec<GuardedTable>,
+    /// The changes that are not to be written, since their row is not the writer's.
+    pub spared: HashSet<ChangeId>,
+    /// The upserts whose row was there already, with the same values.
+    pub equal: HashSet<ChangeId>,
+}
+
+impl Rulings {
+    pub fn table(&self, shape: &Shape) -> Option<&GuardedTable> {
+        self.tables.iter().find(|table| Arc::ptr_eq(&table.shape, shape))
+    }
+
+    pub fn spares(&self, change: &RowChange) -> bool {
+        !self.spared.is_empty() && self.spared.contains(&ChangeId::of(change))
+    }
+}
+
+#[derive(PartialEq, Eq)]
+enum Right {
+    Own,
+    /// No row should have this key.
+    Vacant,
+    /// A row with this key is the writer's only if it is equal.
+    Doubtful,
+}
+
+fn right(table: &GuardedTable, claimants: Option<&Claimants>, is_chunk: bool) -> Right {
+    let stake = &table.stake;
+    let own = claimants.and_then(|claimants| claimants.own);
+    if is_chunk && own.is_some() && own == stake.copy().map(|copy| copy.number) {
+        // This copy has brought the key already, so two of the source's rows have become one.
+        return Right::Vacant;
+    }
+    if claimants.is_some_and(|claimants| !claimants.others.is_empty()) {
+        return Right::Doubtful;
+    }
+    let overwrites = stake.copy().map(|copy| copy.overwrites);
+    match stake.share {
+        _ if own.is_some() || overwrites == Some(true) => Right::Own,
+        Share::Claimed => Right::Doubtful,
+        _ if !is_chunk || overwrites.is_none() => Right::Own,
+        // The table was empty when its first copy began.
+        Share::All if stake.copy().is_some_and(|copy| copy.reason == CopyReason::First) => Right::Vacant,
+        _ => Right::Doubtful,
+    }
+}
+
+/// The distinct shapes of the changes.
+fn shapes_of(pieces: &[Piece]) -> Vec<Shape> {
+    let mut seen = HashSet::default();
+    let tables = pieces.iter().flat_map(|piece| &piece.changes).filter_map(Change::table);
+    tables.filter(|table| seen.insert(Arc::as_ptr(table).addr())).cloned().collect()
+}
+
+/// Whether it could remove or overwrite a row without showing its old values.
+fn is_blind(change: &Change) -> bool {
+    row_of(change).is_none_or(|row| matches!(row.op, Op::Upsert | Op::Erase))
+}
+
+impl Executor<'_> {
+    /// The pieces have one source.
+    pub async fn guarded_tables_of(&mut self, pieces: &[Piece]) -> Result<Vec<GuardedTable>> {
+        let Some(first) = pieces.iter().find(|piece| !piece.changes.is_empty()) else { return Ok(Vec::new()) };
+        if pieces.iter().flat_map(|piece| &piece.changes).any(is_blind) {
+            self.refresh_copiers().await?;
+        }
+        self.guarded_tables(&first.transaction.source, shapes_of(pieces)).await
+    }
+
+    pub async fn guard(&mut self, pieces: &mut [Piece], occasion: Occasion) -> Result<Rulings> {
+        let tables = self.guarded_tables_of(pieces).await?;
+
+        let mut rulings = Rulings::default();
+        // By writer and mark: the keys that earlier changes of the batch are about to claim.
+        let mut written = HashMap::default();
+        for table in tables.iter().filter(|table| !table.destination.key.is_empty()) {
+            let target = &mut *self.ledger.target;
+            let written = written.entry(table.stake.id()).or_default();
+            match table.stake.copy().map(|copy| &copy.reason) {
+                Some(CopyReason::Columns(names)) if occasion == Occasion::Stream && pieces[0].transaction.copy => {
+                    narrow_to_columns(target, table, names, pieces, &mut rulings).await?;
+                }
+                _ => guard_table(target, table, pieces, occasion, written, &mut rulings).await?,
+            }
+        }
+        rulings.tables = tables;
+        Ok(rulings)
+    }
+}
+
+/// The table's row changes, each with whether it is a copied row.
+fn rows_mut<'a>(table: &GuardedTable, pieces: &'a mut [Piece]) -> Vec<(&'a mut RowChange, bool)> {
+    let mut rows = Vec::new();
+    for piece in pieces {
+        for change in &mut piece.changes {
+            match change {
+                Change::Row(row) if table.has(row) => rows.push((row, piece.transaction.copy)),
+                _ => {}
+            }
+        }
+    }
+    rows
+}
+
+async fn guard_table(
+    target: &mut dyn Target,
+    table: &GuardedTable,
+    pieces: &mut [Piece],
+    occasion: Occasion,
+    written: &mut HashSet<i64>,
+    rulings: &mut Rulings,
+) -> Result<()> {
+    let mut rows = rows_mut(table, pieces);
+    if !rows.iter().any(|(row, is_copied)| *is_copied || matches!(row.op, Op::Upsert | Op::Erase)) {
+        return Ok(());
+    }
+    let marks = Vec::from_iter(rows.iter().map(|(row, _)| MarkedKey::latest(row, &table.destination).mark));
+    let copiers = claims::claimants_in(target, &table.stake).await?;
+    let wanted = if copiers.is_empty() { BTreeSet::new() } else { marks.iter().copied().collect() };
+    let found = claims::find(target, &table.stake, &copiers, &wanted).await?;
+
+    let mut doubtful = Vec::new();
+    for (index, ((row, is_copied), mark)) in rows.iter_mut().zip(marks).enumerate() {
+        let is_chunk = *is_copied && occasion == Occasion::Stream;
+        let is_repeated = if row.op.has_new() { !written.insert(mark) } else { written.contains(&mark) };
+        let right = match row.op {
+            // Somebody may have made the target's row equal meanwhile.
+            Op::Insert if *is_copied && occasion == Occasion::Retry => Right::Doubtful,
+            Op::Insert | Op::Update | Op::Delete => continue,
+            Op::Upsert | Op::Erase if !is_repeated => right(table, found.get(&mark), is_chunk),
+            Op::Upsert if is_chunk => Right::Vacant,
+            Op::Upsert | Op::Erase => Right::Own,
+        };
+        match right {
+            Right::Own => {}
+            Right::Vacant => row.op = Op::Insert,
+            Right::Doubtful => doubtful.push((index, found.contains_key(&mark))),
+        }
+    }
+
+    let wanted = Vec::from_iter(doubtful.iter().map(|&(index, _)| rows[index].0.locator().as_slice()));
+    // The target would take a row for equal whose key only looks the same.
+    let is_there = if table.destination.inexact_key.is_empty() {
+        find_equal(target, &table.shape, &wanted).await?
+    } else {
+        find_identical(target, table, &wanted).await?
+    };
+    for ((index, is_claimed), is_equal) in doubtful.into_iter().zip(is_there) {
+        let row = &mut *rows[index].0;
+        if row.op == Op::Erase {
+            let may_be_anothers = is_claimed || table.stake.others.iter().any(|other| !other.is_listed);
+            if !is_equal || !row.is_whole() || may_be_anothers {
+                rulings.spared.insert(ChangeId::of(row));
+            }
+        } else if is_equal {
+            row.op = Op::Upsert;
+            rulings.equal.insert(ChangeId::of(row));
+        } else {
+            row.op = Op::Insert;
+        }
+    }
+    Ok(())
+}
+
+/// Makes each copied row an update of just these columns. A row that is missing has been deleted at this site.
+async fn narrow_to_columns(
+    target: &mut dyn Target,
+    table: &GuardedTable,
+    names: &[String],
+    pieces: &mut [Piece],
+    rulings: &mut Rulings,
+) -> Result<()> {
+    let only = |row: &Row, is_kept: &dyn Fn(usize) -> bool| -> Row {
+        (0..row.len()).map(|column| if is_kept(column) { row[column].clone() } else { Value::Absent }).collect()
+    };
+    let is_key = |column: usize| table.destination.key.contains(&column);
+    let is_due = |column: usize| is_key(column) || names.contains(&table.shape.columns[column].name);
+    let mut rows = rows_mut(table, pieces);
+    for (row, _) in &mut rows {
+        row.old = only(&row.new, &is_key);
+        row.new = only(&row.new, &is_due);
+        row.op = Op::Update;
+    }
+    let keys = Vec::from_iter(rows.iter().map(|(row, _)| row.old.as_slice()));
+    let is_there = find_equal(target, &table.shape, &keys).await?;
+    for ((row, _), is_there) in rows.iter().zip(is_there) {
+        if !is_there {
+            rulings.spared.insert(ChangeId::of(row));
+        }
+    }
+    Ok(())
+}
+
+/// For each row, whether the target has one with its values.
+async fn find_equal(target: &mut dyn Target, table: &Shape, rows: &[&[Value]]) -> Result<Vec<bool>> {
+    let mut is_equal = vec![false; rows.len()];
+    let is_alike = |a: &&[Value], b: &&[Value]| {
+        let has_null_key = |row: &[Value]| table.key_indexes().any(|column| row[column] == Value::Null);
+        !has_null_key(a) && !has_null_key(b) && a.iter().zip(*b).all(|(a, b)| a.is_present() == b.is_present())
+    };
+    let key_is_unique = target.prepare(table).await?.key_is_unique;
+    let mut waiting = Vec::new();
+    let mut start = 0;
+    for run in rows.chunk_by(|a, b| key_is_unique && is_alike(a, b)) {
+        waiting.push(start..start + run.len());
+        start += run.len();
+    }
+    while let Some(range) = waiting.pop() {
+        // An update that changes nothing writes nothing, and tells which rows it has not found.
+        let unchanged = rows[range.clone()].iter().map(|&row| SetRow { old: row, new: Cow::Borrowed(row) });
+        let set = RowSet { table, action: Action::Update, rows: unchanged.collect() };
+        target.control(Control::Savepoint).await?;
+        match target.write(&set).await {
+            Ok(missing) => {
+                target.control(Control::Keep).await?;
+                is_equal[range.clone()].fill(true);
+                for index in missing {
+                    is_equal[range.start + index] = false;
+                }
+            }
+            Err(trouble) => {
+                trouble.refusal()?;
+                target.control(Control::Undo).await?;
+                if range.len() > 1 {
+                    let middle = range.start + range.len() / 2;
+                    waiting.extend([range.start..middle, middle..range.end]);
+                }
+            }
+        }
+    }
+    Ok(is_equal)
+}
+
+/// As `find_equal`, with the key compared byte by byte.
+async fn find_identical(target: &mut dyn Target, table: &GuardedTable, rows: &[&[Value]]) -> Result<Vec<bool>> {
+    let mut is_equal = find_equal(target, &table.shape, rows).await?;
+    for (row, is_equal) in rows.iter().zip(&mut is_equal).filter(|(_, is_equal)| **is_equal) {
+        let found = match target.find(&RowChange::insert(&table.shape, row.to_vec())).await {
+            Ok(found) => found,
+            Err(trouble) => trouble.refusal().map(|_| None)?,
+        };
+        *is_equal = found.is_some_and(|found| table.destination.has_identical_key(row, &found.row));
+    }
+    Ok(is_equal)
+}

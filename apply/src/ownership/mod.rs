@@ -1,0 +1,183 @@
+//! Decides which rows of the target a source may overwrite or remove.
+//!
+//! An update or a delete proves its right by its old values. An upsert, an erase, a truncate and a reload have none.
+//! They may touch only the rows that their own source table has written.
+//!
+//! Most tables have one writer and started empty, so all rows are that writer's and nothing needs recording. A writer
+//! that finds rows in its table, or another writer, records a claim on each row that it writes.
+
+pub(crate) mod claims;
+mod guard;
+mod record;
+mod removal;
+
+use std::sync::Arc;
+
+use freshet_schemas::{Change, QualifiedName, Result, RowChange, Shape, Table};
+pub(crate) use guard::Rulings;
+pub(crate) use removal::{erase_claimed, list_claims_of_others, truncate_own_rows};
+
+use crate::destination::Destination;
+use crate::executor::Executor;
+use crate::ledger::{Copier, OpenCopy};
+
+/// Which of a table's rows a writer has.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Share {
+    All,
+    /// Those that it has claimed.
+    Claimed,
+    /// Those that no other writer has claimed.
+    Rest,
+    /// Some, which cannot be told from others.
+    Unknown,
+}
+
+/// A source table's standing in the table that it writes.
+#[derive(Clone)]
+pub(crate) struct Stake {
+    pub share: Share,
+    pub copier: Option<Copier>,
+    /// The writers whose rows it must leave alone.
+    pub others: Vec<Copier>,
+}
+
+impl Stake {
+    pub fn copy(&self) -> Option<&OpenCopy> {
+        self.copier.as_ref()?.copy.as_ref()
+    }
+
+    pub fn id(&self) -> Option<i64> {
+        self.copier.as_ref().map(|copier| copier.id)
+    }
+
+    /// Whether its changes are written as they come, with nothing to look up or to record.
+    pub fn is_plain(&self) -> bool {
+        self.share == Share::All && self.copy().is_none()
+    }
+
+    /// Whether a row that breaks a constraint can wait for the end of a copy.
+    pub fn may_postpone(&self) -> bool {
+        self.copy().is_some_and(|copy| copy.held_end.is_none())
+    }
+}
+
+/// A shape whose stake is not plain.
+pub(crate) struct GuardedTable {
+    pub shape: Shape,
+    pub stake: Stake,
+    pub destination: Arc<Destination>,
+}
+
+impl GuardedTable {
+    pub fn has(&self, change: &RowChange) -> bool {
+        Arc::ptr_eq(&self.shape, &change.table)
+    }
+
+    /// The shape, with the key by which the target finds its rows.
+    pub fn keyed_shape(&self) -> Shape {
+        with_key(&self.shape, self.destination.key_columns())
+    }
+}
+
+pub(crate) fn with_key(table: &Shape, key: Vec<u16>) -> Shape {
+    if table.key == key { table.clone() } else { Arc::new(Table { key, ..Table::clone(table) }) }
+}
+
+/// Tells a change from the others of its batch, by its place in memory.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub(crate) struct ChangeId(usize);
+
+impl ChangeId {
+    pub fn of(change: &RowChange) -> Self {
+        Self(std::ptr::from_ref(change).addr())
+    }
+}
+
+pub(crate) fn row_of(change: &Change) -> Option<&RowChange> {
+    if let Change::Row(row) = change { Some(row) } else { None }
+}
+
+impl Executor<'_> {
+    /// `origin` is the table's name at the source.
+    pub fn stake(&self, source: &str, origin: &str, table: &Shape) -> Stake {
+        let name = self.ledger.name_of(table);
+        let copier = self.find_copier(&name, source, origin).cloned();
+        self.stake_of(copier, table)
+    }
+
+    pub fn stake_of(&self, copier: Option<Copier>, table: &Shape) -> Stake {
+        let name = self.ledger.name_of(table);
+        let is_declared_shared = self.settings(table, &name).shared();
+        let is_listed = copier.as_ref().is_some_and(|copier| copier.is_listed);
+        if self.has_all_rows(table) {
+            // Until its first copy has ended, the rows that were there before are not its own.
+            let is_copying = copier.as_ref().is_some_and(|copier| copier.copy.is_some());
+            let share = if is_listed && is_copying { Share::Claimed } else { Share::All };
+            return Stake { share, copier, others: Vec::new() };
+        }
+        let is_other = |other: &&Copier| copier.as_ref().is_none_or(|own| own.id != other.id);
+        let others = Vec::from_iter(self.ledger.copiers_of(&name).iter().filter(is_other).cloned());
+        let share = if is_listed {
+            Share::Claimed
+        } else if is_declared_shared == Some(true) {
+            Share::Unknown
+        } else if others.is_empty() {
+            Share::All
+        } else if copier.is_some() && others.iter().all(|other| other.is_listed) {
+            Share::Rest
+        } else {
+            Share::Unknown
+        };
+        Stake { share, copier, others }
+    }
+
+    /// Whether the configuration says that the source has every row of the table. Sites that write each other do.
+    pub fn has_all_rows(&self, table: &Shape) -> bool {
+        let name = self.ledger.name_of(table);
+        self.settings(table, &name).shared().map_or(self.config.is_two_way, |is_shared| !is_shared)
+    }
+
+    pub fn find_copier(&self, table: &QualifiedName, source: &str, origin: &str) -> Option<&Copier> {
+        self.copiers_from(table, source).into_iter().find(|copier| copier.origin == origin)
+    }
+
+    fn copiers_from(&self, table: &QualifiedName, source: &str) -> Vec<&Copier> {
+        let is_own = |copier: &&Copier| copier.apply == self.ledger.owner && copier.source == source;
+        self.ledger.copiers_of(table).iter().filter(is_own).collect()
+    }
+
+    /// The stake of the table that a change comes from. A source that is new to a table with other writers is entered.
+    async fn enter_stake(&mut self, source: &str, table: &Shape) -> Result<Stake> {
+        let name = self.ledger.name_of(table);
+        let origin = table.origin();
+        let known = self.find_copier(&name, source, &origin);
+        let copier = match (known, self.copiers_from(&name, source).as_slice()) {
+            (Some(copier), _) | (None, &[copier]) => Some(copier.clone()),
+            (None, []) if !self.ledger.copiers_of(&name).is_empty() && !self.has_all_rows(table) => {
+                let has_key = !self.ledger.target.prepare(table).await?.key.is_empty();
+                let copier = Copier { is_listed: has_key, ..self.ledger.new_copier(&name, source, &origin) };
+                self.ledger.save_copier(&copier).await?;
+                Some(copier)
+            }
+            (None, _) => None,
+        };
+        Ok(self.stake_of(copier, table))
+    }
+
+    /// The shapes among these whose stakes are not plain. A history only gains rows, and a handler decides for itself.
+    pub async fn guarded_tables(&mut self, source: &str, shapes: Vec<Shape>) -> Result<Vec<GuardedTable>> {
+        let mut tables = Vec::new();
+        for shape in shapes {
+            if shape.counter().is_some() || self.rules.rules().handles_rows(&shape.name) {
+                continue;
+            }
+            let stake = self.enter_stake(source, &shape).await?;
+            if !stake.is_plain() {
+                let destination = self.ledger.target.prepare(&shape).await?;
+                tables.push(GuardedTable { shape, stake, destination });
+            }
+        }
+        Ok(tables)
+    }
+}

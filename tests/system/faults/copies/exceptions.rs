@@ -1,0 +1,126 @@
+//! Open exceptions, and the reloads that come after them.
+
+use super::{ROWS, T, fill, on_both, open, reload, rig};
+use crate::rig::{Kind, wait_for};
+
+on_both!(an_exception_can_be_retried_after_one_of_its_tables_is_reloaded, a_reload_cures_what_a_new_mask_has_broken);
+
+const TWO_TABLES: &str = "create table t (id int primary key, v text); create table o (id int primary key, v text);
+    insert into t values (1, 'a'), (2, 'b'); insert into o values (1, 'a')";
+
+fn an_exception_can_be_retried_after_one_of_its_tables_is_reloaded(kind: Kind) {
+    let rig = rig(kind, kind).with_source(TWO_TABLES);
+    rig.freshet("run --once").expect(0);
+    rig.target.run("update o set v = 'changed here'");
+    rig.source.run("begin; delete from t where id = 1; update t set v = 'c'; update o set v = 'b'; commit");
+    rig.freshet("run --once").expect(3);
+    reload(&rig, "t", 3);
+    rig.assert_same(ROWS);
+    let left = &rig.exceptions()[0];
+    assert_eq!([&left["superseded"], &left["change_count"], &left["change_index"]], [2, 1, 0]);
+
+    rig.target.run("update o set v = 'a'");
+    rig.freshet("exceptions retry --all").expect(0);
+    rig.assert_same("select * from t, o");
+}
+
+fn a_reload_cures_what_a_new_mask_has_broken(kind: Kind) {
+    let rig = rig(kind, kind);
+    let mask =
+        |kept| rig.write("staging.rhai", &format!("transform(\"t\", |row| {{ row.v = row.v.mask({kept}); row }});"));
+    mask(4);
+    rig.source.run(&TWO_TABLES.replace("(1, 'a'), (2, 'b')", "(1, '123456'), (2, '654321')"));
+    rig.freshet("setup").expect(0);
+    rig.freshet("run --once").expect(0);
+    mask(2);
+    for changes in
+        ["update t set v = '111111' where id = 1", "update t set v = '222222' where id = 1; update o set v = 'b'"]
+    {
+        rig.source.run(&format!("begin; {changes}; commit"));
+        rig.freshet("run --once").expect(3);
+    }
+    assert_eq!(rig.queue(), ["1 row_differs", "2 held [1]"]);
+    reload(&rig, "t", 0);
+    assert_eq!(rig.target.rows(ROWS), ["1|****22", "2|****21"]);
+    rig.assert_same("select * from o");
+}
+
+#[test]
+#[ignore = "needs servers"]
+fn a_reload_that_nobody_asked_for_leaves_a_row_to_its_exception() {
+    let rig = rig(Kind::Postgres, Kind::Postgres).with_source(TWO_TABLES);
+    rig.freshet("run --once").expect(0);
+    rig.target.run("update o set v = 'changed here'");
+    rig.source.run("begin; delete from t where id = 1; update o set v = 'b'; commit");
+    rig.source.run("alter table t add r float8 default random()");
+    rig.freshet("run --once").expect(3);
+    assert_eq!(rig.target.rows(ROWS), ["1|a", "2|b"]);
+    rig.target.run("update o set v = 'a'");
+    rig.freshet("exceptions retry --all").expect(0);
+    rig.assert_same("select * from t, o");
+}
+
+#[test]
+fn an_exception_from_before_a_teardown_is_not_applied_unawares() {
+    let rig = rig(Kind::Sqlite, Kind::Sqlite).with_source(TWO_TABLES);
+    rig.freshet("run --once").expect(0);
+    rig.target.run("insert into t values (3, 'in the way')");
+    rig.source.run("insert into t values (3, 'c')");
+    rig.freshet("run --once").expect(3);
+    rig.freshet("teardown").expect(0);
+    rig.source.run("delete from t where id = 3");
+    rig.freshet("setup").expect(0);
+    reload(&rig, "*", 3);
+    rig.freshet("exceptions retry --all").expect(3).says("from before `freshet teardown`");
+    rig.assert_same(ROWS);
+    rig.freshet("exceptions discard --all").expect(0);
+}
+
+#[test]
+#[ignore = "needs servers"]
+fn a_held_drop_that_is_retried_in_the_middle_of_a_reload_loses_no_row() {
+    let mut rig = rig(Kind::Postgres, Kind::Postgres).with_source(&format!("{T}; insert into t values (0, 'old')"));
+    rig.freshet("run --once").expect(0);
+    rig.source.run(&format!("drop table t; {T}"));
+    rig.source.run(&fill("t", "i, 'new'", 20_000));
+    rig.freshet("run --once").expect(3);
+
+    rig.variables.push(("FRESHET_CRASH_POINTS", rig.folder.path().display().to_string()));
+    let _later_stages = [rig.start("freshet-staging"), rig.start("freshet-apply")];
+    rig.write("capture.rhai", "include(\"*\", |change| { for i in 0..100 {} true });");
+    rig.freshet("reload t").expect(0);
+    let capture = rig.start("freshet-capture");
+    let is_reloading = "select count(*) from freshet.copiers where state like '%Unlisted%'";
+    wait_for("the reload", || rig.target.number(is_reloading) == 1);
+    rig.write("copying.STOP", "");
+    wait_for("capture to freeze", || capture.is_stopped());
+
+    rig.configure("schema_changes = 'all'\n");
+    rig.freshet("exceptions retry --all");
+    capture.signal("CONT");
+    capture.wait_for_log("copied public.t", 1);
+    rig.source.run("insert into t values (-1, 'after the reload')");
+    wait_for("the row after the reload", || {
+        rig.freshet("exceptions retry --all");
+        rig.target.number("select count(*) from t where id = -1") == 1
+    });
+    rig.assert_same(ROWS);
+    assert_eq!(open(&rig), [""; 0]);
+}
+
+/// The rows of its marks that the server reads, as a measure of its work that does not depend on the machine.
+#[test]
+#[ignore = "needs servers"]
+fn storing_a_large_exception_reads_each_mark_only_a_few_times() {
+    let rig = rig(Kind::Postgres, Kind::Postgres).with_source(T);
+    rig.freshet("run --once").expect(0);
+    rig.target.run("insert into t values (1, 'in the way'); analyze freshet.exception_marks");
+    rig.source.run(&fill("t", "i, 'v'", 60_000));
+    rig.freshet("run --once").expect(3);
+    let statistic = |sum: &str| {
+        rig.target.number(&format!("select {sum} from pg_stat_user_tables t where relname = 'exception_marks'"))
+    };
+    wait_for("the statistics", || statistic("n_tup_ins") >= 60_000);
+    let read = statistic("seq_tup_read + (select sum(idx_tup_read) from pg_stat_user_indexes where relid = t.relid)");
+    assert!(read < 60_000, "{read} rows were read");
+}

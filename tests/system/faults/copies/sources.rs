@@ -1,0 +1,156 @@
+//! Several sources that write one table.
+
+use super::{ROWS, T, open, reload};
+use crate::rig::{Database, Kind, Rig, TIMESTAMP};
+use crate::topologies::network;
+
+const FAN_IN: &str = "
+    [capture.east]
+    source = '${EAST}'
+    tables = ['*']
+    [capture.north]
+    source = '${NORTH}'
+    tables = ['*']
+    [staging.joined]
+    from = ['east', 'north']
+    [apply.warehouse]
+    from = 'joined'
+    target = '${TARGET}'
+    schema_changes = 'all'
+";
+
+/// East is the rig's source, and has been copied. North has not.
+fn fan_in(settings: &str, east: &str, north: &str) -> (Rig, Database) {
+    let mut rig = network(&FAN_IN.replace("tables", &format!("{settings}\ntables")), Kind::Postgres);
+    let config = std::fs::read_to_string(rig.path("freshet.toml")).unwrap();
+    rig.write("freshet.toml", &crate::rig::on_embedded_queue(&config));
+    let other = rig.another_database("NORTH", Kind::Postgres);
+    rig.source.run(east);
+    other.run(north);
+    rig.freshet("setup").expect(0);
+    let mut first = rig.start("freshet-capture east");
+    first.wait_for_log("copied", 1);
+    first.signal("TERM");
+    assert_eq!(first.exit_code(), Some(0));
+    let stages = [rig.start("freshet-staging"), rig.start("freshet-apply")];
+    rig.wait_for_same(ROWS);
+    drop(stages);
+    (rig, other)
+}
+
+#[test]
+#[ignore = "needs servers"]
+fn the_same_key_from_two_sources_is_a_conflict() {
+    let table = "create table t (id int primary key, v text, at int default 1)";
+    for settings in ["", TIMESTAMP] {
+        let (rig, north) = fan_in(
+            settings,
+            &format!("{table}; insert into t values (1, 'east'), (2, 'east')"),
+            &format!("{table}; insert into t values (1, 'north'), (3, 'north')"),
+        );
+        let expected = ["1|east", "2|east", "3|north"];
+        rig.freshet("run --once").expect(3);
+        reload(&rig, "t", 3);
+        assert_eq!(rig.target.rows(ROWS), expected);
+        assert_eq!(open(&rig), ["row_exists {id:1}"]);
+
+        rig.freshet("exceptions discard --all").expect(0);
+        north.run("insert into t values (2, 'north', 2)");
+        rig.source.run("insert into t values (3, 'east', 2)");
+        rig.freshet("run --once").expect(3);
+        assert_eq!(rig.target.rows(ROWS), expected);
+        assert_eq!(rig.exceptions().len(), 2);
+    }
+}
+
+#[test]
+#[ignore = "needs servers"]
+fn a_truncate_or_a_reload_removes_only_its_own_sources_rows() {
+    let (rig, north) = fan_in(
+        "",
+        &format!("{T}; insert into t values (1, 'east'), (5, 'both')"),
+        &format!("{T}; insert into t values (11, 'north'), (5, 'both')"),
+    );
+    rig.freshet("run --once").expect(0);
+    north.run("insert into t values (12, 'north'); update t set id = 13 where id = 11");
+    rig.freshet("run --once").expect(0);
+    rig.source.run("begin; insert into t values (2, 'east'); truncate t; insert into t values (3, 'east'); commit");
+    rig.freshet("run --once").expect(0);
+    assert_eq!(rig.target.rows(ROWS), ["3|east", "5|both", "12|north", "13|north"]);
+
+    north.run("begin; insert into t values (14, 'north'); truncate t; insert into t values (15, 'north'), (16, 'north'); commit");
+    rig.source.run("insert into t values (4, 'east')");
+    rig.freshet("run --once").expect(0);
+    assert_eq!(rig.target.rows(ROWS), ["3|east", "4|east", "15|north", "16|north"]);
+
+    rig.freshet("teardown").expect(0);
+    north.run("delete from t where id = 15");
+    rig.source.run("delete from t where id = 3");
+    rig.freshet("setup").expect(0);
+    reload(&rig, "t", 0);
+    assert_eq!(rig.target.rows(ROWS), ["4|east", "16|north"]);
+}
+
+#[test]
+#[ignore = "needs servers"]
+fn a_truncate_whose_rows_cannot_be_told_apart_is_an_exception() {
+    let table = "create table t (id int, v text)";
+    let (rig, _north) = fan_in(
+        "",
+        &format!("{table}; insert into t values (1, 'east')"),
+        &format!("{table}; insert into t values (2, 'north')"),
+    );
+    rig.freshet("run --once").expect(0);
+    rig.source.run("truncate t");
+    rig.freshet("run --once").expect(3);
+    assert_eq!(rig.target.rows(ROWS), ["1|east", "2|north"]);
+    rig.freshet("exceptions show warehouse-1").says("Remove them yourself");
+}
+
+#[test]
+#[ignore = "needs servers"]
+fn two_tables_that_a_rule_makes_one_keep_their_rows_apart() {
+    let rig = Rig::postgres_without_kafka();
+    rig.write("staging.rhai", r#"rename_table("*_sale", "t");"#);
+    let rig = rig.with_source(
+        "create table a_sale (id int primary key, v text); create table b_sale (like a_sale including all);
+         insert into a_sale values (1, 'a'); insert into b_sale values (2, 'b')",
+    );
+    rig.freshet("run --once").expect(0);
+    rig.source.run("alter table b_sale rename to c_sale");
+    rig.source
+        .run("begin; insert into c_sale values (3, 'b'); truncate a_sale; insert into a_sale values (4, 'a'); commit");
+    rig.freshet("run --once").expect(0);
+    assert_eq!(rig.target.rows(ROWS), ["2|b", "3|b", "4|a"]);
+    rig.source.run("truncate c_sale");
+    rig.freshet("run --once").expect(0);
+    assert_eq!(rig.target.rows(ROWS), ["4|a"]);
+}
+
+#[test]
+#[ignore = "needs servers"]
+fn a_new_columns_values_do_not_overwrite_the_other_sites_change() {
+    let handler = "[[apply.NAME.conflict]]\ntable = 't'\nmethod = 'maximum'\nresolution_column = 'at'\n";
+    let entries = format!(
+        "[capture.east]\nsource = '${{EAST}}'\ntables = ['*']\n[capture.west]\nsource = '${{WEST}}'\ntables = ['*']\ncopy = false\n\
+         [apply.to_west]\nfrom = 'east'\ntarget = '${{WEST}}'\n{}[apply.to_east]\nfrom = 'west'\ntarget = '${{EAST}}'\n{}",
+        handler.replace("NAME", "to_west"),
+        handler.replace("NAME", "to_east")
+    );
+    let rig = network(&entries, Kind::Postgres);
+    let table = "create table t (id int primary key, v text, at int)";
+    rig.target.run(table);
+    let rig =
+        rig.with_source(&format!("{table}; insert into t values (1, 'first', 1), (2, 'first', 1), (3, 'first', 1)"));
+    rig.freshet("run --once").expect(0);
+
+    rig.target.run("update t set v = 'west', at = 2 where id = 1; delete from t where id = 2");
+    rig.source.run("alter table t add r float8 default random()");
+    rig.source.run("update t set v = 'east', at = 2 where id = 3");
+    rig.freshet("pause to_east").expect(0);
+    let _run = rig.start("freshet run");
+    crate::rig::wait_for("the values", || rig.target.number("select count(r) from t") == 2);
+    rig.freshet("resume to_east").expect(0);
+    rig.wait_for_same("select * from t order by id");
+    assert_eq!(rig.target.rows(ROWS), ["1|west", "3|east"]);
+}
