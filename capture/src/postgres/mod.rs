@@ -13,6 +13,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use freshet_config::{CaptureConfig, Method, PostgresAddress};
+use freshet_databases::postgres::values::Charset;
 use freshet_databases::postgres::{Endpoint, OWN_SCHEMA, PostgresReader, Session, fault};
 use freshet_databases::quote;
 use freshet_databases::reader::Reader;
@@ -35,6 +36,7 @@ const LOCK_ATTEMPTS: u32 = 10;
 pub(crate) struct Site {
     endpoint: Endpoint,
     session: Arc<Session>,
+    charset: Charset,
     config: CaptureConfig,
     /// The name of the slot and of the publication.
     slot: String,
@@ -67,7 +69,8 @@ impl Site {
         let session = Arc::new(endpoint.connect_qualifying().await?);
         let names = session.client.query(NAMES, &[&prefix, &config.name]).await.map_err(fault)?;
         let (slot, stem, user) = (names[0].get(0), names[1].get(0), names[0].get(1));
-        Ok(Self { endpoint, session, config: config.clone(), slot, stem, user, has_upgraded: false })
+        let charset = Charset::of(&session.client).await?;
+        Ok(Self { endpoint, session, charset, config: config.clone(), slot, stem, user, has_upgraded: false })
     }
 
     /// The quoted name of one of this capture's objects in Freshet's schema.

@@ -8,6 +8,7 @@
 
 use freshet_databases::postgres::catalog::Relation;
 use freshet_databases::postgres::description::{self, Description};
+use freshet_databases::postgres::values::stored_text;
 use freshet_databases::postgres::{OWN_SCHEMA, Session, VALUE_SETTINGS, WATCH_SCHEMA, fault, literal};
 use freshet_databases::{join, quote};
 use freshet_schemas::{Fault, Result};
@@ -46,10 +47,12 @@ enum Note {
     Rewritten(i64),
 }
 
+/// The note is in the database's own encoding.
 pub(super) async fn read_note(session: &Session, note: &[u8]) -> Result<Event> {
+    let note = stored_text(&session.client, note).await?;
     let unknown =
         |_| Fault::fatal("the source's event trigger has written what this version cannot read. Upgrade Freshet");
-    Ok(match serde_json::from_slice(note).map_err(unknown)? {
+    Ok(match serde_json::from_str(&note).map_err(unknown)? {
         Note::Changed { table, created, enrolment } => {
             let described = Relation::of(&session.client, *table).await?.described(session).await?;
             let certainty = created.map_or(Certainty::Exact, Certainty::Created);

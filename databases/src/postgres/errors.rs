@@ -29,6 +29,11 @@ pub fn fault(error: Error) -> Fault {
     }
 }
 
+/// A database or a role can be closed to logins for a while, as during maintenance.
+pub(super) fn login_fault(code: &str, fault: Fault) -> Fault {
+    if matches!(code, "55000" | "28000") { Fault::passing(fault.message) } else { fault }
+}
+
 pub(super) fn server_fault(code: &str, message: &str, hint: Option<&str>) -> Fault {
     let remedy = match code {
         "28P01" => Some("Check the user and password in the configuration"),

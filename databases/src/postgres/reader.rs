@@ -14,6 +14,7 @@ use tokio_postgres::CopyOutStream;
 
 use super::catalog::{Attribute, Relation};
 use super::description::{FAMILY, SIGNATURE};
+use super::values::Charset;
 use super::{Endpoint, OWN_SCHEMA, Session, WATCH_SCHEMA, fault, literal, own_rows, types, values};
 use crate::reader::{BATCH_WEIGHT, Listed, OpenTransaction, Reader, Selection, Sequence};
 use crate::{Described, column_list, join, quote};
@@ -26,6 +27,8 @@ const USERS_PATH: &str = "set local search_path to default";
 pub struct PostgresReader {
     pub session: Arc<Session>,
     reading: Option<(Shape, Pin<Box<CopyOutStream>>)>,
+    /// Looked up at the first scan.
+    charset: Option<Charset>,
 }
 
 /// Whatever went wrong, such as a column dropped since the snapshot, a new snapshot may be the cure.
@@ -39,7 +42,7 @@ impl PostgresReader {
     }
 
     pub fn on(session: Arc<Session>) -> Self {
-        Self { session, reading: None }
+        Self { session, reading: None, charset: None }
     }
 
     async fn run(&self, sql: &str) -> Result<()> {
@@ -67,12 +70,20 @@ impl PostgresReader {
     }
 }
 
+fn value_literal(kind: Kind, value: &Value) -> String {
+    let Some(text) = values::to_text(kind, value) else { return "null".to_owned() };
+    if kind != Kind::Bytes && matches!(value, Value::RawText { .. }) {
+        // Escapes reach the server unconverted.
+        return format!("E'{}'", join(text.iter(), "", |byte| format!("\\x{byte:02x}")));
+    }
+    literal(&String::from_utf8_lossy(&text))
+}
+
 fn conditions(relation: Option<&Relation>, table: &Table, selection: Selection) -> Vec<String> {
     let compare = |name: &str, operator: &str, value: &Value| {
         let attribute = relation.and_then(|relation| Some((relation, relation.attribute(name)?)));
         let kind = table.column_index(name).map_or(Kind::Any, |index| table.columns[index].kind);
-        let text =
-            values::to_text(kind, value).map_or("null".to_owned(), |text| literal(&String::from_utf8_lossy(&text)));
+        let text = value_literal(kind, value);
         match attribute {
             Some((relation, attribute)) => relation.comparison(attribute, &quote(name), operator, &text),
             None => format!("{} {operator} {text}", quote(name)),
@@ -173,7 +184,11 @@ impl Reader for PostgresReader {
             sql.push_str(&format!(" order by {}", column_list(table, &table.key)));
         }
         sql.extend(selection.most_rows.map(|most| format!(" limit {most}")));
-        let sql = format!("copy ({sql}) to stdout");
+        let charset = match &self.charset {
+            Some(charset) => charset,
+            None => self.charset.insert(Charset::of(&self.session.client).await?),
+        };
+        let sql = format!("copy ({sql}) to stdout (encoding {})", literal(&charset.name));
         self.reading = Some((table.clone(), Box::pin(self.session.client.copy_out(&sql).await.map_err(retry)?)));
         Ok(())
     }
@@ -190,7 +205,10 @@ impl Reader for PostgresReader {
                 break;
             };
             let changed = || Fault::passing(format!("the columns of {} changed while it was being read", table.name));
-            let row = parse_line(table, &line).ok_or_else(changed)?;
+            let mut row = parse_line(table, &line).ok_or_else(changed)?;
+            if let Some(charset) = &self.charset {
+                charset.convert(&mut row);
+            }
             weight += line.len() + 16 * row.len();
             rows.push(row);
         }

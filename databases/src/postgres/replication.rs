@@ -23,7 +23,7 @@ use tokio_postgres::config::{ChannelBinding as BindingPolicy, Host, SslMode};
 
 use super::Endpoint;
 use super::endpoint::{KEEPALIVE, KEEPALIVE_RETRIES};
-use super::errors::server_fault;
+use super::errors::{login_fault, server_fault};
 
 const COPY_BOTH_RESPONSE: u8 = b'W';
 const READ_SIZE: usize = 256 << 10;
@@ -39,6 +39,8 @@ pub struct ReplicationConnection {
 pub struct CopyReader {
     socket: ReadHalf<Box<dyn Socket>>,
     buffer: BytesMut,
+    /// The id of the server's process, once the login has succeeded.
+    process: Option<i32>,
 }
 
 pub struct CopyWriter(WriteHalf<Box<dyn Socket>>);
@@ -52,8 +54,10 @@ impl ReplicationConnection {
         let opening = async {
             let (socket, binding) = open_socket(endpoint).await?;
             let (socket, writer) = tokio::io::split(socket);
-            let mut connection =
-                Self { reader: CopyReader { socket, buffer: BytesMut::new() }, writer: CopyWriter(writer) };
+            let mut connection = Self {
+                reader: CopyReader { socket, buffer: BytesMut::new(), process: None },
+                writer: CopyWriter(writer),
+            };
             connection.log_in(endpoint, binding).await?;
             connection.reader.until_ready().await?;
             connection.execute(&endpoint.settings()).await?;
@@ -166,8 +170,8 @@ async fn open_socket(endpoint: &Endpoint) -> Result<(Box<dyn Socket>, Option<Vec
     socket.write_all(&request).await.map_err(broken)?;
     match socket.read_u8().await.map_err(broken)? {
         b'S' => {
-            let tls =
-                endpoint.tls.configure().and_then(|tls| tls.verify_hostname(endpoint.verify_hostname).into_ssl(host));
+            let tls = endpoint.tls.connector.configure();
+            let tls = tls.and_then(|tls| tls.verify_hostname(endpoint.tls.verify_hostname).into_ssl(host));
             let mut socket = tls.and_then(|tls| SslStream::new(tls, socket)).map_err(broken)?;
             Pin::new(&mut socket).connect().await.map_err(broken)?;
             let binding = socket.ssl().peer_certificate().and_then(|certificate| fingerprint(&certificate));
@@ -209,6 +213,10 @@ impl CopyReader {
         }
     }
 
+    pub fn server_process(&self) -> i32 {
+        self.process.unwrap_or_default()
+    }
+
     /// Throws away what has arrived.
     pub fn discard(&mut self) {
         self.buffer.clear();
@@ -236,7 +244,11 @@ impl CopyReader {
                 }
             }
             match parse(&mut self.buffer)? {
+                Some(Message::ErrorResponse(body)) if self.process.is_none() => {
+                    return Err(login_fault(&field(&body, b'C').unwrap_or_default(), refusal(&body)));
+                }
                 Some(Message::ErrorResponse(body)) => return Err(refusal(&body)),
+                Some(Message::BackendKeyData(body)) => self.process = Some(body.process_id()),
                 Some(message) => return Ok(Some(message)),
                 None => self.fill().await?,
             }
@@ -271,12 +283,15 @@ impl CopyWriter {
     }
 }
 
+fn field(body: &ErrorResponseBody, tag: u8) -> Option<String> {
+    let found = body.fields().find(|field| Ok(field.type_() == tag)).ok()??;
+    Some(String::from_utf8_lossy(found.value_bytes()).into_owned())
+}
+
 fn refusal(body: &ErrorResponseBody) -> Fault {
-    let field = |tag: u8| {
-        let found = body.fields().find(|field| Ok(field.type_() == tag)).ok()??;
-        Some(String::from_utf8_lossy(found.value_bytes()).into_owned())
-    };
-    server_fault(&field(b'C').unwrap_or_default(), &field(b'M').unwrap_or_default(), field(b'H').as_deref())
+    let code = field(body, b'C').unwrap_or_default();
+    let message = field(body, b'M').unwrap_or_default();
+    server_fault(&code, &message, field(body, b'H').as_deref())
 }
 
 #[cfg(test)]

@@ -5,8 +5,9 @@
 //! the last transaction that was captured, and none after it.
 
 use freshet_schemas::{Position, Result, Time};
+use tokio::time::timeout;
 
-use super::pgoutput::{self, Message};
+use super::pgoutput::{self, Feedback, Message};
 use super::replicate;
 use crate::postgres::Site;
 use crate::state::{Landmark, diverged};
@@ -21,10 +22,13 @@ pub(super) async fn verify(site: &Site, slot: Position, stream: Position, last: 
         replicate(site, awaited.map_or(slot, |last| Position::lsn(last.at.cast_unsigned()))).await?;
     let is_same = loop {
         let Some(payload) = reader.buffered()? else {
-            reader.fill().await?;
+            match timeout(site.endpoint.silence_timeout, reader.fill()).await {
+                Ok(filled) => filled?,
+                Err(_) => site.endpoint.check_silent_process(reader.server_process()).await?,
+            }
             continue;
         };
-        match pgoutput::parse(&payload) {
+        match pgoutput::parse(&payload, &site.charset) {
             Some(Message::Begin { commit: reached, .. } | Message::Keepalive { end: reached, .. })
                 if Position::lsn(reached) >= stream =>
             {
@@ -34,7 +38,7 @@ pub(super) async fn verify(site: &Site, slot: Position, stream: Position, last: 
                 break false;
             }
             // The server sends no further keepalive until this one has been answered. Zero acknowledges nothing.
-            Some(Message::Keepalive { .. }) => writer.send(&pgoutput::status_update(0)).await?,
+            Some(Message::Keepalive { .. }) => writer.send(&pgoutput::status_update(Feedback::default())).await?,
             _ => {}
         }
     };

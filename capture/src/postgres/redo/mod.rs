@@ -12,7 +12,7 @@ use async_trait::async_trait;
 use freshet_databases::postgres::{CopyReader, CopyWriter, QUALIFYING, ReplicationConnection, fault, literal};
 use freshet_databases::quote;
 use freshet_schemas::{Fault, Position, Result};
-use tokio::time::{Instant, sleep};
+use tokio::time::{Instant, sleep, timeout};
 use tokio_postgres::types::PgLsn;
 
 use super::Site;
@@ -59,10 +59,15 @@ fn unseen(snapshot: &str) -> Unseen {
 /// The server sends the transactions whose commit begins at `from` or later.
 async fn replicate(site: &Site, from: Position) -> Result<(CopyReader, CopyWriter)> {
     let mut connection = ReplicationConnection::open(&site.endpoint).await?;
-    connection.execute(QUALIFYING).await?;
-    let (slot, publication) = (quote(&site.slot), literal(&quote(&site.slot)));
-    let options = format!("proto_version '1', publication_names {publication}, messages 'true'");
-    connection.start(&format!("START_REPLICATION SLOT {slot} LOGICAL {from} ({options})")).await
+    let settings = format!("{QUALIFYING}; set client_encoding = {}", literal(&site.charset.name));
+    let slot = quote(&site.slot);
+    let options = format!("proto_version '1', publication_names {}, messages 'true'", literal(&slot));
+    let starting = async {
+        connection.execute(&settings).await?;
+        connection.start(&format!("START_REPLICATION SLOT {slot} LOGICAL {from} ({options})")).await
+    };
+    let started = timeout(site.endpoint.silence_timeout, starting).await;
+    started.map_err(|_| Fault::passing("the source has not answered the request for its log"))?
 }
 
 impl Redo {

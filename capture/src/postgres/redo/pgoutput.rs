@@ -1,6 +1,7 @@
 //! Parses the replication stream: its framing, and version 1 of `pgoutput`. Values borrow from the message.
 
 use bytes::Buf;
+use freshet_databases::postgres::values::Charset;
 use freshet_schemas::{QualifiedName, Time};
 
 use crate::postgres::relations::{Cell, Logged, LoggedColumn, Tuple};
@@ -52,19 +53,19 @@ pub(super) enum Message<'a> {
 }
 
 /// Nothing for a message that is cut short or of an unknown kind.
-pub(super) fn parse(mut bytes: &[u8]) -> Option<Message<'_>> {
+pub(super) fn parse<'a>(mut bytes: &'a [u8], charset: &Charset) -> Option<Message<'a>> {
     let input = &mut bytes;
     match input.try_get_u8().ok()? {
         b'k' => {
             let end = input.try_get_u64().ok()?;
             Some(Message::Keepalive { end, wants_reply: take(input, 9)?[8] != 0 })
         }
-        b'w' => take(input, 24).and_then(|_| logical(input)),
+        b'w' => take(input, 24).and_then(|_| logical(input, charset)),
         _ => None,
     }
 }
 
-fn logical<'a>(input: &mut &'a [u8]) -> Option<Message<'a>> {
+fn logical<'a>(input: &mut &'a [u8], charset: &Charset) -> Option<Message<'a>> {
     Some(match input.try_get_u8().ok()? {
         b'B' => {
             let commit = input.try_get_u64().ok()?;
@@ -72,7 +73,7 @@ fn logical<'a>(input: &mut &'a [u8]) -> Option<Message<'a>> {
             Message::Begin { commit, time, id: input.try_get_u32().ok()? }
         }
         b'C' => Message::Commit { end: take(input, 9).and_then(|_| input.try_get_u64().ok())? },
-        b'R' => Message::Relation(relation(input)?),
+        b'R' => Message::Relation(relation(input, charset)?),
         b'I' => Message::Insert { relation: input.try_get_u32().ok()?, new: tuple(input)? },
         b'U' => {
             let relation = input.try_get_u32().ok()?;
@@ -95,13 +96,13 @@ fn logical<'a>(input: &mut &'a [u8]) -> Option<Message<'a>> {
     })
 }
 
-fn relation(input: &mut &[u8]) -> Option<Logged> {
+fn relation(input: &mut &[u8], charset: &Charset) -> Option<Logged> {
     let oid = input.try_get_u32().ok()?;
-    let name = QualifiedName { schema: string(input)?, name: string(input)? };
+    let name = QualifiedName { schema: string(input, charset)?, name: string(input, charset)? };
     let logs_old_values = input.try_get_u8().ok()? == b'f';
     let columns = (0..input.try_get_u16().ok()?).map(|_| {
         let in_identity = input.try_get_u8().ok()? & 1 != 0;
-        let name = string(input)?;
+        let name = string(input, charset)?;
         Some(LoggedColumn { name, type_id: Some((input.try_get_u32().ok()?, input.try_get_i32().ok()?)), in_identity })
     });
     Some(Logged { oid, name: Some(name), logs_old_values, columns: columns.collect::<Option<_>>()? })
@@ -131,19 +132,30 @@ fn terminated<'a>(input: &mut &'a [u8]) -> Option<&'a [u8]> {
     Some(&take(input, length + 1)?[..length])
 }
 
-fn string(input: &mut &[u8]) -> Option<String> {
-    String::from_utf8(terminated(input)?.to_vec()).ok()
+fn string(input: &mut &[u8], charset: &Charset) -> Option<String> {
+    Some(charset.decode_lossily(terminated(input)?))
 }
 
-/// Tells the server that all before `flushed` is safely ours.
-pub(super) fn status_update(flushed: u64) -> Vec<u8> {
-    let (lsn, now) = (flushed.to_be_bytes(), (Time::now().0 / 1000 - EPOCH_MICROSECONDS).to_be_bytes());
-    [b"r".as_slice(), &lsn, &lsn, &lsn, &now, &[0]].concat()
+#[derive(Clone, Copy, Default)]
+pub(super) struct Feedback {
+    /// All before this is safely ours. Zero acknowledges nothing.
+    pub flushed: u64,
+    pub wants_reply: bool,
+}
+
+pub(super) fn status_update(Feedback { flushed, wants_reply }: Feedback) -> Vec<u8> {
+    let lsn = flushed.to_be_bytes();
+    let now = (Time::now().0 / 1000 - EPOCH_MICROSECONDS).to_be_bytes();
+    [b"r".as_slice(), &lsn, &lsn, &lsn, &now, &[wants_reply.into()]].concat()
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    fn parse(bytes: &[u8]) -> Option<Message<'_>> {
+        super::parse(bytes, &Charset::default())
+    }
 
     #[test]
     fn an_update_is_parsed_and_any_part_of_one_is_refused() {

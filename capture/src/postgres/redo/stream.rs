@@ -6,14 +6,15 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use freshet_databases::origin;
-use freshet_databases::postgres::{CopyReader, CopyWriter, OWN_SCHEMA, Session, fault, is_about_data};
+use freshet_databases::postgres::values::Charset;
+use freshet_databases::postgres::{CopyReader, CopyWriter, Endpoint, OWN_SCHEMA, Session, fault, is_about_data};
 use freshet_schemas::{Change, Fault, Position, Result, RowChange, Time, Transaction, UserMessage};
 use tokio::sync::watch;
-use tokio::time::timeout;
+use tokio::time::{Instant, timeout, timeout_at};
 use tokio_util::task::AbortOnDropHandle;
 
 use super::continuity::landmark;
-use super::pgoutput::{self, Message};
+use super::pgoutput::{self, Feedback, Message};
 use super::{OWN_MESSAGES, replicate};
 use crate::known::Known;
 use crate::postgres::Site;
@@ -27,6 +28,8 @@ const LONGEST_SILENCE: Duration = Duration::from_secs(10);
 
 pub(super) struct LogStream {
     reader: CopyReader,
+    endpoint: Endpoint,
+    charset: Charset,
     relations: Relations,
     session: Arc<Session>,
     /// The view that holds what the event trigger signs its messages with.
@@ -38,10 +41,12 @@ pub(super) struct LogStream {
     landmark: Option<Landmark>,
     /// Held back until its first change, since what comes before that may tag it.
     beginning: Option<Transaction>,
-    acknowledged: watch::Sender<u64>,
+    feedback: watch::Sender<Feedback>,
     answerer: AbortOnDropHandle<Result<()>>,
     /// Whether the reader's buffer holds no whole message.
     drained: bool,
+    /// When the server was last heard, or asked for a reply.
+    last_contact: Instant,
 }
 
 impl LogStream {
@@ -52,10 +57,11 @@ impl LogStream {
         let interval = patience.map_or(LONGEST_SILENCE, |limit| LONGEST_SILENCE.min(limit / 4));
 
         let (reader, writer) = replicate(site, from).await?;
-        // Zero acknowledges nothing.
-        let (acknowledged, positions) = watch::channel(0);
+        let (feedback, updates) = watch::channel(Feedback::default());
         Ok(Self {
             reader,
+            endpoint: site.endpoint.clone(),
+            charset: site.charset.clone(),
             relations: Relations::new(site.session.clone()),
             session: site.session.clone(),
             tokens: site.watch_object("token"),
@@ -64,9 +70,10 @@ impl LogStream {
             transaction: None,
             landmark: None,
             beginning: None,
-            acknowledged,
-            answerer: AbortOnDropHandle::new(tokio::spawn(answer(writer, positions, interval))),
+            feedback,
+            answerer: AbortOnDropHandle::new(tokio::spawn(answer(writer, updates, interval))),
             drained: false,
+            last_contact: Instant::now(),
         })
     }
 
@@ -74,7 +81,7 @@ impl LogStream {
         let change = match message {
             Message::Keepalive { end, wants_reply } => {
                 if wants_reply {
-                    self.acknowledged.send_modify(|_| {});
+                    self.feedback.send_modify(|_| {});
                 }
                 events.extend(self.transaction.is_none().then(|| Event::Idle(Position::lsn(end))));
                 return Ok(());
@@ -95,7 +102,8 @@ impl LogStream {
                     self.beginning.as_mut().zip(name.strip_prefix(ORIGIN_PREFIX.as_bytes()))
                 {
                     // Under an origin, the log gives that origin's time in place of the commit's.
-                    (transaction.tag, transaction.commit_time) = (Some(tag.to_vec()), Time::now());
+                    (transaction.tag, transaction.commit_time) =
+                        (Some(self.charset.decode_lossily(tag).into_bytes()), Time::now());
                 }
                 return Ok(());
             }
@@ -123,9 +131,10 @@ impl LogStream {
                 truncates.into_iter().for_each(|truncate| self.give(Change::Truncate(truncate), events));
                 return Ok(());
             }
-            Message::Emitted { prefix, content } if prefix != OWN_MESSAGES.as_bytes() => {
-                Change::Message(UserMessage { subject: String::from_utf8_lossy(prefix).into(), body: content.to_vec() })
-            }
+            Message::Emitted { prefix, content } if prefix != OWN_MESSAGES.as_bytes() => Change::Message(UserMessage {
+                subject: self.charset.decode_lossily(prefix).into(),
+                body: content.to_vec(),
+            }),
             Message::Emitted { content, .. } => {
                 if let Some(note) = self.signed(content).await? {
                     self.add(read_note(&self.session, note).await?, events);
@@ -167,7 +176,21 @@ impl LogStream {
         events.push(event);
     }
 
-    fn give(&mut self, change: Change, events: &mut Vec<Event>) {
+    /// An idle server sends nothing unasked. So at first it is asked for a reply, and then given up.
+    async fn break_silence(&mut self) -> Result<()> {
+        if self.feedback.borrow().wants_reply {
+            self.endpoint.check_silent_process(self.reader.server_process()).await?;
+        }
+        self.feedback.send_modify(|feedback| feedback.wants_reply = true);
+        self.last_contact = Instant::now();
+        Ok(())
+    }
+
+    fn give(&mut self, mut change: Change, events: &mut Vec<Event>) {
+        if let Change::Row(change) = &mut change {
+            self.charset.convert(&mut change.old);
+            self.charset.convert(&mut change.new);
+        }
         if change.table().is_none_or(|table| table.name.schema != OWN_SCHEMA) {
             self.add(Event::Change(change), events);
         } else if let (Some(transaction), Change::Row(marker)) = (&mut self.beginning, &change) {
@@ -177,10 +200,10 @@ impl LogStream {
     }
 }
 
-async fn answer(mut writer: CopyWriter, mut positions: watch::Receiver<u64>, interval: Duration) -> Result<()> {
+async fn answer(mut writer: CopyWriter, mut updates: watch::Receiver<Feedback>, interval: Duration) -> Result<()> {
     loop {
-        let closed = matches!(timeout(interval, positions.changed()).await, Ok(Err(_)));
-        let update = pgoutput::status_update(*positions.borrow_and_update());
+        let closed = matches!(timeout(interval, updates.changed()).await, Ok(Err(_)));
+        let update = pgoutput::status_update(*updates.borrow_and_update());
         writer.send(&update).await?;
         if closed {
             return writer.close().await;
@@ -191,18 +214,26 @@ async fn answer(mut writer: CopyWriter, mut positions: watch::Receiver<u64>, int
 #[async_trait]
 impl ChangeStream for LogStream {
     async fn ready(&mut self) -> Result<()> {
-        if self.drained {
-            self.reader.fill().await?;
+        let deadline = self.last_contact + self.endpoint.silence_timeout / 2;
+        if self.drained
+            && let Ok(filled) = timeout_at(deadline, self.reader.fill()).await
+        {
+            filled?;
             self.drained = false;
+            self.last_contact = Instant::now();
+            self.feedback.send_if_modified(|feedback| std::mem::take(&mut feedback.wants_reply));
         }
         Ok(())
     }
 
     async fn read(&mut self, known: &Known) -> Result<Vec<Event>> {
         let mut events = Vec::new();
+        if self.drained {
+            self.break_silence().await?;
+        }
         self.relations.refresh(known);
         while let Some(payload) = self.reader.buffered()? {
-            let message = pgoutput::parse(&payload)
+            let message = pgoutput::parse(&payload, &self.charset)
                 .ok_or_else(|| Fault::fatal("the server sent a replication message that Freshet does not know"))?;
             self.take(message, known, &mut events).await?;
             if events.last().is_some_and(Event::ends_reading) {
@@ -214,13 +245,13 @@ impl ChangeStream for LogStream {
     }
 
     async fn acknowledge(&mut self, position: Position) -> Result<()> {
-        self.acknowledged.send_replace(position.major.cast_unsigned());
+        self.feedback.send_modify(|feedback| feedback.flushed = position.major.cast_unsigned());
         Ok(())
     }
 
     async fn close(&mut self) -> Result<()> {
-        let Self { reader, acknowledged, answerer, .. } = self;
-        drop(std::mem::take(acknowledged));
+        let Self { reader, feedback, answerer, .. } = self;
+        drop(std::mem::take(feedback));
         // Closing a socket with unread data resets it, and the last acknowledgement could be lost with it.
         let hang_up = async {
             while reader.fill().await.is_ok() {

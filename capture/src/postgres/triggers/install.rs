@@ -7,6 +7,7 @@ use freshet_databases::{join, quote};
 use freshet_runtime::Finding;
 use freshet_schemas::{Result, Table};
 
+use super::nested::OPERATION;
 use super::{FORMAT, Names, Triggers, is_logged, obstacle};
 use crate::postgres::survey::{Member, SurveyedTable};
 use crate::postgres::watch::{Watch, dollar_quoted};
@@ -36,18 +37,7 @@ impl Installer for Triggers {
         }
         plan.steps.extend(site.plan_tagging(false).await?);
         plan.steps.extend((!installed.get::<_, bool>(1)).then(|| self.change_table()));
-        let body = self.logging();
-        if installed.get::<_, Option<&str>>(0) != Some(&body) {
-            // It runs with its owner's rights, so that the tables' writers need none. They may not use it elsewhere.
-            let (log, user) = (site.own("log"), &site.user);
-            let sql = format!(
-                "create or replace function {log}() returns trigger language plpgsql security definer\n\
-                 set search_path = pg_catalog, pg_temp {VALUE_SETTINGS} as {};\n\
-                 revoke all on function {log} from public;\ngrant execute on function {log} to {user};",
-                dollar_quoted(&body)
-            );
-            plan.steps.push(Step::new("create the function that logs a change", sql));
-        }
+        plan.steps.extend(self.plan_log_function().await?);
         plan.steps.extend(site.plan_watch(&self.watch()).await?);
         let survey = site.survey(&site.session).await?;
         plan.findings.extend(survey.unmatched(&site.config));
@@ -93,6 +83,27 @@ impl Installer for Triggers {
 }
 
 impl Triggers {
+    /// It runs with its owner's rights, so that the tables' writers need none. They may not use it elsewhere.
+    pub(super) async fn plan_log_function(&self) -> Result<Option<Step>> {
+        let site = &self.0;
+        let installed = site.session.client.query_one(INSTALLED, &[&OWN_SCHEMA, &site.stem]).await.map_err(fault)?;
+        let body = self.logging();
+        let purpose = match installed.get::<_, Option<&str>>(0) {
+            Some(found) if found == body => return Ok(None),
+            Some(_) => "update the function that logs a change",
+            None => "create the function that logs a change",
+        };
+        let log = site.own("log");
+        let sql = format!(
+            "create or replace function {log}() returns trigger language plpgsql security definer\n\
+             set search_path = pg_catalog, pg_temp {VALUE_SETTINGS} as {};\n\
+             revoke all on function {log} from public;\ngrant execute on function {log} to {};",
+            dollar_quoted(&body),
+            site.user
+        );
+        Ok(Some(Step::new(purpose, sql)))
+    }
+
     fn change_table(&self) -> Step {
         let (Names { changes, commits, state }, user) = (self.names(), &self.0.user);
         let sql = format!(
@@ -131,7 +142,8 @@ begin
         where has_column_privilege(tg_relid, n::int2, 'select') is not null;
     end if;
     insert into {} (op, relation, root, layout, old_row, new_row)
-    values (tg_op, tg_relid, coalesce(pg_partition_root(tg_relid)::oid, tg_relid), coalesce(layout, '[]'),
+    values ({OPERATION},
+        tg_relid, coalesce(pg_partition_root(tg_relid)::oid, tg_relid), coalesce(layout, '[]'),
         case when tg_op in ('UPDATE', 'DELETE') then textin(record_out(old)) end,
         case when tg_op in ('UPDATE', 'INSERT') then textin(record_out(new)) end);
     return null;

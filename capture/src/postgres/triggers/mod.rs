@@ -6,6 +6,8 @@
 //! read what that wrote, makes its own change after all of the other's.
 
 mod install;
+mod nested;
+mod order;
 mod stream;
 
 use async_trait::async_trait;
@@ -130,6 +132,13 @@ impl Source for Triggers {
     }
 
     async fn keep_up(&mut self) -> Result<()> {
+        if !self.0.has_upgraded {
+            if let Some(step) = self.plan_log_function().await? {
+                self.0.upgrade(&step).await;
+            }
+            self.0.upgrade_watch(&self.watch()).await?;
+            self.0.has_upgraded = true;
+        }
         self.0.keep_up(|table| self.enrolment(table)).await
     }
 

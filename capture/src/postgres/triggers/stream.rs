@@ -8,15 +8,16 @@ use std::time::{Duration, Instant};
 use async_trait::async_trait;
 use freshet_databases::origin;
 use freshet_databases::postgres::types::TypeId;
-use freshet_databases::postgres::values::record_fields;
+use freshet_databases::postgres::values::{Charset, record_fields};
 use freshet_databases::postgres::{Session, fault};
 use freshet_queue::PIECE_WEIGHT;
 use freshet_schemas::{Change, Fault, Position, Result, Row, RowChange, Time, Transaction};
 use futures_util::StreamExt;
 use tokio::time::sleep_until;
+use tokio_postgres::types::ToSql;
 use tokio_postgres::{RowStream, Statement};
 
-use super::Names;
+use super::{Names, nested};
 use crate::known::Known;
 use crate::postgres::Site;
 use crate::postgres::relations::{Cell, Layout, Logged, LoggedColumn, Relations, Tuple};
@@ -32,6 +33,7 @@ pub(super) struct ChangeTable {
     session: Arc<Session>,
     reading: Session,
     names: Names,
+    charset: Charset,
     source_name: String,
     newest: Statement,
     relations: Relations,
@@ -46,6 +48,8 @@ pub(super) struct ChangeTable {
     open: Option<(u32, i64)>,
     /// Tables that were truncated together come one after the other.
     truncated: Vec<u32>,
+    /// The tables whose changes in the next transaction could not be put in order.
+    disordered: Vec<i64>,
     next_poll: Instant,
     acknowledged: i64,
     purged: i64,
@@ -57,10 +61,13 @@ fn tampered() -> Fault {
 }
 
 /// Nothing if the text does not fit the layout.
-fn parse_row(layout: &Layout, text: &str) -> Option<Row> {
-    let fields = record_fields(text.as_bytes())?;
+fn parse_row(layout: &Layout, text: &[u8], charset: &Charset) -> Option<Row> {
+    let fields = record_fields(text)?;
     let cells = fields.iter().map(|field| field.as_deref().map_or(Cell::Null, Cell::Text));
-    layout.row(&Tuple { key_only: false, cells: cells.filter(|_| !layout.table.columns.is_empty()).collect() }).ok()
+    let cells = cells.filter(|_| !layout.table.columns.is_empty()).collect();
+    let mut row = layout.row(&Tuple { key_only: false, cells }).ok()?;
+    charset.convert(&mut row);
+    Some(row)
 }
 
 impl ChangeTable {
@@ -74,6 +81,7 @@ impl ChangeTable {
             session: site.session.clone(),
             reading,
             names,
+            charset: site.charset.clone(),
             source_name: site.config.name.clone(),
             relations: Relations::new(site.session.clone()),
             layouts: HashMap::new(),
@@ -82,6 +90,7 @@ impl ChangeTable {
             position: from.major,
             open: None,
             truncated: Vec::new(),
+            disordered: Vec::new(),
             next_poll: Instant::now(),
             acknowledged: 0,
             purged: 0,
@@ -90,7 +99,7 @@ impl ChangeTable {
     }
 
     /// False if there is nothing to read.
-    async fn poll(&mut self) -> Result<bool> {
+    async fn poll(&mut self, known: &Known) -> Result<bool> {
         let found = self.reading.client.query_one(&self.newest, &[]).await.map_err(fault)?;
         let mut newest: i64 = found.get(0);
         if newest <= self.position && found.get(1) {
@@ -99,15 +108,22 @@ impl ChangeTable {
         if newest <= self.position {
             return Ok(false);
         }
+        let last = newest.min(self.position + MOST_TRANSACTIONS);
+        let reading = nested::plan(&self.reading, &self.names, self.position + 1, last, known).await?;
+        let places = serde_json::json!(reading.places).to_string();
+        self.disordered = reading.disordered;
         let Names { changes, commits, .. } = &self.names;
         // A transaction that has lost its changes, or its position, still gives a row.
         let select = format!(
-            "select position, c.xid::text::int8, changes, (extract(epoch from c.at) * 1e9)::int8, tag, path, op, relation, layout, old_row, new_row, root
+            "select position, c.xid::text::int8, changes, (extract(epoch from c.at) * 1e9)::int8, tag, path, op, relation, layout,
+                    convert_to(old_row, $4::text::name),
+                    convert_to(new_row, case op when 'SCHEMA' then getdatabaseencoding() else $4::text::name end), root
              from generate_series($1::int8 + 1, $2::int8) position left join {commits} c using (position)
-             left join lateral (select * from {changes} where xid = c.xid offset 0) change on true order by position, seq"
+             left join lateral (select * from {changes} where xid = c.xid offset 0) change on true
+             order by position, coalesce(((select $3::text::jsonb) ->> seq::text)::numeric, seq)"
         );
-        let range = [self.position, newest.min(self.position + MOST_TRANSACTIONS)];
-        self.rows = Some(Box::pin(self.reading.client.query_raw(&select, range).await.map_err(fault)?));
+        let values: [&(dyn ToSql + Sync); 4] = [&self.position, &reading.last, &places, &self.charset.name];
+        self.rows = Some(Box::pin(self.reading.client.query_raw(&select, values).await.map_err(fault)?));
         Ok(true)
     }
 
@@ -132,12 +148,14 @@ impl ChangeTable {
 
     async fn take(&mut self, row: tokio_postgres::Row, known: &Known, events: &mut Vec<Event>) -> Result<()> {
         let text = |index: usize| row.get::<_, Option<&str>>(index);
+        let bytes = |index: usize| row.get::<_, Option<&[u8]>>(index);
         let op = text(6).filter(|_| row.get::<_, i64>(0) == self.position + 1).ok_or_else(tampered)?;
         if self.open.is_none() {
             let (id, position) = (row.get::<_, i64>(1) as u32, Position::counter(self.position + 1));
             let mut transaction = Transaction::new(&self.source_name, id.to_string(), position, Time(row.get(3)));
             origin::stamp(&mut transaction, text(4).map(str::as_bytes), text(5).map(str::as_bytes));
             events.push(Event::Begin(transaction));
+            events.extend(self.disordered.drain(..).map(Event::Gap));
             self.open = Some((id, row.get(2)));
         }
         if op != "TRUNCATE" {
@@ -153,11 +171,12 @@ impl ChangeTable {
             return Ok(());
         }
         match op {
-            "SCHEMA" => events.push(read_note(&self.session, text(10).unwrap_or_default().as_bytes()).await?),
+            "SCHEMA" => events.push(read_note(&self.session, bytes(10).unwrap_or_default()).await?),
             "TRUNCATE" => self.truncated.push(oid),
             _ if self.relations.has(oid) => {
                 let layout = self.relations.layout(oid)?;
-                let change = match [9, 10].map(|index| text(index).map(|text| parse_row(layout, text))) {
+                let change = match [9, 10].map(|index| bytes(index).map(|text| parse_row(layout, text, &self.charset)))
+                {
                     [None, Some(Some(new))] => Some(RowChange::insert(&layout.table, new)),
                     [Some(Some(old)), Some(Some(new))] => Some(RowChange::update(&layout.table, old, new)),
                     [Some(Some(old)), None] => Some(RowChange::delete(&layout.table, old)),
@@ -201,7 +220,7 @@ impl ChangeStream for ChangeTable {
     }
 
     async fn read(&mut self, known: &Known) -> Result<Vec<Event>> {
-        if self.rows.is_none() && !self.poll().await? {
+        if self.rows.is_none() && !self.poll(known).await? {
             self.next_poll = Instant::now() + POLL;
             return Ok(vec![Event::Idle(Position::counter(self.position))]);
         }

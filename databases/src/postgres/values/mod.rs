@@ -1,7 +1,10 @@
 //! Values to and from PostgreSQL's text forms, under the settings that `Endpoint` fixes.
 
+mod charset;
+
 use std::borrow::Cow;
 
+pub use charset::{Charset, stored_text};
 use freshet_schemas::{Kind, Value};
 
 use super::TIME_DIGITS;

@@ -1,22 +1,28 @@
 //! From a URL to a session whose settings make values read and print the same on every server.
 
+mod liveness;
+mod pooler;
+mod tls;
+
 use std::collections::HashMap;
-use std::path::Path;
+use std::sync::Arc;
 use std::time::Duration;
 
 use freshet_config::{Badge, PostgresAddress};
 use freshet_schemas::{Fault, Result};
-use openssl::error::ErrorStack;
-use openssl::ssl::{SslConnector, SslFiletype, SslMethod, SslVerifyMode};
+use liveness::Driver;
 use percent_encoding::percent_decode_str;
-use postgres_openssl::MakeTlsConnector;
-use tokio_postgres::config::{Host, SslMode};
-use tokio_postgres::{Client, Config};
+use postgres_openssl::{MakeTlsConnector, TlsStream};
+use tls::Tls;
+use tokio_postgres::config::Host;
+use tokio_postgres::{Client, Config, Connection, SimpleQueryMessage, Socket};
 
+use super::errors::login_fault;
 use super::{fault, literal};
 
 const OLDEST_VERSION: i32 = 140_000;
-pub(super) const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
+const SILENCE_TIMEOUT: Duration = Duration::from_secs(30);
 pub(super) const KEEPALIVE: Duration = Duration::from_secs(15);
 pub(super) const KEEPALIVE_RETRIES: u32 = 3;
 /// Keepalives are not sent while data waits to be acknowledged, which the system would try for a quarter of an hour.
@@ -40,19 +46,20 @@ const OTHER_SETTINGS: &str = "
 #[derive(Clone)]
 pub struct Endpoint {
     pub(super) config: Config,
-    pub(super) tls: SslConnector,
-    pub(super) verify_hostname: bool,
+    pub(super) tls: Tls,
+    /// How long either end of a connection waits for a sign of life from the other.
+    pub silence_timeout: Duration,
     badge: Option<Badge>,
 }
 
 pub struct Session {
-    pub client: Client,
+    pub client: Arc<Client>,
     /// As `server_version_num` gives it.
     pub version: i32,
 }
 
 impl Endpoint {
-    /// Takes libpq's `sslmode`, `sslrootcert`, `sslcert` and `sslkey`. Their files are relative to `folder`.
+    /// Takes libpq's TLS options too. Their files are relative to `folder`.
     pub fn parse(PostgresAddress { url, folder, badge }: &PostgresAddress, application: &str) -> Result<Self> {
         let wrong = |problem: &str| Fault::usage(format!("the PostgreSQL URL is wrong: {problem}"));
         let url = url.reveal();
@@ -62,10 +69,17 @@ impl Endpoint {
         let after_credentials = url.find('@').unwrap_or(0);
         let (address, query) =
             url.split_at(url[after_credentials..].find('?').map_or(url.len(), |at| after_credentials + at));
-        let (mut ssl, mut others) = (HashMap::new(), Vec::new());
+        let mut ssl = HashMap::new();
+        let mut others = Vec::new();
+        let mut silence_timeout = SILENCE_TIMEOUT;
         for option in query.trim_start_matches('?').split('&').filter(|option| !option.is_empty()) {
             match option.split_once('=') {
-                Some((name @ ("sslmode" | "sslrootcert" | "sslcert" | "sslkey"), value)) => {
+                Some(("silence_timeout", value)) => {
+                    let seconds = value.parse::<u16>().ok().filter(|seconds| *seconds > 0);
+                    let seconds = seconds.ok_or_else(|| wrong("silence_timeout must be from 1 to 65535 seconds"))?;
+                    silence_timeout = Duration::from_secs(seconds.into());
+                }
+                Some((name, value)) if tls::is_option(name) => {
                     ssl.insert(name, percent_decode_str(value).decode_utf8_lossy().into_owned());
                 }
                 _ => others.push(option),
@@ -77,16 +91,9 @@ impl Endpoint {
             return Err(wrong("it must name a user and one host, as in postgres://USER:PASSWORD@HOST/DATABASE"));
         }
 
-        let mode = ssl.get("sslmode").map_or("prefer".to_owned(), |mode| mode.to_lowercase());
-        let (ssl_mode, verify) = match mode.as_str() {
-            "disable" => (SslMode::Disable, false),
-            "allow" | "prefer" => (SslMode::Prefer, false),
-            "require" => (SslMode::Require, ssl.contains_key("sslrootcert")),
-            "verify-ca" | "verify-full" => (SslMode::Require, true),
-            _ => return Err(wrong("sslmode must be disable, prefer, require, verify-ca or verify-full")),
-        };
+        let tls = Tls::new(ssl, folder).map_err(|problem| wrong(&problem))?;
         config
-            .ssl_mode(ssl_mode)
+            .ssl_mode(tls.mode)
             .keepalives_idle(KEEPALIVE)
             .keepalives_interval(KEEPALIVE)
             .keepalives_retries(KEEPALIVE_RETRIES);
@@ -96,10 +103,7 @@ impl Endpoint {
         if config.get_application_name().is_none() {
             config.application_name(application);
         }
-        let tls = connector(&ssl, folder, verify).map_err(|error| {
-            wrong(&format!("the files of sslrootcert, sslcert and sslkey must be readable PEM files ({error})"))
-        })?;
-        Ok(Self { config, tls, verify_hostname: mode == "verify-full", badge: badge.clone() })
+        Ok(Self { config, tls, silence_timeout, badge: badge.clone() })
     }
 
     /// What each connection runs first. A badge is a shared advisory lock, which all users can see and none waits for.
@@ -129,16 +133,24 @@ impl Endpoint {
         self.config.get_ports().first().copied().unwrap_or(5432)
     }
 
-    pub(super) fn place(&self) -> String {
+    fn address(&self) -> String {
         let host = match &self.config.get_hosts()[0] {
             Host::Tcp(name) => name.clone(),
             Host::Unix(folder) => folder.display().to_string(),
         };
-        format!("connecting to {host}:{}/{}", self.port(), self.config.get_dbname().unwrap_or_default())
+        format!("{host}:{}/{}", self.port(), self.config.get_dbname().unwrap_or_default())
+    }
+
+    fn place(&self) -> String {
+        format!("connecting to {}", self.address())
+    }
+
+    fn connect_timeout(&self) -> Duration {
+        self.config.get_connect_timeout().copied().unwrap_or(CONNECT_TIMEOUT)
     }
 
     pub(super) async fn within_timeout<T>(&self, connecting: impl Future<Output = Result<T>>) -> Result<T> {
-        let limit = self.config.get_connect_timeout().copied().unwrap_or(CONNECT_TIMEOUT);
+        let limit = self.connect_timeout();
         let silent = |_| Err(Fault::passing(format!("no answer within {limit:?}. Check the host and the port")));
         tokio::time::timeout(limit, connecting).await.unwrap_or_else(silent).map_err(|fault| fault.at(self.place()))
     }
@@ -150,50 +162,57 @@ impl Endpoint {
     }
 
     pub async fn connect(&self) -> Result<Session> {
-        let (mut tls, verify_hostname) = (MakeTlsConnector::new(self.tls.clone()), self.verify_hostname);
-        tls.set_callback(move |connection, _| {
-            connection.set_verify_hostname(verify_hostname);
-            Ok(())
-        });
         self.within_timeout(async {
-            let (client, connection) = self.config.connect(tls).await.map_err(fault)?;
-            let version = connection.parameter("server_version").unwrap_or_default().to_owned();
-            tokio::spawn(connection);
-            let number = client.query_one("select pg_catalog.current_setting('server_version_num')::int", &[]);
-            let number = number.await.map_err(fault)?.get(0);
-            if number < OLDEST_VERSION {
-                return Err(Fault::fatal(format!("this is PostgreSQL {version}, and Freshet needs 14 or later")));
+            let (client, connection) = self.log_in().await?;
+            let name = connection.parameter("server_version").unwrap_or_default().to_owned();
+            let driver = Driver::spawn(connection);
+            let process = pooler::own_server_process(self, &client).await?;
+            let version = first_value(&client, "show server_version_num").await?.unwrap_or_default();
+            if version < OLDEST_VERSION {
+                return Err(Fault::fatal(format!("this is PostgreSQL {name}, and Freshet needs 14 or later")));
             }
-            client.batch_execute(&self.settings()).await.map_err(fault)?;
-            Ok(Session { client, version: number })
+            let settings = format!("{}; {}", self.settings(), self.server_timeouts());
+            client.batch_execute(&settings).await.map_err(fault)?;
+            let client = Arc::new(client);
+            tokio::spawn(liveness::keep_watch(self.clone(), Arc::downgrade(&client), process, driver));
+            Ok(Session { client, version })
         })
         .await
     }
+
+    async fn log_in(&self) -> Result<(Client, Connection<Socket, TlsStream<Socket>>)> {
+        self.config.connect(self.tls_connector()).await.map_err(|error| {
+            let code = error.code().map(|code| code.code().to_owned());
+            login_fault(&code.unwrap_or_default(), fault(error))
+        })
+    }
+
+    fn tls_connector(&self) -> MakeTlsConnector {
+        let mut connector = MakeTlsConnector::new(self.tls.connector.clone());
+        let verify_hostname = self.tls.verify_hostname;
+        connector.set_callback(move |connection, _| {
+            connection.set_verify_hostname(verify_hostname);
+            Ok(())
+        });
+        connector
+    }
 }
 
-fn connector(ssl: &HashMap<&str, String>, folder: &Path, verify: bool) -> Result<SslConnector, ErrorStack> {
-    let mut builder = SslConnector::builder(SslMethod::tls_client())?;
-    match ssl.get("sslrootcert").filter(|file| *file != "system") {
-        _ if !verify => builder.set_verify(SslVerifyMode::NONE),
-        Some(file) => {
-            // Only this authority, not the system's as well.
-            builder.set_cert_store(openssl::x509::store::X509StoreBuilder::new()?.build());
-            builder.set_ca_file(folder.join(file))?;
-        }
-        // The OpenSSL that is built in does not know where this system keeps its authorities.
-        None => openssl_probe::probe().cert_file.map_or(Ok(()), |file| builder.set_ca_file(file))?,
-    }
-    if let Some(file) = ssl.get("sslcert") {
-        builder.set_certificate_chain_file(folder.join(file))?;
-    }
-    if let Some(file) = ssl.get("sslkey") {
-        builder.set_private_key_file(folder.join(file), SslFiletype::PEM)?;
-    }
-    Ok(builder.build())
+/// The number that a query gives, if any. It prepares no statement, so it leaves nothing on a pooler's connection.
+async fn first_value(client: &Client, query: &str) -> Result<Option<i32>> {
+    let answers = client.simple_query(query).await.map_err(fault)?;
+    Ok(answers.iter().find_map(|answer| match answer {
+        SimpleQueryMessage::Row(row) => row.get(0)?.parse().ok(),
+        _ => None,
+    }))
 }
 
 #[cfg(test)]
 mod tests {
+    use std::path::Path;
+
+    use tokio_postgres::config::SslMode;
+
     use super::*;
 
     fn parse(url: &str) -> Result<Endpoint> {
@@ -217,6 +236,8 @@ mod tests {
             "postgres://u:hunter2/shop",
             "postgres://u:hunter2@a,b/shop",
             "postgres://u:hunter2@db/shop?sslmode=always",
+            "postgres://u:hunter2@db/shop?sslmode=require&sslrootcert=system",
+            "postgres://u:hunter2@db/shop?silence_timeout=0",
             "postgres://u:hunter2@db/shop?sslmode=require&sslrootcert=missing.pem",
         ] {
             let fault = parse(url).err().unwrap();

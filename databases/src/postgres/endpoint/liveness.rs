@@ -1,0 +1,132 @@
+//! Ends a connection at both ends when one of them has fallen silent, as with a frozen process or a stuck proxy.
+//!
+//! TCP's keepalives do not notice those, since the other system still answers. So the server is told to end a session
+//! that stays idle or takes no data, which frees its locks and its snapshot, and a living process pings it. When a ping
+//! goes unanswered, a second connection asks whether the server is merely busy with a long statement.
+
+use std::future::poll_fn;
+use std::pin::pin;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Weak};
+
+use freshet_schemas::{Fault, Result};
+use tokio::task::JoinHandle;
+use tokio::time::{sleep, timeout};
+use tokio_postgres::Client;
+
+use super::{Endpoint, first_value};
+
+/// In each span of `silence_timeout`.
+const PINGS: u32 = 6;
+
+/// The task that moves a connection's bytes.
+pub(super) struct Driver {
+    task: JoinHandle<()>,
+    /// Set whenever it wakes, which it does only if there are bytes to move.
+    has_moved: Arc<AtomicBool>,
+}
+
+impl Driver {
+    pub fn spawn(connection: impl Future + Send + 'static) -> Self {
+        let has_moved = Arc::new(AtomicBool::new(false));
+        let flag = has_moved.clone();
+        let task = tokio::spawn(async move {
+            let mut connection = pin!(connection);
+            let driven = poll_fn(|context| {
+                flag.store(true, Ordering::Relaxed);
+                connection.as_mut().poll(context).map(drop)
+            });
+            driven.await;
+        });
+        Self { task, has_moved }
+    }
+
+    /// Since the last call.
+    fn has_moved(&self) -> bool {
+        self.has_moved.swap(false, Ordering::Relaxed)
+    }
+}
+
+impl Endpoint {
+    /// The server's half. `tcp_user_timeout` ends a session that is blocked in sending, which no other timeout does.
+    pub(super) fn server_timeouts(&self) -> String {
+        let limit = self.silence_timeout.as_millis();
+        format!(
+            "set idle_in_transaction_session_timeout = {limit}; set idle_session_timeout = {limit}; \
+             set tcp_user_timeout = {limit}"
+        )
+    }
+
+    /// Call after `silence_timeout` without a word from this server process. It fails unless the process is at work.
+    pub async fn check_silent_process(&self, process: i32) -> Result<()> {
+        let is_at_work = format!(
+            "select coalesce(wait_event_type not in ('Client', 'Activity'), true)::int
+             from pg_catalog.pg_stat_activity where pid = {process}"
+        );
+        let asking = async {
+            let (client, connection) = match self.config.connect(self.tls_connector()).await {
+                Ok(connected) => connected,
+                // A refusal, as for too many connections, shows that the way to the server is open.
+                Err(error) => return error.as_db_error().is_some(),
+            };
+            tokio::select! {
+                answer = first_value(&client, &is_at_work) => answer == Ok(Some(1)),
+                _ = connection => false,
+            }
+        };
+        if timeout(self.connect_timeout(), asking).await == Ok(true) {
+            return Ok(());
+        }
+        let silence = self.silence_timeout;
+        Err(Fault::passing(format!(
+            "the connection to {} has passed nothing for {silence:?}, and is given up. Check any proxy on the way",
+            self.address()
+        )))
+    }
+}
+
+/// Runs until the connection has ended.
+pub(super) async fn keep_watch(endpoint: Endpoint, client: Weak<Client>, process: i32, mut driver: Driver) {
+    let interval = endpoint.silence_timeout / PINGS;
+    while timeout(interval, &mut driver.task).await.is_err() {
+        // A client that has been dropped leaves its connection open until all its requests have been answered.
+        let client = client.upgrade();
+        let answer = async {
+            match client {
+                Some(client) => drop(client.check_connection().await),
+                None => {
+                    while !driver.task.is_finished() {
+                        sleep(interval).await;
+                    }
+                }
+            }
+        };
+        tokio::select! {
+            biased;
+            () = answer => {}
+            fault = silence(&endpoint, process, &driver) => {
+                tracing::warn!("{fault}");
+                return driver.task.abort();
+            }
+        }
+    }
+}
+
+/// Ends only if the connection has fallen silent.
+async fn silence(endpoint: &Endpoint, process: i32, driver: &Driver) -> Fault {
+    let mut quiet_intervals = 0;
+    loop {
+        sleep(endpoint.silence_timeout / PINGS).await;
+        quiet_intervals = if driver.has_moved() { 0 } else { quiet_intervals + 1 };
+        if quiet_intervals < PINGS {
+            continue;
+        }
+        let verdict = endpoint.check_silent_process(process).await;
+        // The statement may have ended just as the question was asked.
+        sleep(endpoint.silence_timeout / PINGS).await;
+        match verdict {
+            Err(fault) if !driver.has_moved() => return fault,
+            _ => quiet_intervals = 0,
+        }
+    }
+}

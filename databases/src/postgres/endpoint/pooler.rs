@@ -1,0 +1,55 @@
+//! Refuses a pooler that hands a server connection from client to client, as PgBouncer does in transaction mode.
+//!
+//! Freshet's settings would stay on connections that the application uses next, and be missing from its own. So this is
+//! found out first, with statements that leave nothing behind: no setting, and no prepared statement.
+
+use std::time::Duration;
+
+use freshet_schemas::{Fault, Result};
+use tokio::time::timeout;
+use tokio_postgres::Client;
+
+use super::{Endpoint, first_value};
+
+const ROUNDS: usize = 4;
+/// A pooler in session mode whose connections are all taken keeps a further client waiting.
+const WAIT_FOR_SECOND_CLIENT: Duration = Duration::from_secs(2);
+
+/// Gives the id of the server process that is this client's own.
+pub(super) async fn own_server_process(endpoint: &Endpoint, client: &Client) -> Result<i32> {
+    // A pooler logs in by itself, and passes these on later, if at all.
+    const IS_DIRECT: &str = "
+        select case when pg_catalog.bool_and(source = 'client') then pg_catalog.pg_backend_pid() end
+        from pg_catalog.pg_settings where name in ('application_name', 'client_encoding')";
+    if let Some(process) = first_value(client, IS_DIRECT).await? {
+        return Ok(process);
+    }
+    let own = server_process(client).await?;
+    let second_client = async {
+        let (second, connection) = endpoint.log_in().await?;
+        tokio::spawn(connection);
+        let process = server_process(&second).await?;
+        Ok::<_, Fault>((second, process))
+    };
+    let second = timeout(WAIT_FOR_SECOND_CLIENT, second_client).await.ok().transpose()?;
+    let mut is_own = second.as_ref().is_none_or(|(_, process)| *process != own);
+    // Two turns for one and one for the other, so that a pool that goes round does not pass by chance.
+    for _ in 0..ROUNDS {
+        is_own &= server_process(client).await? == own;
+        is_own &= server_process(client).await? == own;
+        if let Some((second, process)) = &second {
+            is_own &= server_process(second).await? == *process;
+        }
+    }
+    if is_own {
+        return Ok(own);
+    }
+    Err(Fault::fatal(
+        "this is a pooler in transaction or statement mode, where Freshet's settings would pass to other clients. \
+         Connect to the server directly, or through a pool in session mode",
+    ))
+}
+
+async fn server_process(client: &Client) -> Result<i32> {
+    Ok(first_value(client, "select pg_catalog.pg_backend_pid()").await?.unwrap_or_default())
+}
