@@ -139,6 +139,10 @@ impl Capture<'_> {
                 self.begin(transaction)?;
             }
             Event::Change(change) if !self.is_taken => self.count_filtered(&change),
+            Event::Change(Change::Truncate(truncate)) if truncate.partition.is_some() => {
+                let change = self.leave_truncated_rows_to_reload(truncate)?;
+                self.take_change(change).await?;
+            }
             Event::Change(change) => self.take_change(change).await?,
             Event::Redacted(change, sent_row) => {
                 self.sent_row = Some(sent_row);

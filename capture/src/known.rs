@@ -11,7 +11,8 @@ use serde::{Deserialize, Serialize};
 use crate::state::{Bookmark, View};
 
 const FORMAT: u32 = 1;
-/// A note must fit one record. Beyond this, dropping a partition is an exception that asks for a reload.
+/// A note must fit one record. So it has the details of only this many partitions, the oldest, which are the
+/// next to be dropped. Those of the others are looked up again after a restart.
 const MOST_DETAILED_PARTITIONS: usize = 1_500;
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -25,6 +26,9 @@ pub(crate) struct KnownTable {
     /// still has of the transactions in these is old news.
     pub described_at: Option<View>,
     pub copied_at: Option<View>,
+    /// Set while it is only known from `setup`, and the stream has not mentioned it.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_baseline: bool,
 }
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -104,7 +108,7 @@ impl Standing {
 
 impl KnownTable {
     pub fn new(described: Described, enrolment: i64, standing: Standing) -> Self {
-        Self { format: FORMAT, described, enrolment, standing, described_at: None, copied_at: None }
+        Self { format: FORMAT, described, enrolment, standing, described_at: None, copied_at: None, is_baseline: false }
     }
 
     pub fn name(&self) -> &QualifiedName {
@@ -206,9 +210,11 @@ impl Known {
     pub fn take_notes(&mut self) -> Result<Notes> {
         let note = |name: QualifiedName| {
             let mut table = self.tables.get(&name).cloned();
-            let crowded = table.iter_mut().map(|table| &mut table.described.partitions);
-            for partitions in crowded.filter(|partitions| partitions.len() > MOST_DETAILED_PARTITIONS) {
-                partitions.values_mut().for_each(|details| *details = None);
+            if let Some(KnownTable { described, .. }) = &mut table {
+                for (id, details) in described.partitions.iter_mut().skip(MOST_DETAILED_PARTITIONS) {
+                    *details = None;
+                    described.attachments.remove(id);
+                }
             }
             let note = table.map(|table| serde_json::to_vec(&table)).transpose();
             let note =

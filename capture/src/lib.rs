@@ -5,10 +5,12 @@
 //! a restart asks for changes from the queue's position, not from the source's.
 
 mod backlog;
+mod baseline;
 mod capture;
 mod copy;
 mod cover;
 mod drift;
+mod emptied;
 mod errands;
 mod follow;
 mod known;
@@ -24,6 +26,7 @@ mod tables;
 mod visibility;
 
 pub use backlog::Backlog;
+pub use baseline::record_baseline;
 use freshet_config::{CaptureConfig, Database, Method};
 use freshet_queue::Outlet;
 use freshet_runtime::{Context, Stage};

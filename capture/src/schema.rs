@@ -5,9 +5,9 @@
 
 use std::collections::HashMap;
 
-use freshet_databases::Described;
 use freshet_databases::reader::Listed;
-use freshet_schemas::{Change, QualifiedName, Result, SchemaAction, SchemaChange, Time, Transaction, Value};
+use freshet_databases::{Described, postgres};
+use freshet_schemas::{Change, Column, QualifiedName, Result, SchemaAction, SchemaChange, Time, Transaction, Value};
 
 use crate::capture::Capture;
 use crate::copy::leaves_values_unknown;
@@ -21,8 +21,25 @@ const UNKNOWN_ENROLMENT: i64 = 0;
 pub(crate) fn is_current(known: &Known, SourceTable { listed, enrolment, .. }: &SourceTable) -> bool {
     known.get(&listed.name).is_some_and(|KnownTable { described, enrolment: told, standing, .. }| {
         let is_same = described.id == listed.id && described.signature == listed.signature;
-        is_same && told >= enrolment && !matches!(standing, Standing::Lapsed)
+        // Without its bounds, the rows of a partition could not be removed once it is dropped.
+        let lacks_bounds =
+            described.shape.dialect == postgres::DIALECT && described.partitions.values().any(Option::is_none);
+        is_same && !lacks_bounds && told >= enrolment && !matches!(standing, Standing::Lapsed)
     })
+}
+
+/// A description may come without the bounds of a partition: the event trigger gives only those of a new one, and
+/// the catalog gives none for a partition that is dropped while it is being read.
+fn keep_known_bounds(earlier: &Described, described: &mut Described) {
+    for (id, details) in &mut described.partitions {
+        let Some(Some(known)) = earlier.partitions.get(id) else { continue };
+        let attachments = earlier.attachments.get(id).zip(described.attachments.get(id));
+        let is_reattached = attachments.is_some_and(|(earlier, now)| earlier != now);
+        let has_lost_bounds = details.as_ref().is_none_or(|now| now.condition.is_none() && known.condition.is_some());
+        if has_lost_bounds && !is_reattached {
+            *details = Some(known.clone());
+        }
+    }
 }
 
 fn warn_of_unseen_rows(table: &QualifiedName) {
@@ -39,6 +56,7 @@ impl Capture<'_> {
         self.source.keep_up().await?;
         let inventory = self.source.inventory().await?;
         self.take_stock(&inventory);
+        self.adopt_baseline();
         let sent: Vec<_> = inventory.tables.iter().filter(|table| self.sends(&table.listed.name)).collect();
         self.is_look_due |= sent.iter().any(|table| table.is_settled && !is_current(&self.known, table))
             || self.known.all().filter(|table| !table.is_lapsed()).count() > sent.len()
@@ -82,6 +100,7 @@ impl Capture<'_> {
             self.known.edit(&listed.name, |table| table.described_at = Some(view.clone()));
         }
         self.forget_missing_tables(inventory)?;
+        self.announce_rest_of_baseline();
         self.forget_uncovered(inventory);
         (self.state.has_looked, self.is_look_due) = (true, false);
         self.finish()
@@ -125,8 +144,13 @@ impl Capture<'_> {
         Ok(())
     }
 
-    /// Takes a shape from the log, in the open transaction.
+    /// Takes a shape from the log, in the open transaction. Between transactions, it gets one of its own.
     pub fn sight(&mut self, sighting: Sighting) -> Result<()> {
+        if self.open_transaction().is_none() && self.predecessor(&sighting.described).is_some() {
+            self.begin(Transaction::new(&self.stage.name, "schema", self.state.position, Time::now()))?;
+            self.evolve(sighting)?;
+            return self.finish();
+        }
         let (name, open) = (&sighting.described.shape.name, self.open_transaction());
         let is_old_news =
             |table: &KnownTable| table.described_at.iter().zip(open).any(|(view, open)| view.contains(open));
@@ -153,8 +177,10 @@ impl Capture<'_> {
             // It has taken another's place, so what is known under its old name is gone.
             self.known.edit(&left.name().clone(), |left| left.described.id = None);
         }
-        for (id, details) in described.partitions.iter_mut().filter(|(_, details)| details.is_none()) {
-            *details = table.described.partitions.get(id).cloned().flatten();
+        keep_known_bounds(&table.described, &mut described);
+        if certainty != Certainty::Inferred {
+            // A source that tells its changes also tells its rewrites, and a VACUUM FULL must not pass for one.
+            described.identities.iter_mut().for_each(|identity| identity.version = None);
         }
         self.forget_attached_tables(&described);
         let Drift { changes, mut needs } = drift(&table.described, &described, certainty);
@@ -178,8 +204,14 @@ impl Capture<'_> {
             if awaits_copy && change.fill == Value::Null {
                 change.fill = Value::Absent;
             }
-            if leaves_values_unknown(&change) {
+            let has_same_type =
+                change.column_before().map(Column::type_name) == change.described_column().map(Column::type_name);
+            let only_adds_labels = has_same_type && needs == Need::Nothing;
+            if leaves_values_unknown(&change) && !only_adds_labels {
                 unknown_columns.extend(change.column.clone());
+            }
+            if change.action == SchemaAction::DropPartition && self.leave_dropped_rows_to_reload(&mut change)? {
+                needs = Need::Everything;
             }
             self.tell(change, certainty != Certainty::Inferred)?;
         }
@@ -240,12 +272,16 @@ impl Capture<'_> {
     pub fn drop_ids(&mut self, mut ids: Vec<i64>) -> Result<()> {
         // A table takes its partitions along.
         ids.sort_by_key(|id| self.known.with_id(*id).is_some_and(|table| table.described.id != Some(*id)));
-        for id in ids {
+        for &id in &ids {
             let Some(mut described) = self.known.with_id(id).map(|table| table.described.clone()) else { continue };
-            match described.partitions.remove(&id) {
-                Some(_) => self.sight(Sighting { described, enrolment: None, certainty: Certainty::Exact })?,
-                None => self.drop_table(&described.shape.name)?,
+            if !described.partitions.contains_key(&id) {
+                self.drop_table(&described.shape.name)?;
+                continue;
             }
+            for dropped in &ids {
+                described.partitions.remove(dropped);
+            }
+            self.sight(Sighting { described, enrolment: None, certainty: Certainty::Exact })?;
         }
         Ok(())
     }

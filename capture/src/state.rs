@@ -5,6 +5,7 @@ use freshet_schemas::{Fault, Position, Row, Table, Transaction, Value};
 use serde::{Deserialize, Serialize};
 
 use crate::cover::Covered;
+use crate::source::Log;
 use crate::visibility::PassedIds;
 
 #[derive(Serialize, Deserialize)]
@@ -24,6 +25,23 @@ pub(crate) struct CaptureState {
     #[serde(default, skip_serializing_if = "PassedIds::is_empty")]
     pub passed_ids: PassedIds,
     pub progress: Progress,
+}
+
+impl CaptureState {
+    /// That of a stream which has not begun.
+    pub fn at_start_of(log: &Log) -> Self {
+        Self {
+            source: log.identity.clone(),
+            position: log.oldest,
+            restart: None,
+            landmark: None,
+            tables: 0,
+            has_looked: false,
+            covered: Vec::new(),
+            passed_ids: PassedIds::default(),
+            progress: Progress::default(),
+        }
+    }
 }
 
 /// What tells the last transaction that was read from any other that a restored source could write in its place.

@@ -18,9 +18,20 @@ pub struct Described {
     pub storage: Option<i64>,
     /// By id. One may come without its details, which are then as before.
     pub partitions: BTreeMap<i64, Option<Partition>>,
+    /// By the id of the partition. One that is missing is unknown.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub attachments: BTreeMap<i64, Attachment>,
     /// Where a log may give rows as they are stored.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub stored: Option<Stored>,
+}
+
+/// Where a partition hangs in its table.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Attachment {
+    pub parent: i64,
+    /// Changes when it is detached and attached again.
+    pub version: i64,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -37,6 +48,12 @@ pub struct Identity {
     pub number: Option<i32>,
     /// What a rename of its type leaves as it is.
     pub type_code: Option<i64>,
+    /// Changes when the column is altered, even to the type that it had.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub version: Option<i64>,
+    /// Changes when a generated column gets another expression, and not when a name in that changes.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub expression: Option<i64>,
     /// What the rows that are older than the column hold. It is not stored, since no rule has masked it.
     #[serde(skip)]
     pub fill: Option<Value>,
@@ -46,6 +63,15 @@ impl Described {
     /// A table of which only the shape is known.
     pub fn plain(shape: Shape, signature: String) -> Self {
         let identities = vec![Identity::default(); shape.columns.len()];
-        Self { shape, id: None, signature, identities, storage: None, partitions: BTreeMap::new(), stored: None }
+        Self {
+            shape,
+            id: None,
+            signature,
+            identities,
+            storage: None,
+            partitions: BTreeMap::new(),
+            attachments: BTreeMap::new(),
+            stored: None,
+        }
     }
 }

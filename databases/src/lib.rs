@@ -7,7 +7,7 @@ pub mod postgres;
 pub mod reader;
 pub mod sqlite;
 
-pub use described::{Described, Identity, Stored};
+pub use described::{Attachment, Described, Identity, Stored};
 use freshet_config::{Badge, Database, DatabaseSetting};
 use freshet_schemas::{Result, Table};
 

@@ -47,9 +47,20 @@ pub struct Partition {
     pub bound: Option<String>,
 }
 
+const NO_ROWS: &str = "false";
+
 impl Partition {
     pub fn new(name: QualifiedName, condition: Option<String>) -> Self {
         Self { name, condition, scheme: None, bound: None }
+    }
+
+    /// Makes the record select no rows, because a reload of the table follows that removes them.
+    pub fn leave_to_reload(&mut self) {
+        self.condition = Some(NO_ROWS.to_owned());
+    }
+
+    pub fn is_left_to_reload(&self) -> bool {
+        self.condition.as_deref() == Some(NO_ROWS)
     }
 }
 

@@ -16,7 +16,9 @@ mod schema_change;
 mod table;
 mod text_file;
 mod time;
+mod user_types;
 mod value;
+mod widening;
 
 pub use change::{Change, Op, Partition, RowChange, Truncate, UserMessage};
 pub use codec::{Decoder, Fragment, MAX_MESSAGE_BYTES, Message, encode};
@@ -34,3 +36,4 @@ pub use table::{Column, ForeignKey, Kind, MOST_COLUMNS, QualifiedName, Shape, Ta
 pub use text_file::{read_text, read_text_file};
 pub use time::Time;
 pub use value::{Row, Value, pack, unpack};
+pub use widening::holds_every_value;

@@ -1,6 +1,6 @@
 //! A change to a table's definition. `message.v1.avsc` documents each field.
 
-use crate::{Column, Partition, Shape, Value};
+use crate::{Column, Partition, Shape, TypeForm, UserType, Value, holds_every_value};
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct SchemaChange {
@@ -21,8 +21,9 @@ pub enum SchemaAction {
     DropTable,
     AddColumn,
     RenameColumn,
+    /// It has another type or expression, or its type has other labels.
     RetypeColumn,
-    /// It takes NULL from now on, or is no longer generated.
+    /// It takes NULL from now on, is no longer generated, or is in a unique key that has been dropped.
     RelaxColumn,
     DropColumn,
     AddPartition,
@@ -56,11 +57,58 @@ impl SchemaChange {
         Self { table, before, action, column: None, previous_name: None, partition: None, fill, statement: None }
     }
 
-    /// Whether all that could be read before still can. A table's first key counts as one.
+    /// Whether all that could be read before still can. A table's first key counts as one, and a wider type.
     pub fn is_addition(&self) -> bool {
         use SchemaAction::{AddColumn, AddPartition, ChangeKey, CreateTable, RelaxColumn};
         matches!(self.action, CreateTable | AddColumn | RelaxColumn | AddPartition)
             || self.action == ChangeKey && self.before.as_ref().is_some_and(|before| before.key.is_empty())
+            || self.action == SchemaAction::RetypeColumn && self.is_widening()
+    }
+
+    /// Whether the column's type holds all that it held: it has grown, or its enum has gained labels.
+    pub fn is_widening(&self) -> bool {
+        let (Some(was), Some(column)) = (self.column_before(), self.described_column()) else { return false };
+        if was.native_type != column.native_type {
+            return holds_every_value(&column.native_type, &was.native_type) && !self.changes_expression();
+        }
+        let keeps_labels = |(old, new): &(&UserType, &UserType)| {
+            old.labels == new.labels || new.form == TypeForm::Enum && new.has_labels_of(old)
+        };
+        !self.changes_expression() && self.labelled_types().iter().all(keeps_labels)
+    }
+
+    /// Whether a generated column is computed in another way.
+    pub fn changes_expression(&self) -> bool {
+        let was = self.column_before().and_then(|column| column.generated.as_ref());
+        let now = self.described_column().and_then(|column| column.generated.as_ref());
+        was.zip(now).is_some_and(|(was, now)| was != now)
+    }
+
+    /// The column's enums and composites, before and afterwards.
+    fn labelled_types(&self) -> Vec<(&UserType, &UserType)> {
+        let (Some(was), Some(column)) = (self.column_before(), self.described_column()) else { return Vec::new() };
+        self.table_before().labelled_types(was).into_iter().zip(self.table.labelled_types(column)).collect()
+    }
+
+    fn retyping_summary(&self, column: &str) -> String {
+        let type_name = self.described_column().map(Column::type_name).unwrap_or_default();
+        if self.column_before().is_none_or(|was| was.type_name() != type_name) {
+            format!("made the column `{column}` {type_name}")
+        } else if self.changes_expression() {
+            format!("given the column `{column}` another expression")
+        } else {
+            format!("altered {type_name}, the type of the column `{column}`")
+        }
+    }
+
+    fn relaxing_summary(&self, column: &str) -> String {
+        if self.ends_generation() {
+            format!("stopped generating the column `{column}`")
+        } else if self.allows_null() {
+            format!("let the column `{column}` take NULL")
+        } else {
+            format!("dropped a unique key on the column `{column}`")
+        }
     }
 
     /// For people, after "the source has".
@@ -73,14 +121,8 @@ impl SchemaChange {
             SchemaAction::DropTable => "dropped the table".to_owned(),
             SchemaAction::AddColumn => format!("added the column `{column}`"),
             SchemaAction::RenameColumn => format!("renamed the column `{previously}` to `{column}`"),
-            SchemaAction::RetypeColumn => {
-                format!(
-                    "made the column `{column}` {}",
-                    self.described_column().map(Column::type_name).unwrap_or_default()
-                )
-            }
-            SchemaAction::RelaxColumn if self.ends_generation() => format!("stopped generating the column `{column}`"),
-            SchemaAction::RelaxColumn => format!("let the column `{column}` take NULL"),
+            SchemaAction::RetypeColumn => self.retyping_summary(column),
+            SchemaAction::RelaxColumn => self.relaxing_summary(column),
             SchemaAction::DropColumn => format!("dropped the column `{column}`"),
             SchemaAction::AddPartition => format!("added the partition {partition}"),
             SchemaAction::DropPartition => format!("dropped or detached the partition {partition}"),
@@ -103,6 +145,12 @@ impl SchemaChange {
     /// The table as it was, or as it is where the change does not tell.
     pub fn table_before(&self) -> &Shape {
         self.before.as_ref().unwrap_or(&self.table)
+    }
+
+    /// Whether the column takes NULL, and did not before.
+    pub fn allows_null(&self) -> bool {
+        let was_nullable = self.column_before().is_some_and(|was| was.nullable);
+        !was_nullable && self.described_column().is_some_and(|column| column.nullable)
     }
 
     /// Whether it leaves a generated column an ordinary one.

@@ -149,6 +149,12 @@ impl Table {
         format!("collation of {column}")
     }
 
+    /// The name under which `attributes` of a partitioned table holds the collation that orders a text column at the
+    /// source, even if that is the database's default. The value is empty if no other server would have it.
+    pub fn source_order_attribute(column: &str) -> String {
+        format!("order of {column}")
+    }
+
     /// The type that apply's configuration gives a column in a created table.
     pub fn chosen_type(&self, column: &str) -> Option<&str> {
         self.attributes.get(&format!("{CHOSEN_TYPE}{column}")).map(String::as_str)

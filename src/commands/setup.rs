@@ -72,6 +72,8 @@ pub async fn setup(config: &Config, tell: fn(&str)) -> Result<Exit> {
             tell(&format!("{}: {}", capture.name, one_line(&step.purpose)));
             installer.execute(&step).await.map_err(|fault| place(capture)(fault.at(&step.purpose)))?;
         }
+        let queue = queues.of(&capture.name)?;
+        freshet_capture::record_baseline(&*queue, &config.queue.prefix, capture).await.map_err(place(capture))?;
     }
     tell("The sources and the topics are ready.");
     Ok(Exit::Done)

@@ -40,7 +40,7 @@ fn a_held_reload_is_not_misled_by_the_changes_after_it() {
         "alter table t rename id to k",
     ] {
         let rig = copied(Rig::postgres_without_kafka(), TABLE, "");
-        for migration in ["alter table t alter a type bigint", later] {
+        for migration in ["alter table t alter a type smallint", later] {
             rig.source.run(migration);
             rig.freshet("run --once").expect(3);
         }

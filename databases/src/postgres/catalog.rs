@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use freshet_schemas::{Column, Fault, ForeignKey, Kind, Partition, QualifiedName, Result, Table, Value};
+use freshet_schemas::{Column, Fault, ForeignKey, Kind, Partition, QualifiedName, Result, Table, UserType, Value};
 use serde::Deserialize;
 use tokio_postgres::Client;
 use tokio_postgres::types::ToSql;
@@ -10,7 +10,7 @@ use tokio_postgres::types::ToSql;
 use super::description::{self, DescribedAttribute, Description};
 use super::types::{self, ColumnType, TypeId};
 use super::{DIALECT, Session, fault, values};
-use crate::{Described, Identity, quote};
+use crate::{Attachment, Described, Identity, quote};
 
 /// From this version on, the log carries the values of stored generated columns.
 pub const LOGS_GENERATED_COLUMNS: i32 = 180_000;
@@ -27,6 +27,9 @@ pub struct Relation {
     pub unique_indexes: Vec<UniqueIndex>,
     pub foreign_keys: Vec<ForeignKey>,
     pub partitions: BTreeMap<i64, Option<Partition>>,
+    pub attachments: BTreeMap<i64, Attachment>,
+    /// The user-defined types as of the description. Where it has none, today's are looked up.
+    pub types: Option<Vec<UserType>>,
     pub storage: i64,
     pub signature: String,
 }
@@ -45,6 +48,11 @@ pub struct Attribute {
     pub collation: Option<String>,
     /// `GENERATED ALWAYS AS IDENTITY`: an insert can override it, and an update cannot.
     pub always_identity: bool,
+    /// As in `Identity`.
+    pub version: Option<i64>,
+    pub expression: Option<i64>,
+    /// As under `Table::source_order_attribute`.
+    pub source_order: Option<String>,
 }
 
 impl Attribute {
@@ -61,6 +69,9 @@ impl Attribute {
             is_virtual: false,
             collation: None,
             always_identity: false,
+            version: None,
+            expression: None,
+            source_order: None,
         }
     }
 }
@@ -143,6 +154,8 @@ impl Relation {
             unique_indexes,
             foreign_keys,
             partitions,
+            attachments,
+            types: user_types,
         } = description;
         let attributes = attributes.into_iter().map(|own| {
             let DescribedAttribute {
@@ -155,11 +168,27 @@ impl Relation {
                 always_identity,
                 collation,
                 missing,
+                version,
+                expression,
+                source_order,
             } = own;
             let column_type = types[&type_id].clone();
             let read = |text: String| values::from_text(column_type.kind, text.as_bytes());
             let (number, fill) = (Some(number), missing.map_or(Some(Value::Null), read));
-            Attribute { name, number, fill, column_type, not_null, generated, is_virtual, collation, always_identity }
+            Attribute {
+                name,
+                number,
+                fill,
+                column_type,
+                not_null,
+                generated,
+                is_virtual,
+                collation,
+                always_identity,
+                version,
+                expression,
+                source_order,
+            }
         });
         let details = partitions.into_iter().map(|(oid, partition)| (oid, Some(partition)));
         Self {
@@ -167,6 +196,8 @@ impl Relation {
             is_view: !matches!(kind, 'r' | 'p'),
             attributes: attributes.collect(),
             partitions: parts.into_iter().map(|oid| (oid, None)).chain(details).collect(),
+            attachments: attachments.into_iter().collect(),
+            types: user_types,
             oid,
             name,
             unique_indexes,
@@ -189,6 +220,8 @@ impl Relation {
             unique_indexes,
             foreign_keys,
             partitions,
+            attachments: BTreeMap::new(),
+            types: None,
             storage,
             signature,
         }
@@ -235,6 +268,8 @@ impl Relation {
         let identity = |attribute: &Attribute| Identity {
             number: attribute.number,
             type_code: Some(types::code(attribute.column_type.id)),
+            version: attribute.version,
+            expression: attribute.expression,
             fill: attribute.fill.clone(),
         };
         Ok(Described {
@@ -245,6 +280,7 @@ impl Relation {
             identities: self.attributes.iter().map(identity).collect(),
             storage: Some(self.storage),
             partitions: self.partitions.clone(),
+            attachments: self.attachments.clone(),
         })
     }
 
@@ -268,8 +304,16 @@ impl Relation {
         let collation =
             |attribute: &Attribute| Some((Table::collation_attribute(&attribute.name), attribute.collation.clone()?));
         table.attributes = attributes.iter().filter_map(collation).collect();
+        for attribute in attributes {
+            if let Some(order) = &attribute.source_order {
+                table.attributes.insert(Table::source_order_attribute(&attribute.name), order.clone());
+            }
+        }
         table.set_foreign_keys(&self.foreign_keys);
-        table.types = types::user_types(client, attributes.iter().map(|a| a.column_type.id)).await?;
+        table.types = match &self.types {
+            Some(types) => types.clone(),
+            None => types::user_types(client, attributes.iter().map(|a| a.column_type.id)).await?,
+        };
         Ok(table)
     }
 }

@@ -8,6 +8,9 @@ use super::{DIALECT, TIME_DIGITS, fault, literal, qualified};
 use crate::oracle::types::Type;
 use crate::{column_list, join, oracle, quote, sqlite};
 
+/// The comment on a unique key that Freshet has copied from the source, and may therefore drop with the source's.
+pub const COPIED_KEY: &str = "Freshet copied this key from the source, and drops it when the source does.";
+
 /// Where the rows of a table go, whose source has this dialect.
 pub fn target_name(name: &QualifiedName, dialect: &str) -> QualifiedName {
     let is_sqlite_default = dialect == sqlite::DIALECT && name.schema == sqlite::SCHEMA;
@@ -31,9 +34,22 @@ pub async fn create_table(client: &Client, table: &Table) -> Result<()> {
     }
     parts.extend(table.unique_keys.iter().map(|key| format!("unique ({})", column_list(table, key))));
     client.execute(&format!("create table {} ({})", qualified(&name), parts.join(", ")), &[]).await.map_err(fault)?;
+    if !table.unique_keys.is_empty() {
+        mark_unique_keys(client, &name).await?;
+    }
     if !table.has_steady_key() && table.counter().is_none() {
         // The target may publish all its tables in turn, and would then refuse updates.
         client.execute(&format!("alter table {} replica identity full", qualified(&name)), &[]).await.map_err(fault)?;
+    }
+    Ok(())
+}
+
+async fn mark_unique_keys(client: &Client, name: &QualifiedName) -> Result<()> {
+    const KEYS: &str = "select conname::text from pg_constraint where conrelid = to_regclass($1) and contype = 'u'";
+    let table = qualified(name);
+    for key in client.query(KEYS, &[&table]).await.map_err(fault)? {
+        let comment = format!("comment on constraint {} on {table} is {}", quote(key.get(0)), literal(COPIED_KEY));
+        client.execute(&comment, &[]).await.map_err(fault)?;
     }
     Ok(())
 }

@@ -1,6 +1,7 @@
 //! PostgreSQL 14 and later.
 
 pub mod binary;
+pub mod bounds;
 pub mod catalog;
 pub mod create;
 pub mod description;

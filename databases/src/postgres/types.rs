@@ -1,6 +1,6 @@
 //! What a column's type means, and the user-defined types behind it.
 
-use freshet_schemas::{Column, Kind, QualifiedName, Result, TypeForm, UserType};
+use freshet_schemas::{Column, Fault, Kind, Result, UserType};
 use tokio_postgres::Client;
 use tokio_postgres::types::Type;
 
@@ -107,50 +107,61 @@ fn sizes(kind: Kind, modifier: i32) -> (Option<i32>, Option<i32>) {
     }
 }
 
-/// The enums, domains, composites and ranges behind these types, each after those that it uses.
+/// SQL for an array of the user-defined types behind those that `$seed` selects, each after those that it uses.
+/// 16384 is `FIRST_USER_OID`.
+macro_rules! used_types {
+    ($seed:literal) => {
+        concat!(
+            "array(with recursive used (oid, depth) as (
+                select oid, 0 from (",
+            $seed,
+            ") seed (oid) where oid >= 16384
+                union
+                select part.oid, used.depth + 1 from used join pg_type t on t.oid = used.oid, lateral (
+                    select t.typbasetype union all select t.typelem
+                    union all select atttypid from pg_attribute where attrelid = t.typrelid and attnum > 0
+                    union all select rngsubtype from pg_range where rngtypid = t.oid
+                    union all select rngtypid from pg_range where rngmultitypid = t.oid) part (oid)
+                where part.oid >= 16384)
+            select oid from used group by oid order by max(depth) desc, oid)"
+        )
+    };
+}
+pub(super) use used_types;
+
+/// SQL for a JSON array of the enums, domains, composites and ranges among `oids`, an array.
 /// Those of an extension are left out: only the extension can create them.
-pub(crate) async fn user_types(client: &Client, types: impl Iterator<Item = TypeId>) -> Result<Vec<UserType>> {
-    const QUERY: &str = "
-        with recursive used (oid, depth) as (
-            select unnest($1::oid[]), 0
-            union
-            select part.oid, used.depth + 1 from used join pg_type t on t.oid = used.oid, lateral (
-                select t.typbasetype union all select t.typelem
-                union all select atttypid from pg_attribute where attrelid = t.typrelid and attnum > 0
-                union all select rngsubtype from pg_range where rngtypid = t.oid
-                union all select rngtypid from pg_range where rngmultitypid = t.oid) part (oid)
-            where part.oid >= $2)
-        select n.nspname::text, t.typname::text, t.typtype::text,
-               array(select enumlabel::text from pg_enum where enumtypid = t.oid order by enumsortorder)
-                   || fields.names
-                   || array(select m.typname::text from pg_range join pg_type m on m.oid = rngmultitypid
-                            where rngtypid = t.oid),
-               array(select format_type(t.typbasetype, t.typtypmod) where t.typtype = 'd')
-                   || fields.types
-                   || array(select format_type(rngsubtype, null) from pg_range where rngtypid = t.oid)
-        from (select oid, max(depth) as depth from used group by oid) used
-        join pg_type t on t.oid = used.oid join pg_namespace n on n.oid = t.typnamespace,
+pub(super) fn user_types_json(oids: &str) -> String {
+    format!(
+        "to_json(array(
+        select json_build_object(
+            'name', json_build_object('schema', s.nspname, 'name', t.typname),
+            'form', case t.typtype when 'e' then 'Enum' when 'd' then 'Domain' when 'r' then 'Range' else 'Composite' end,
+            'labels', array(select enumlabel::text from pg_enum where enumtypid = t.oid order by enumsortorder)
+                || fields.names
+                || array(select m.typname::text from pg_range join pg_type m on m.oid = rngmultitypid where rngtypid = t.oid),
+            'parts', array(select format_type(t.typbasetype, t.typtypmod) where t.typtype = 'd')
+                || fields.types
+                || array(select format_type(rngsubtype, null) from pg_range where rngtypid = t.oid))
+        from unnest({oids}) with ordinality listed (oid, place)
+        join pg_type t on t.oid = listed.oid join pg_namespace s on s.oid = t.typnamespace,
         lateral (select array_agg(attname::text order by attnum) as names,
                         array_agg(format_type(atttypid, atttypmod) order by attnum) as types
                  from pg_attribute where attrelid = t.typrelid and attnum > 0 and not attisdropped) fields
         where (t.typtype in ('e', 'd', 'r') or (select relkind from pg_class where oid = t.typrelid) = 'c')
           and not exists (select from pg_depend where classid = 'pg_type'::regclass and objid = t.oid and deptype = 'e')
-        order by used.depth desc, t.oid";
+        order by listed.place))"
+    )
+}
+
+/// The user-defined types behind these types, as they are today.
+pub(crate) async fn user_types(client: &Client, types: impl Iterator<Item = TypeId>) -> Result<Vec<UserType>> {
     let oids: Vec<_> = types.map(|(oid, _)| oid).filter(|&oid| oid >= FIRST_USER_OID).collect();
     if oids.is_empty() {
         return Ok(Vec::new());
     }
-    let rows = client.query(QUERY, &[&oids, &FIRST_USER_OID]).await.map_err(fault)?;
-    let user_type = |row: tokio_postgres::Row| UserType {
-        name: QualifiedName { schema: row.get(0), name: row.get(1) },
-        form: match row.get(2) {
-            "e" => TypeForm::Enum,
-            "d" => TypeForm::Domain,
-            "r" => TypeForm::Range,
-            _ => TypeForm::Composite,
-        },
-        labels: row.get(3),
-        parts: row.get(4),
-    };
-    Ok(rows.into_iter().map(user_type).collect())
+    let query = format!("select {}::text", user_types_json(used_types!("select unnest($1::oid[])")));
+    let row = client.query_one(&query, &[&oids]).await.map_err(fault)?;
+    serde_json::from_str(row.get(0))
+        .map_err(|error| Fault::passing(format!("PostgreSQL's catalog could not be read: {error}")))
 }

@@ -3,10 +3,12 @@
 //! Where it has to guess, as at a rename in a database that does not number its columns, it asks for a copy. So the
 //! target ends up right even if the guess was wrong.
 
-use std::collections::HashSet;
+mod partitions;
 
-use freshet_databases::{Described, join};
-use freshet_schemas::{Partition, QualifiedName, SchemaAction, SchemaChange, Value};
+use std::collections::{BTreeSet, HashSet};
+
+use freshet_databases::Described;
+use freshet_schemas::{SchemaAction, SchemaChange, Table, TypeForm, UserType, Value};
 
 use crate::source::Certainty;
 
@@ -27,6 +29,15 @@ pub(crate) enum Need {
 
 /// The index of a column before, and afterwards.
 type Pair = (usize, usize);
+
+/// What has become of the labels of a column's enums, and of the fields of its composites.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Labels {
+    Same,
+    Added,
+    /// The values that rows already hold now read differently.
+    Changed,
+}
 
 struct Comparison<'a> {
     before: &'a Described,
@@ -126,16 +137,16 @@ impl Comparison<'_> {
             let change = self.add(SchemaAction::RenameColumn);
             (change.previous_name, change.column) = (Some(olds[old].name.clone()), Some(news[new].name.clone()));
         }
-        for &(old, new) in &pairs {
-            if !self.has_same_type((old, new)) {
-                self.add(SchemaAction::RetypeColumn).column = Some(news[new].name.clone());
-                self.doubt(is_rewritten);
-            }
+        let has_renames = pairs.iter().any(|&(old, new)| olds[old].name != news[new].name);
+        for &pair in &pairs {
+            self.retype(pair, is_rewritten, has_renames);
         }
         for new in (0..news.len()).filter(|new| !pairs.iter().any(|pair| pair.1 == *new)) {
             // Rows may have passed unnoticed after a column of the same name took the place of the old one.
             let is_replaced = is_inferred && before.shape.column_index(&news[new].name).is_some();
-            let fill = after.identities[new].fill.clone().filter(|_| !is_rewritten && !is_replaced);
+            // A rewrite makes the catalog forget a column's fill, so one that it still has is right.
+            let is_known = |fill: &Value| !is_rewritten || after.storage.is_some() && *fill != Value::Null;
+            let fill = after.identities[new].fill.clone().filter(|fill| is_known(fill) && !is_replaced);
             self.doubt(fill.is_none() && news[new].carried);
             let change = self.add(SchemaAction::AddColumn);
             (change.column, change.fill) = (Some(news[new].name.clone()), fill.unwrap_or(Value::Absent));
@@ -146,7 +157,10 @@ impl Comparison<'_> {
         {
             self.add(SchemaAction::ChangeKey);
         }
-        for (old, new) in pairs.iter().map(|&(old, new)| (&olds[old], &news[new])) {
+        let no_longer_unique = self.no_longer_unique(&pairs);
+        for &(old, place) in &pairs {
+            let old = &olds[old];
+            let new = &news[place];
             let is_written_now = old.generated.is_some() && new.generated.is_none();
             // A target that could not compute it does not have it.
             if is_written_now && !old.carried {
@@ -154,47 +168,81 @@ impl Comparison<'_> {
                 change.column = Some(new.name.clone());
                 self.doubt(true);
             }
-            if is_written_now || new.nullable && !old.nullable {
+            if is_written_now || new.nullable && !old.nullable || no_longer_unique.contains(&place) {
                 self.add(SchemaAction::RelaxColumn).column = Some(new.name.clone());
             }
         }
     }
 
-    fn partitions(&mut self) {
-        let Self { before, after, certainty, .. } = *self;
-        if before.id != after.id {
+    /// `USING` can change every value and keep the type. Truncating or vacuuming also rewrites, but alters no column.
+    fn is_converted(&self, (old, new): Pair) -> bool {
+        let versions = self.before.identities[old].version.zip(self.after.identities[new].version);
+        let storages = self.before.storage.zip(self.after.storage);
+        versions.is_some_and(|(old, new)| old != new) && storages.is_some_and(|(old, new)| old != new)
+    }
+
+    fn has_new_expression(&self, (old, new): Pair, has_renames: bool) -> bool {
+        let texts =
+            self.before.shape.columns[old].generated.as_ref().zip(self.after.shape.columns[new].generated.as_ref());
+        let ids = self.before.identities[old].expression.zip(self.after.identities[new].expression);
+        // The text also changes with the name of a column that it reads.
+        let is_replaced = ids.map_or(!has_renames, |(old, new)| old != new);
+        is_replaced && texts.is_some_and(|(old, new)| old != new)
+    }
+
+    fn labels(&self, (old, new): Pair) -> Labels {
+        let olds = self.before.shape.labelled_types(&self.before.shape.columns[old]);
+        let news = self.after.shape.labelled_types(&self.after.shape.columns[new]);
+        let compare = |(old, new): (&&UserType, &&UserType)| match new.form {
+            _ if old.labels == new.labels => Labels::Same,
+            TypeForm::Enum if new.has_labels_of(old) => Labels::Added,
+            // An enum loses no label. This description is older than the labels that were told ahead of their rows.
+            TypeForm::Enum if old.has_labels_of(new) => Labels::Same,
+            _ => Labels::Changed,
+        };
+        olds.iter().zip(&news).map(compare).max().unwrap_or(Labels::Same)
+    }
+
+    fn retype(&mut self, pair: Pair, is_rewritten: bool, has_renames: bool) {
+        let has_same_type = self.has_same_type(pair);
+        let has_new_expression = self.has_new_expression(pair, has_renames);
+        let labels = self.labels(pair);
+        let column = &self.after.shape.columns[pair.1];
+        self.doubt(!has_same_type && is_rewritten);
+        self.doubt(self.certainty == Certainty::Inferred && self.is_converted(pair));
+        // A target that keeps these values as text, or behind a rule, cannot work the new ones out.
+        self.doubt(column.carried && (has_new_expression || labels == Labels::Changed));
+        if has_same_type && !has_new_expression && labels == Labels::Same {
             return;
         }
-        let only_in = |these: &Described, those: &Described| -> Vec<(i64, Partition)> {
-            let unnamed =
-                |id: i64| Partition::new(QualifiedName::new(&these.shape.name.schema, format!("#{id}")), None);
-            let own = these.partitions.iter().filter(|(id, _)| !those.partitions.contains_key(id));
-            own.map(|(&id, details)| (id, details.clone().unwrap_or_else(|| unnamed(id)))).collect()
+        // A target renames the labels that differ from those before. That is only right at the very moment of the
+        // change, since rows with the old label may still follow a later sighting.
+        let may_rename_labels = has_same_type && self.certainty != Certainty::Inferred;
+        let before = &self.before.shape;
+        let change = self.add(SchemaAction::RetypeColumn);
+        change.column = Some(column.name.clone());
+        if labels == Labels::Changed && !may_rename_labels {
+            change.before = Some(Table { types: Vec::new(), ..Table::clone(before) }.into());
+        }
+    }
+
+    /// One column of each unique key that has been dropped while all its columns stay.
+    fn no_longer_unique(&self, pairs: &[Pair]) -> Vec<usize> {
+        let follow = |old: &u16| pairs.iter().find(|pair| pair.0 == usize::from(*old)).map(|pair| pair.1);
+        let after = &self.after.shape;
+        let is_unique = |columns: &BTreeSet<usize>| {
+            let mut keys = after.unique_keys.iter().chain([&after.key]);
+            keys.any(|key| key.iter().copied().map(usize::from).collect::<BTreeSet<_>>() == *columns)
         };
-        let (gone, added) = (only_in(before, after), only_in(after, before));
-        let filled = added.iter().filter(|(id, _)| certainty != Certainty::Created(*id));
-        match filled.map(|(_, partition)| partition.condition.as_ref()).collect::<Option<Vec<_>>>() {
-            Some(conditions) if conditions.is_empty() => {}
-            Some(conditions) if after.shape.has_steady_key() => {
-                self.drift.needs = Need::Rows(join(conditions, " or ", |condition| format!("({condition})")));
-            }
-            _ => self.doubt(true),
-        }
-        // A default partition may since have taken rows in the same range, which the target would remove too.
-        let has_default = after.partitions.values().flatten().any(|partition| partition.condition.is_none());
-        self.doubt(certainty == Certainty::Inferred && !gone.is_empty() && has_default);
-        for (action, partitions) in [(SchemaAction::DropPartition, gone), (SchemaAction::AddPartition, added)] {
-            for (_, partition) in partitions {
-                self.add(action).partition = Some(partition.into());
-            }
-        }
+        let keys = self.before.shape.unique_keys.iter().filter_map(|key| key.iter().map(follow).collect());
+        keys.filter(|key| !is_unique(key)).filter_map(|key: BTreeSet<usize>| key.first().copied()).collect()
     }
 }
 
 #[cfg(test)]
 mod tests {
-    use freshet_databases::Identity;
-    use freshet_schemas::{Column, Kind, Table};
+    use freshet_databases::{Identity, join};
+    use freshet_schemas::{Column, Kind, QualifiedName};
 
     use super::*;
 
@@ -204,7 +252,7 @@ mod tests {
             let (text, number) =
                 text.split_once('#').map_or((text, None), |(text, number)| (text, number.parse().ok()));
             let (name, declared) = text.split_once(':').unwrap_or((text, "int"));
-            let identity = Identity { number, type_code: None, fill: number.map(|_| Value::Int(7)) };
+            let identity = Identity { number, fill: number.map(|_| Value::Int(7)), ..Identity::default() };
             (Column::new(name, Kind::Any, declared), identity)
         };
         let (columns, identities) = columns.split(' ').map(column).unzip();
@@ -242,11 +290,26 @@ mod tests {
     }
 
     #[test]
+    fn a_rewrite_changes_values_only_if_a_column_was_altered_too() {
+        let table = |storage, version| {
+            let mut table = Described { storage: Some(storage), ..described("id#1") };
+            table.identities[0].version = Some(version);
+            table
+        };
+        assert_eq!(told(&table(1, 1), &table(2, 1)), "; Nothing");
+        assert_eq!(told(&table(1, 1), &table(1, 2)), "; Nothing");
+        assert_eq!(told(&table(1, 1), &table(2, 2)), "; Everything");
+    }
+
+    #[test]
     fn a_rewrite_leaves_new_and_retyped_values_unknown() {
         let rewritten = |columns| Described { storage: Some(2), ..described(columns) };
         assert_eq!(told(&described("id#1"), &rewritten("id#1")), "; Nothing");
         assert_eq!(told(&described("id#1"), &rewritten("id:text#1")), "retype_column id; Everything");
         let added = |after| drift(&described("id#1"), &after, Certainty::Inferred).changes.remove(0).fill;
-        assert_eq!([added(described("id#1 a#2")), added(rewritten("id#1 a#2"))], [Value::Int(7), Value::Absent]);
+        assert_eq!(added(rewritten("id#1 a#2")), Value::Int(7));
+        let mut forgotten = rewritten("id#1 a#2");
+        forgotten.identities[1].fill = Some(Value::Null);
+        assert_eq!(added(forgotten), Value::Absent);
     }
 }

@@ -1,0 +1,94 @@
+//! The tables as `setup` found them, for a capture with `copy = false`.
+//!
+//! A copy brings each table in the shape that it has by then. Without one, the target has the tables as they were when
+//! the log began, so the first run must tell what has changed since. For that it needs to know how they were.
+
+use freshet_config::{CaptureConfig, Database, Method};
+use freshet_databases::Described;
+use freshet_queue::{Bid, Checkpoint, Claim, Outlet, Queue, StreamWriter};
+use freshet_schemas::{CopyReason, Edge, Result};
+
+use crate::capture::Capture;
+use crate::known::{Known, KnownTable, Standing};
+use crate::source::Look;
+use crate::state::CaptureState;
+
+/// Stores the descriptions of the tables with the stream, unless that has begun. It sends no record, so the rules may
+/// still change before the first run.
+pub async fn record_baseline(queue: &dyn Queue, prefix: &str, config: &CaptureConfig) -> Result<()> {
+    // A poll has no log before its first run, and Oracle's log is read with the descriptions of that run.
+    let has_early_log = !config.method.is_some_and(Method::polls) && !matches!(config.source, Ok(Database::Oracle(_)));
+    let outlet = Outlet::stream(prefix, &config.name);
+    if config.copy || !has_early_log || has_begun(queue, &outlet).await? {
+        return Ok(());
+    }
+    let mut source = crate::connect(prefix, config).await?;
+    let log = source.log().await?;
+    let mut known = describe_tables(source.look().await?).await?;
+    // Asked again, since opening the stream would stop a capture that has started meanwhile.
+    if has_begun(queue, &outlet).await? {
+        return Ok(());
+    }
+    let claim = Claim::default();
+    let bid = Bid::new(queue, &outlet, &claim).await?;
+    let (mut output, mut state) = StreamWriter::open(bid, Ok(CaptureState::at_start_of(&log))).await?;
+    if state.tables > 0 || state.has_looked {
+        return Ok(());
+    }
+    state.tables = known.count();
+    output.note(known.take_notes()?);
+    output.commit(&state).await
+}
+
+async fn has_begun(queue: &dyn Queue, outlet: &Outlet) -> Result<bool> {
+    Ok(Checkpoint::<CaptureState>::read(queue, outlet).await?.is_some())
+}
+
+async fn describe_tables(Look { view, inventory, mut snapshot }: Look) -> Result<Known> {
+    let mut known = Known::default();
+    for table in inventory.tables.into_iter().filter(|table| table.is_settled) {
+        let described = match table.described {
+            Some(described) => described,
+            None => snapshot.describe(&table.listed.name).await?,
+        };
+        let described = Described { id: table.listed.id, signature: table.listed.signature, ..described };
+        let mut table = KnownTable::new(described, table.enrolment, Standing::Live);
+        table.described_at = Some(view.clone());
+        table.is_baseline = true;
+        known.put(table);
+    }
+    Ok(known)
+}
+
+impl Capture<'_> {
+    /// Call it before the first change is read, between transactions.
+    pub fn adopt_baseline(&mut self) {
+        if self.state.has_looked {
+            return;
+        }
+        for name in self.known.names(|table| table.is_baseline) {
+            if self.config.copy {
+                // The setting has changed since `setup`, so the table gets a first copy like any other.
+                self.known.take(&name);
+                continue;
+            }
+            self.state.has_looked = true;
+            self.is_look_due = true;
+            let Some(table) = self.known.get(&name).filter(|table| !table.is_lapsed()) else { continue };
+            let shape = table.described.shape.clone();
+            // It tells a target where the table's rows come from. A rule may name a column that the table has gained
+            // since, and the mark then waits for the first look.
+            let marked = self.mark(Edge::End, &shape, 0, &CopyReason::Skipped);
+            self.known.edit(&name, |table| table.is_baseline = marked.is_err());
+        }
+    }
+
+    pub fn announce_rest_of_baseline(&mut self) {
+        for name in self.known.names(|table| table.is_baseline) {
+            self.known.edit(&name, |table| table.is_baseline = false);
+            if let Some(table) = self.known.get(&name).filter(|table| !table.is_lapsed()) {
+                self.uncopied.push(table.described.shape.clone());
+            }
+        }
+    }
+}
