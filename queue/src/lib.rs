@@ -61,6 +61,11 @@ impl Outlet {
         self.beside("skipped")
     }
 
+    /// The writer's notes, on Kafka. It is for those that are too many to be read at once.
+    pub fn notes(&self) -> Self {
+        self.beside("tables")
+    }
+
     fn beside(&self, suffix: &str) -> Self {
         Self { owner: self.owner.clone(), topic: format!("{}.{suffix}", self.owner) }
     }

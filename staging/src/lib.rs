@@ -7,6 +7,7 @@
 //! published only once its input is known to have all of it, and the checkpoint counts how much of it has been.
 
 mod debezium;
+mod publisher;
 mod relay;
 
 use freshet_config::StagingConfig;

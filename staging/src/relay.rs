@@ -1,5 +1,7 @@
 //! Passes the inputs' entries through the rules, and commits them with the cursors.
 
+mod publishing;
+
 use std::collections::BTreeMap;
 
 use freshet_config::StagingConfig;
@@ -10,7 +12,8 @@ use freshet_schemas::{Change, Entry, Piece, Position, Result, UserMessage};
 use futures_util::future::select_all;
 use serde::{Deserialize, Serialize};
 
-use crate::debezium::Envelopes;
+use self::publishing::Place;
+use crate::publisher::{Memory, Publisher};
 
 #[derive(Default, Serialize, Deserialize)]
 struct StagingState {
@@ -20,6 +23,11 @@ struct StagingState {
     /// By the input's name, how many pieces of the transaction at its cursor have been published.
     #[serde(default)]
     published: BTreeMap<String, i64>,
+    /// By the input's name, how many changes of the piece after those have been.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    published_changes: BTreeMap<String, usize>,
+    #[serde(default, skip_serializing_if = "Memory::is_empty")]
+    published_rows: Memory,
 }
 
 struct Input {
@@ -34,7 +42,7 @@ pub(crate) struct Relay<'a> {
     output: StreamWriter,
     state: StagingState,
     rules: Evaluator,
-    envelopes: Option<Envelopes<'a>>,
+    publisher: Option<Publisher<'a>>,
     /// Whether a transaction's last piece has not come yet.
     is_unfinished: bool,
     /// Whether that transaction is known to end in an `Abandon`.
@@ -57,6 +65,12 @@ impl<'a> Relay<'a> {
             let reader = stage.read(name, state.inputs.get(name).copied()).await?;
             inputs.push(Input { name: name.clone(), reader });
         }
+        let publisher = config.publish.as_ref().map(|config| Publisher::new(config, state.published_rows.clone()));
+        if publisher.is_some() {
+            stage.set_warnings(state.published_rows.warnings());
+        } else {
+            state.published_rows.outdate_all();
+        }
         stage.connected();
         Ok(Self {
             stage,
@@ -64,7 +78,7 @@ impl<'a> Relay<'a> {
             output,
             state,
             rules: Evaluator::default(),
-            envelopes: config.publish.as_ref().map(Envelopes::new),
+            publisher,
             is_unfinished: false,
             is_void: false,
             tally: Tally::default(),
@@ -107,9 +121,11 @@ impl<'a> Relay<'a> {
                     if !self.look_ahead(&delivery).await? {
                         return self.close().await;
                     }
-                    if let Err(fault) = self.relay(delivery) {
+                    match stop.run_until_cancelled(self.relay(delivery)).await {
+                        Some(Ok(())) => {}
                         // What came before a failed rule still goes through.
-                        return self.close().await.and(Err(fault));
+                        Some(Err(fault)) => return self.close().await.and(Err(fault)),
+                        None => return self.close().await,
                     }
                     if self.output.is_full() {
                         moved |= self.start_commit().await?;
@@ -153,7 +169,7 @@ impl<'a> Relay<'a> {
     /// Before a large transaction is published, reads on to its end. False if the stage is stopping.
     async fn look_ahead(&mut self, delivery: &Delivery) -> Result<bool> {
         let begins = matches!(&*delivery.entries, [Entry::Piece(Piece { index: 0, last: false, .. })]);
-        let Some(input) = self.inputs.last().filter(|_| begins && self.envelopes.is_some()) else { return Ok(true) };
+        let Some(input) = self.inputs.last().filter(|_| begins && self.publisher.is_some()) else { return Ok(true) };
         let (context, cursor) = (&self.stage.context, self.cursor(input));
         let (queue, outlet) = (context.queues.of(&input.name)?, Outlet::stream(context.prefix(), &input.name));
         self.start_commit().await?;
@@ -174,8 +190,14 @@ impl<'a> Relay<'a> {
     /// Readers must not be left inside a transaction, which they would hold open.
     async fn close(&mut self) -> Result<()> {
         self.output.abandon();
+        self.commit().await
+    }
+
+    async fn commit(&mut self) -> Result<()> {
         self.start_commit().await?;
-        self.output.committed().await.map(|()| self.report_committed())
+        self.output.committed().await?;
+        self.report_committed();
+        Ok(())
     }
 
     async fn send_messages(&mut self) -> Result<()> {
@@ -184,7 +206,7 @@ impl<'a> Relay<'a> {
             if let Errand::Send { subject, body } = errand {
                 let transaction = self.stage.transaction_of_message(after, position);
                 let changes = vec![Change::Message(UserMessage { subject, body: body.into() })];
-                self.pass(Entry::Piece(Piece { transaction, index: 0, last: true, changes }), None)?;
+                self.pass(Entry::Piece(Piece { transaction, index: 0, last: true, changes }), None).await?;
             }
             (self.state.progress.requests, self.unsaved) = (after, true);
         }
@@ -192,56 +214,68 @@ impl<'a> Relay<'a> {
     }
 
     /// `input` is nothing for a message of this stage's own.
-    fn pass(&mut self, entry: Entry, input: Option<&str>) -> Result<()> {
+    async fn pass(&mut self, entry: Entry, input: Option<&str>) -> Result<()> {
         if !self.is_unfinished {
             self.rules.adopt(self.stage.rules(), &mut self.state.progress.rules);
         }
         match entry {
-            Entry::Piece(piece) => self.pass_piece(piece, input)?,
+            Entry::Piece(piece) => self.pass_piece(piece, input).await?,
             Entry::Abandon => {
                 (self.is_unfinished, self.is_void, self.tally) = Default::default();
                 self.rules.take_matches();
                 self.output.abandon();
             }
-            Entry::Copy(mark) => self.rules.mark(mark)?.into_iter().for_each(|mark| self.output.add(Entry::Copy(mark))),
+            Entry::Copy(mark) => {
+                if let Some(mark) = self.rules.mark(mark)? {
+                    self.publish_mark(&mark).await?;
+                    self.output.add(Entry::Copy(mark));
+                }
+            }
             Entry::Heartbeat(_) => self.output.add(entry),
         }
         Ok(())
     }
 
-    fn pass_piece(&mut self, Piece { transaction, index, last, changes }: Piece, input: Option<&str>) -> Result<()> {
+    async fn pass_piece(&mut self, piece: Piece, input: Option<&str>) -> Result<()> {
+        let Piece { transaction, index, last, changes } = piece;
         if index == 0 {
             self.output.begin(transaction.clone());
         }
-        let is_new = |input: &&str| !self.is_void && self.state.published.get(*input).is_none_or(|done| index >= *done);
-        let mut envelopes = self.envelopes.as_mut().zip(input.filter(is_new));
-        let mut events = Vec::new();
-        for change in changes {
+        let published_input = input.filter(|_| self.publisher.is_some() && !self.is_void);
+        for (number, change) in changes.into_iter().enumerate() {
+            let place = published_input.map(|input| Place { input, piece: index, change: number });
+            let place = place.filter(|place| !self.is_published(place));
+            let transforms = match change.table() {
+                Some(table) if place.is_some() => self.rules.rules().transforms_fingerprint(&table.name),
+                _ => 0,
+            };
             let Some(change) = self.tally.run(&mut self.rules, &transaction, change)? else { continue };
-            if let Some((envelopes, _)) = &mut envelopes {
-                envelopes.add(&transaction, &change, &mut events)?;
+            if let Some(place) = place {
+                self.publish_change(&transaction, &change, transforms, &place).await?;
             }
             self.output.push(change)?;
         }
-        self.output.publish(events);
+        let next = published_input.map(|input| Place { input, piece: index + 1, change: 0 });
+        self.flush_events(next.filter(|next| !self.is_published(next)).as_ref());
         self.is_unfinished = !last;
         if last {
-            self.state.published.retain(|own, _| Some(own.as_str()) != input);
+            if let Some(input) = input {
+                self.state.published.remove(input);
+                self.state.published_changes.remove(input);
+            }
             self.state.progress.count(self.tally.drain());
             self.rules.take_matches().add_to(&mut self.state.progress.rules);
             self.output.finish();
-        } else if let Some((_, input)) = envelopes {
-            self.state.published.insert(input.to_owned(), index + 1);
         }
         Ok(())
     }
 
     /// Passes on a message of the input at the back.
-    fn relay(&mut self, delivery: Delivery) -> Result<()> {
+    async fn relay(&mut self, delivery: Delivery) -> Result<()> {
         let input = self.inputs.last().map(|input| input.name.clone()).unwrap_or_default();
         for (entry, after) in delivery.into_entries() {
             let reached = entry.reaches();
-            self.pass(entry, Some(&input))?;
+            self.pass(entry, Some(&input)).await?;
             self.state.progress.reached = reached.or(self.state.progress.reached);
             if !self.is_unfinished {
                 self.state.inputs.insert(input.clone(), after);

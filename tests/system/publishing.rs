@@ -9,20 +9,20 @@ use crate::rig::{Kind, PIPELINE, Page, Rig, in_project, kafka, setting, wait_for
 
 const JAVA: [&str; 3] = ["-Xmx512m", "-XX:TieredStopAtLevel=1", "-Dorg.slf4j.simpleLogger.defaultLogLevel=error"];
 
-fn publishing(source: Kind, settings: &str) -> Rig {
+pub fn publishing(source: Kind, settings: &str) -> Rig {
     let streams = PIPELINE.split("[apply.").next().unwrap();
     Rig::new(source, Kind::Sqlite, &format!("{streams}[staging.outbound.publish]\n{settings}\n"))
 }
 
 /// Each has `partition`, `key`, `payload` and perhaps `headers`. They are in order within a partition.
-fn records(topic: &str) -> Vec<Json> {
+pub fn records(topic: &str) -> Vec<Json> {
     let lines = String::from_utf8(kafka::kcat(&["-CeqJ", "-X", "fetch.wait.max.ms=10", "-t", topic])).unwrap();
     let mut records: Vec<Json> = lines.lines().map(|line| serde_json::from_str(line).unwrap()).collect();
     records.sort_by_key(|record| record["partition"].as_i64());
     records
 }
 
-fn parsed(text: &Json) -> Json {
+pub fn parsed(text: &Json) -> Json {
     text.as_str().map_or(Json::Null, |text| serde_json::from_str(text).unwrap())
 }
 

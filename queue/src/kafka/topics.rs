@@ -29,7 +29,7 @@ pub(super) fn checkpoints(outlet: &Outlet) -> Outlet {
 }
 
 pub(super) fn notes(outlet: &Outlet) -> Outlet {
-    outlet.beside("tables")
+    outlet.notes()
 }
 
 pub(super) fn reports(outlet: &Outlet) -> Outlet {

@@ -28,7 +28,7 @@ const SOURCE_FIELDS: [(&str, &str, bool); 14] = [
     ("position", "string", true),
 ];
 
-pub(super) struct Layout {
+pub(crate) struct Layout {
     pub table: Shape,
     pub topic: Arc<PublicTopic>,
     /// For each column.
@@ -118,6 +118,11 @@ impl Layout {
             Ok((column.name.clone(), written.ok_or_else(problem)?))
         };
         columns.map(cell).collect::<Result<Map<_, _>>>().map(Json::from)
+    }
+
+    /// Whether an absent value among these would read as a real one: null, or zero.
+    pub fn would_mislead<'v>(&self, value: impl Fn(usize) -> &'v Value) -> bool {
+        carried(&self.table).any(|index| !value(index).is_present() && !self.forms[index].has_placeholder())
     }
 
     pub fn key<'v>(&self, value: impl Fn(usize) -> &'v Value) -> Result<Option<String>> {

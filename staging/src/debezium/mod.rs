@@ -8,7 +8,7 @@ use std::collections::HashMap;
 
 use freshet_config::Publishing;
 use freshet_queue::Publication;
-use freshet_schemas::{Change, Op, QualifiedName, Result, RowChange, Time, Transaction, Unit};
+use freshet_schemas::{Op, QualifiedName, Result, RowChange, Shape, Time, Transaction, Unit, Value};
 use layout::{Layout, carried, connector, wrapped};
 use serde_json::{Value as Json, json};
 
@@ -22,30 +22,28 @@ impl<'a> Envelopes<'a> {
         Self { config, tables: HashMap::new() }
     }
 
-    pub fn add(&mut self, transaction: &Transaction, change: &Change, events: &mut Vec<Publication>) -> Result<()> {
-        let config = self.config;
-        let table = match change {
-            Change::Row(change) => &change.table,
-            // An event could only say that the whole table is empty.
-            Change::Truncate(truncate) if config.truncates && truncate.partition.is_none() => &truncate.table,
-            _ => return Ok(()),
-        };
+    pub fn layout(&mut self, table: &Shape) -> Result<&Layout> {
         if self.tables.get(&table.name).is_none_or(|layout| layout.table != *table) {
-            self.tables.insert(table.name.clone(), Layout::of(table, config)?);
+            self.tables.insert(table.name.clone(), Layout::of(table, self.config)?);
         }
-        let Some(layout) = self.tables.get_mut(&table.name) else { return Ok(()) };
+        let layout = self.tables.get_mut(&table.name).expect("it has just been looked up or inserted");
         // So that the next comparison is of two pointers.
         layout.table = table.clone();
-        let mut writer = Writer { config, layout, transaction, events };
-        if let Change::Row(change) = change {
-            return writer.row(change);
-        }
-        writer.event("t", None, [Json::Null, Json::Null], None);
-        Ok(())
+        Ok(layout)
+    }
+
+    pub fn writer<'w>(
+        &'w mut self,
+        transaction: &'w Transaction,
+        table: &Shape,
+        events: &'w mut Vec<Publication>,
+    ) -> Result<Writer<'w>> {
+        Ok(Writer { config: self.config, layout: self.layout(table)?, transaction, events })
     }
 }
 
-struct Writer<'a> {
+/// Adds events of one table and transaction.
+pub(crate) struct Writer<'a> {
     config: &'a Publishing,
     layout: &'a Layout,
     transaction: &'a Transaction,
@@ -53,24 +51,57 @@ struct Writer<'a> {
 }
 
 impl Writer<'_> {
-    fn row(&mut self, change: &RowChange) -> Result<()> {
-        let (layout, old, new) = (self.layout, |index| &change.old[index], |index| change.latest(index));
-        let before = if change.op.has_old() { layout.object(carried(&change.table), old)? } else { Json::Null };
-        let after = if change.op.has_new() { layout.object(carried(&change.table), new)? } else { Json::Null };
+    pub fn topic(&self) -> &str {
+        &self.layout.topic.name
+    }
+
+    /// Gives the key that no longer has a row, and the key that has the new one.
+    pub fn row(&mut self, change: &RowChange) -> Result<(Option<String>, Option<String>)> {
+        let layout = self.layout;
+        let old = |index| &change.old[index];
+        let new = |index| change.latest(index);
+        let mut before = if change.op.has_old() { layout.object(carried(&change.table), old)? } else { Json::Null };
         let key = layout.key(new)?;
-        let old_key = if change.changes_key() { layout.key(old)? } else { key.clone() };
-        match change.op {
-            Op::Insert | Op::Upsert if self.transaction.copy => self.event("r", key, [before, after], None),
-            Op::Insert => self.event("c", key, [before, after], None),
-            Op::Delete | Op::Erase => self.delete(key, before, None),
-            // Its two keys may belong to two partitions.
-            Op::Update if old_key != key => {
-                self.delete(old_key.clone(), before, key.clone().map(|key| ("__debezium.newkey", key)));
-                self.event("c", key, [Json::Null, after], old_key.map(|key| ("__debezium.oldkey", key)));
-            }
-            Op::Update | Op::Upsert => self.event("u", key, [before, after], None),
+        if !change.op.has_new() {
+            self.delete(key.clone(), before, None);
+            return Ok((key, None));
         }
-        Ok(())
+        let after = layout.object(carried(&change.table), new)?;
+        let mut old_key = if change.changes_key() { layout.key(old)? } else { None };
+        old_key.take_if(|old_key| Some(&*old_key) == key.as_ref());
+
+        let mut header = None;
+        let op = if let Some(old_key) = &old_key {
+            // Its two keys may belong to two partitions.
+            self.delete(Some(old_key.clone()), before.take(), key.clone().map(|key| ("__debezium.newkey", key)));
+            header = Some(("__debezium.oldkey", old_key.clone()));
+            "c"
+        } else if self.transaction.copy && change.op != Op::Update {
+            "r"
+        } else if change.op == Op::Insert {
+            "c"
+        } else {
+            "u"
+        };
+        if change.op == Op::Update && layout.would_mislead(old) {
+            before = Json::Null;
+        }
+        // A consumer would overwrite its value with null or zero. The reload that is asked for brings the row.
+        let is_withheld = change.op != Op::Insert && layout.would_mislead(new);
+        if !is_withheld {
+            self.event(op, key.clone(), [before, after], header);
+        }
+        Ok((old_key, key))
+    }
+
+    pub fn truncate(&mut self) {
+        self.event("t", None, [Json::Null, Json::Null], None);
+    }
+
+    /// For a row that has gone without a change of its own. `key` is as it was published, perhaps in an older layout.
+    pub fn removal(&mut self, key: String, row: &[Value]) {
+        let before = self.layout.object(carried(&self.layout.table), |index| &row[index]).unwrap_or(Json::Null);
+        self.delete(Some(key), before, None);
     }
 
     fn delete(&mut self, key: Option<String>, before: Json, header: Option<(&'static str, String)>) {

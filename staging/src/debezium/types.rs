@@ -153,6 +153,14 @@ impl Form {
         }
     }
 
+    /// Whether `unavailable` gives what consumers know not to be a value.
+    pub fn has_placeholder(&self) -> bool {
+        match self {
+            Self::Array(item) => matches!(**item, Self::Text(_)),
+            other => matches!(other, Self::Text(_) | Self::Bytes),
+        }
+    }
+
     /// For a value that the source has not logged.
     pub fn unavailable(&self, is_nullable: bool) -> Json {
         match self {
