@@ -1,5 +1,8 @@
 //! What `freshet compare` needs of a target: where a table's rows are, and a way to mend them.
 
+mod references;
+mod swap;
+
 use freshet_config::{ApplyConfig, Mode};
 use freshet_queue::Cursor;
 use freshet_rules::Evaluator;
@@ -8,10 +11,13 @@ use freshet_schemas::{
     Transaction,
 };
 
+use self::references::References;
 use crate::conflict::Settings;
+use crate::destination::Destination;
 use crate::executor::Executor;
 use crate::target::Control;
-use crate::writer::Queueing;
+use crate::trouble::Refusal;
+use crate::writer::{Failure, Queueing};
 use crate::{Access, ApplyState, Ledger};
 
 /// How a target keeps the rows of one shape.
@@ -23,8 +29,12 @@ pub struct Counterpart {
     pub key: Vec<usize>,
     /// The columns that are allowed to differ.
     pub ignored: Vec<usize>,
-    /// Whether it holds rows that this apply has not written.
-    pub is_shared: bool,
+    /// Whether NULL in the key is a value like any other.
+    pub key_takes_null: bool,
+    /// Whether the configuration says that it holds rows from elsewhere too.
+    pub shared: Option<bool>,
+    /// Whether another apply has copied rows into it.
+    pub has_other_writers: bool,
 }
 
 impl Ledger {
@@ -32,14 +42,15 @@ impl Ledger {
         let name = self.name_of(table);
         let settings = Settings { conflicts: &config.conflicts, table, target_name: &name };
         let mut ignored = settings.uncompared().map_err(Fault::usage)?;
-        ignored.extend(
-            (0..table.columns.len()).filter(|&index| !table.columns[index].compared || !table.columns[index].carried),
-        );
+        ignored.extend((0..table.columns.len()).filter(|&index| !table.columns[index].compared));
+        let destination = self.target.prepare(table).await?;
         Ok(Counterpart {
             mode: settings.mode(),
             deleted_column: settings.deleted_column(),
-            key: self.target.prepare(table).await?.key.clone(),
-            is_shared: settings.shared().unwrap_or(config.is_two_way || self.is_written_by_others(&name).await?),
+            key: destination.key.clone(),
+            key_takes_null: destination.key_takes_null,
+            shared: settings.shared(),
+            has_other_writers: self.is_written_by_others(&name).await?,
             ignored,
             name,
         })
@@ -59,42 +70,148 @@ impl Ledger {
 }
 
 /// Writes rows as this apply does, under its tag, but without its rules and handlers.
-pub struct Mender<'a>(Executor<'a>);
+pub struct Mender<'a> {
+    executor: Executor<'a>,
+    /// The target's foreign keys, if they act on what is written.
+    references: References,
+}
+
+/// Why a piece was not written.
+struct Unwritten {
+    reason: String,
+    /// Whether it was not even tried, since it depends on another piece that has failed.
+    is_held: bool,
+}
 
 impl<'a> Mender<'a> {
     pub async fn open(prefix: &str, config: &'a ApplyConfig) -> Result<Self> {
-        Ok(Self(Executor::new(config, Ledger::open(prefix, config, Access::Write).await?, Evaluator::default())))
+        let ledger = Ledger::open(prefix, config, Access::Write).await?;
+        let references = if config.fire_triggers { References::read(config).await? } else { References::default() };
+        Ok(Self { executor: Executor::new(config, ledger, Evaluator::default()), references })
     }
 
-    /// Apply waits from now until `mend` has ended.
+    /// Apply waits from now until `commit`. All that is written meanwhile must have one source.
     pub async fn begin(&mut self) -> Result<()> {
-        self.0.begin_patiently().await
+        self.executor.begin_patiently().await
+    }
+
+    pub async fn commit(&mut self) -> Result<()> {
+        self.executor.ledger.target.control(Control::Commit).await
+    }
+
+    /// Creates a table, in a transaction of its own. False if an open exception may be about to do that.
+    pub async fn create(&mut self, source: &str, table: &Shape) -> Result<bool> {
+        self.begin().await?;
+        let name = self.executor.ledger.name_of(table);
+        let is_free = !self.executor.ledger.holds_table(&name).await?;
+        if is_free {
+            self.executor.stamp(&repair_from(source)).await?;
+            self.executor.ledger.target.create(table).await?;
+        }
+        self.commit().await?;
+        Ok(is_free)
     }
 
     /// The changes count as having come from the capture `source`. Gives for each why it could not be made, if not.
     pub async fn mend(&mut self, source: &str, changes: Vec<RowChange>) -> Result<Vec<Option<String>>> {
-        let transaction = Transaction::new(source, "repair", Position::counter(0), Time::now());
-        let piece = |change| Piece {
+        let mut failures = Vec::new();
+        for change in &changes {
+            failures.push(self.references.obstacle(&mut *self.executor.ledger.target, change).await?);
+        }
+        let due: Vec<_> = (0..changes.len()).filter(|&index| failures[index].is_none()).collect();
+        let pieces = due.iter().map(|&index| vec![changes[index].clone()]).collect();
+        for (index, mut outcome) in due.into_iter().zip(self.write(source, pieces).await?) {
+            // The piece that it was held behind may be the one that needs it.
+            if outcome.as_ref().is_some_and(|unwritten| unwritten.is_held) {
+                outcome = self.write(source, vec![vec![changes[index].clone()]]).await?.pop().flatten();
+            }
+            failures[index] = outcome.map(|unwritten| unwritten.reason);
+        }
+        Ok(failures)
+    }
+
+    /// Takes updates of one table that have failed alone, and writes together those that wait for each other's unique
+    /// values. Gives the indexes of the ones that it has written.
+    pub async fn swap(&mut self, source: &str, updates: &[RowChange]) -> Result<Vec<usize>> {
+        let mut written = Vec::new();
+        let Some(first) = updates.first() else { return Ok(written) };
+        let destination = self.executor.ledger.target.prepare(&first.table).await?;
+        for group in swap::groups(updates, &destination) {
+            let members: Vec<_> = group.iter().map(|&index| &updates[index]).collect();
+            if self.swap_group(source, &members, &destination).await? {
+                written.extend(group);
+            }
+        }
+        Ok(written)
+    }
+
+    async fn swap_group(&mut self, source: &str, updates: &[&RowChange], destination: &Destination) -> Result<bool> {
+        for update in updates {
+            if self.references.obstacle(&mut *self.executor.ledger.target, update).await?.is_some() {
+                return Ok(false);
+            }
+        }
+        // Where nothing at the target reacts, nobody can tell a row that is deleted and inserted from an updated one.
+        if !destination.ordered && destination.deleted_column.is_none() {
+            let changes = swap::by_reinserting(&mut *self.executor.ledger.target, updates).await?;
+            if self.write_together(source, changes).await? {
+                return Ok(true);
+            }
+        }
+        for spare in swap::SPARES {
+            if self.write_together(source, swap::by_stepping_aside(updates, destination, spare)).await? {
+                return Ok(true);
+            }
+        }
+        Ok(false)
+    }
+
+    /// False if there are no changes, or they have failed.
+    async fn write_together(&mut self, source: &str, changes: Option<Vec<RowChange>>) -> Result<bool> {
+        let Some(changes) = changes else { return Ok(false) };
+        Ok(self.write(source, vec![changes]).await?.iter().all(Option::is_none))
+    }
+
+    /// Writes each list of changes whole or not at all. A failure leaves no exception.
+    async fn write(&mut self, source: &str, lists: Vec<Vec<RowChange>>) -> Result<Vec<Option<Unwritten>>> {
+        if lists.is_empty() {
+            return Ok(Vec::new());
+        }
+        let transaction = repair_from(source);
+        let piece = |changes: Vec<RowChange>| Piece {
             transaction: transaction.clone(),
             index: 0,
             last: true,
-            changes: vec![Change::Row(change)],
+            changes: changes.into_iter().map(Change::Row).collect(),
         };
-        let ledger = &mut self.0.ledger;
-        let (next, open) = (ledger.next_exception_number().await?, ledger.count_open_exceptions().await?);
-        let verdicts = self
-            .0
-            .write(&mut Vec::from_iter(changes.into_iter().map(piece)), Queueing { next, open, most_open: u64::MAX })
-            .await?;
-        let ledger = &mut self.0.ledger;
-        ledger.target.control(Control::Commit).await?;
-        let why = |failure: crate::writer::Failure| match failure.waits_for.first() {
+        let mut pieces: Vec<_> = lists.into_iter().map(piece).collect();
+        let next = self.executor.ledger.next_exception_number().await?;
+        let open = self.executor.ledger.count_open_exceptions().await?;
+        let verdicts = self.executor.write(&mut pieces, Queueing { next, open, most_open: u64::MAX }).await?;
+        Ok(verdicts.into_iter().map(|verdict| verdict.err().map(|failure| self.explain(failure, next))).collect())
+    }
+
+    /// Numbers from `next` on stand for pieces that have just failed.
+    fn explain(&self, failure: Failure, next: i64) -> Unwritten {
+        let reason = match failure.waits_for.first() {
             Some(&number) if number < next => {
-                format!("the exception {} is about this row. Retry or discard it", ledger.id(number))
+                format!("the exception {} is about this row. Retry or discard it", self.executor.ledger.id(number))
             }
             Some(_) => "a row that it depends on could not be mended".to_owned(),
-            None => failure.refusal.message,
+            None => without_details(&failure.refusal),
         };
-        Ok(verdicts.into_iter().map(|verdict| verdict.err().map(why)).collect())
+        Unwritten { reason, is_held: failure.waits_for.first().is_some_and(|&number| number >= next) }
+    }
+}
+
+fn repair_from(source: &str) -> Transaction {
+    Transaction::new(source, "repair", Position::counter(0), Time::now())
+}
+
+/// After its first sentence, a database quotes the target's rows. Those may hold what a rule is meant to hide.
+fn without_details(refusal: &Refusal) -> String {
+    match refusal.message.split_once(". ") {
+        Some((first, _)) if refusal.code.is_some() => first.to_owned(),
+        _ => refusal.message.clone(),
     }
 }

@@ -13,6 +13,7 @@ use crate::output::{JsonArray, one_line, plain, say, say_table};
 
 /// For each table, in the output for people.
 const MOST_SHOWN: u64 = 20;
+const COUNTS: [&str; 8] = ["apply", "table", "source_rows", "target_rows", "missing", "extra", "differing", "changing"];
 
 struct Report {
     apply: String,
@@ -23,6 +24,7 @@ struct Report {
     tables: Vec<Json>,
     sequences: Vec<Json>,
     notes: Vec<String>,
+    patterns: Vec<Pattern>,
     /// The patterns that have matched no table so far.
     idle: Vec<Pattern>,
     exit: Exit,
@@ -53,6 +55,7 @@ pub async fn compare(config: &Config, options: &Compare) -> Result<Exit> {
         tables,
         sequences,
         notes,
+        patterns: patterns.clone(),
         idle: patterns.clone(),
         exit: Exit::Done,
     };
@@ -82,7 +85,11 @@ pub async fn compare(config: &Config, options: &Compare) -> Result<Exit> {
 }
 
 impl Report {
-    fn close(self) -> Result<Exit> {
+    fn close(mut self) -> Result<Exit> {
+        // Status 0 would say that something has been found equal.
+        if self.tables.iter().all(|table| !table["skipped"].is_null()) {
+            self.exit = Exit::Failed;
+        }
         if let Some(differences) = self.differences {
             differences.close(&format!(
                 "],\n\"tables\": {:#},\n\"sequences\": {:#}}}",
@@ -90,46 +97,60 @@ impl Report {
                 json!(self.sequences)
             ))?;
         } else if !self.tables.is_empty() {
-            let fields = [
-                "apply",
-                "table",
-                "source_rows",
-                "target_rows",
-                "missing",
-                "extra",
-                "differing",
-                "changing",
-                "repaired",
-            ];
-            let fields = &fields[..fields.len() - usize::from(!self.repairs)];
+            let mut fields = COUNTS.to_vec();
+            if self.repairs {
+                fields.push("repaired");
+            }
             let heading = fields.iter().map(|field| field.replace('_', " ").to_uppercase()).collect();
             let compared = self.tables.iter().filter(|table| table["skipped"].is_null() && table["error"].is_null());
-            say_table(
-                [heading]
-                    .into_iter()
-                    .chain(compared.map(|table| fields.iter().map(|field| plain(&table[field])).collect())),
-            )?;
+            let lines = compared.map(|table| fields.iter().map(|field| plain(&table[field])).collect());
+            say_table([heading].into_iter().chain(lines))?;
             self.notes.iter().try_for_each(|note| say(one_line(note)))?;
         }
         Ok(self.exit)
     }
 }
 
+/// What the counts of a table that has been compared do not say.
+fn notes_on(tally: &Tally) -> Vec<String> {
+    let mut notes = Vec::new();
+    if tally.missing_table {
+        notes.push("the target lacks the table. --repair creates it".to_owned());
+    }
+    if !tally.missing_columns.is_empty() {
+        notes.push(format!("the target lacks {}", tally.missing_columns.join(", ")));
+    }
+    let counted = [
+        (
+            tally.changing,
+            "rows were not judged, since changes of them are on their way. Compare again once they have arrived",
+        ),
+        (tally.colliding, "source rows have the same key at the target as another"),
+        (tally.kept, "rows that the source lacks are kept, since a rule excludes deletes or others write the table"),
+        (tally.newly_differing, "rows have come to differ during the repair"),
+        (
+            tally.missing_large_objects,
+            "large objects that its rows refer to are missing or differ at the target. They are not replicated: \
+             copy them with pg_dump, or keep the data in a bytea column",
+        ),
+    ];
+    notes.extend(counted.iter().filter(|(count, _)| *count > 0).map(|(count, what)| format!("{count} {what}")));
+    notes
+}
+
 impl Observer for Report {
-    fn difference(
-        &mut self,
-        Subject { name, table, .. }: &Subject,
-        difference: &Difference,
-        failure: Option<&str>,
-    ) -> Result<()> {
-        let subject_row = difference.found.iter().chain(&difference.expected).next().cloned().unwrap_or_default();
-        let key = json::row(table, &if table.key.is_empty() { subject_row } else { table.only_key(&subject_row) });
-        let [source, target] =
-            [&difference.expected, &difference.found].map(|row| row.as_ref().map(|row| json::row(table, row)));
-        let columns: Vec<_> = difference.columns.iter().map(|&column| &table.columns[column].name).collect();
+    fn difference(&mut self, subject: &Subject, difference: &Difference, failure: Option<&str>) -> Result<()> {
+        let Subject { name, table, .. } = subject;
+        let expected = difference.expected.as_ref();
+        let found = difference.found.as_ref().map(|found| subject.shown(expected, found));
+        let row = found.as_ref().or(expected).cloned().unwrap_or_default();
+        let key = json::row(table, &if table.key.is_empty() { row } else { table.only_key(&row) });
+        let [source, target] = [expected, found.as_ref()].map(|row| row.map(|row| json::row(table, row)));
+        let columns: Vec<_> = difference.columns(subject).into_iter().map(|own| &table.columns[own].name).collect();
+        let kind = difference.kind().name();
         if let Some(differences) = &mut self.differences {
             return differences.push(&json!({
-                "apply": self.apply, "table": name.to_string(), "kind": difference.kind(), "key": key, "columns": columns,
+                "apply": self.apply, "table": name.to_string(), "kind": kind, "key": key, "columns": columns,
                 "source": source, "target": target, "repaired": self.repairs && failure.is_none(), "error": failure,
             }));
         }
@@ -139,38 +160,33 @@ impl Observer for Report {
         }
         let [source, target] = [source, target].map(Option::unwrap_or_default);
         let cell = |name: &&String| format!("; {name} is {}, and {} at the source", target[name], source[name]);
-        let outcome = failure
-            .map_or(if self.repairs { ": repaired" } else { "" }.to_owned(), |why| format!(": not repaired: {why}"));
-        say(one_line(&format!(
-            "{}: {name} {key}{}{outcome}",
-            difference.kind(),
-            columns.iter().map(cell).collect::<String>()
-        )))
+        let cells: String = columns.iter().map(cell).collect();
+        let outcome = match failure {
+            Some(why) => format!(": not repaired: {why}"),
+            None if self.repairs => ": repaired".to_owned(),
+            None => String::new(),
+        };
+        say(one_line(&format!("{kind}: {name} {key}{cells}{outcome}")))
     }
 
     fn table(&mut self, subject: &Subject, sequences: Vec<Behind>) -> Result<()> {
         self.idle.retain(|pattern| !subject.is_called(pattern));
         let Subject { name, tally, .. } = subject;
-        let Tally { missing_columns, skipped, error, changing, repaired, .. } = tally;
-        if error.is_some() {
+        let is_named = self.patterns.iter().any(|pattern| !pattern.has_wildcard() && subject.is_called(pattern));
+        if tally.error.is_some() || tally.skipped.is_some() && is_named {
             self.exit = Exit::Failed;
-        } else if self.exit == Exit::Done
-            && skipped.is_none()
-            && (tally.differences() > *repaired || !missing_columns.is_empty())
-        {
+        } else if self.exit == Exit::Done && subject.is_due() && !tally.is_equal() {
             self.exit = Exit::SomeRemain;
         }
+        let mut notes = match tally.error.as_ref().or(tally.skipped.as_ref()) {
+            Some(why) => vec![format!("not compared: {why}")],
+            None => notes_on(tally),
+        };
         let unshown = std::mem::take(&mut self.shown).saturating_sub(MOST_SHOWN);
-        let notes = [
-            error.iter().chain(skipped).next().map(|why| format!("not compared: {why}")),
-            missing_columns
-                .first()
-                .filter(|_| skipped.is_none())
-                .map(|_| format!("the target lacks {}", missing_columns.join(", "))),
-            (*changing > 0).then(|| format!("{changing} rows were not judged, since changes of them are on their way")),
-            (unshown > 0).then(|| format!("{unshown} more differences are not shown. --json lists all")),
-        ];
-        self.notes.extend(notes.into_iter().flatten().map(|note| format!("{name}: {note}")));
+        if unshown > 0 {
+            notes.push(format!("{unshown} more differences are not shown. --json lists all"));
+        }
+        self.notes.extend(notes.into_iter().map(|note| format!("{name}: {note}")));
         let place = json!({"apply": self.apply, "table": name.to_string()});
         for behind in sequences {
             let Behind { sequence, next, taken, repaired, error, .. } = &behind;

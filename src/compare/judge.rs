@@ -1,133 +1,292 @@
 //! Goes through a table's rows by identity, and finds those that are not as they should be.
+//!
+//! Every row of either side ends up in exactly one count, so no row can hide behind another that has its key.
 
 use freshet_schemas::{Result, Row, pack};
-use rusqlite::Connection;
 
-use super::sheet::{Side, is_moving, row_at};
-use super::{Comparer, Subject, Tally};
+use super::cipher::Digest;
+use super::difference::{Difference, State};
+use super::extras::{Extras, Fate};
+use super::sheet::{Sheet, Side, StoredLine, unpacked};
+use super::tally::Settled;
+use super::{Subject, Tally};
 
-/// At least one of the rows is there. Both are in the subject's shape.
-pub(crate) struct Difference {
-    pub(super) identity: Vec<u8>,
-    pub(super) member: usize,
-    pub expected: Option<Row>,
-    pub found: Option<Row>,
-    /// Those in which the two differ.
-    pub columns: Vec<usize>,
+/// Of one identity and side. Further rows are only counted, so that memory is bounded.
+const MOST_VARIANTS: usize = 100;
+const COLLIDES: &str = "several source rows have this key at the target. Give them different keys, by the rules or \
+                        by `key` in [[apply.NAME.table]]";
+const NOT_CARRIED: &str = "the target computes that column. Give it the source's expression";
+const DOUBLED_IN_SHARED: &str = "the target has this key twice, and others write the table too. Remove the wrong row";
+
+/// What a round can be sure of.
+#[derive(Clone, Copy)]
+pub(super) struct Round {
+    pub number: u32,
+    /// Whether apply has had all that the sources had when they were read.
+    pub is_caught_up: bool,
+    /// Whether a difference counts only if every round has found it.
+    pub needs_confirmation: bool,
+    /// Whether changes that were made at the target have yet to reach the source. Any difference may be one of them.
+    pub is_source_behind: bool,
 }
 
-impl Difference {
-    pub fn kind(&self) -> &'static str {
-        match (&self.expected, &self.found) {
-            (Some(_), Some(_)) => "differing",
-            (Some(_), None) => "missing",
-            (None, _) => "extra",
-        }
-    }
+/// Equal rows of one side.
+struct Variant {
+    place: i64,
+    member: usize,
+    row: Vec<u8>,
+    whole: Option<Vec<u8>>,
+    count: u64,
 }
 
-/// The rows of one identity. Of several equal ones only the last is kept, with their number.
+/// The rows of one identity.
 #[derive(Default)]
 struct Group {
-    identity: Vec<u8>,
-    member: usize,
-    expected: (Vec<u8>, u64),
-    whole: Option<Row>,
-    found: (Vec<u8>, u64),
+    identity: Digest,
+    expected: Vec<Variant>,
+    found: Vec<Variant>,
+    /// Whether it is not known what should be there.
+    is_unknown: bool,
 }
 
-struct Judge<'a> {
-    db: &'a Connection,
-    subject: &'a Subject,
-    is_caught_up: bool,
-    round: u32,
-    tally: Tally,
+fn total(variants: &[Variant]) -> u64 {
+    variants.iter().map(|variant| variant.count).sum()
 }
 
-impl Comparer<'_> {
-    pub(super) fn judge(&self, subject: &mut Subject, is_caught_up: bool, round: u32) -> Result<()> {
-        let tally = self.sheet.call(|db| {
-            let mut judge = Judge { db, subject, is_caught_up, round, tally: subject.tally.clone() };
-            judge.all().map(|()| judge.tally)
-        })?;
-        subject.tally = tally;
-        Ok(())
+fn add_variant(variants: &mut Vec<Variant>, line: StoredLine) {
+    let same = variants.iter().position(|variant| variant.member == line.member && variant.row == line.row);
+    let overflow = (variants.len() == MOST_VARIANTS).then_some(MOST_VARIANTS - 1);
+    match same.or(overflow) {
+        Some(index) => variants[index].count += 1,
+        None => {
+            let StoredLine { place, member, row, whole, .. } = line;
+            variants.push(Variant { place, member, row, whole, count: 1 });
+        }
     }
 }
 
-impl Judge<'_> {
-    fn all(&mut self) -> rusqlite::Result<()> {
-        let select = format!("select * from rows{} order by identity, side, rowid", self.subject.number);
-        let mut select = self.db.prepare(&select)?;
-        let (mut rows, mut group) = (select.query([])?, Group::default());
-        while let Some(line) = rows.next()? {
-            let (identity, side, row) =
-                (line.get_ref(0)?.as_blob()?, line.get::<_, u8>(1)?, line.get_ref(3)?.as_blob()?);
-            if identity != group.identity {
-                self.one(std::mem::replace(&mut group, Group { identity: identity.to_vec(), ..Group::default() }))?;
-            }
-            if side == Side::Target as u8 {
-                group.found = (row.to_vec(), group.found.1 + 1);
-                continue;
-            }
-            // Rows of two sources that have one key end up as one.
-            let earlier = if self.subject.table.key.is_empty() { group.expected.1 } else { 0 };
-            group.expected = (row.to_vec(), earlier + u64::from(side == Side::Source as u8 || !row.is_empty()));
-            (group.member, group.whole) = (line.get::<_, i64>(2)? as usize, row_at(line, 4)?);
+impl Group {
+    fn add(&mut self, subject: &Subject, line: StoredLine) -> Result<()> {
+        match line.side {
+            Side::Source => add_variant(&mut self.expected, line),
+            Side::Stream => self.follow_stream(subject, line)?,
+            Side::Target => add_variant(&mut self.found, line),
         }
+        Ok(())
+    }
+
+    /// A change takes the place of the row that its capture had under the key.
+    fn follow_stream(&mut self, subject: &Subject, mut line: StoredLine) -> Result<()> {
+        let capture = &subject.members[line.member].capture;
+        let is_replaced = |variant: &mut Variant| subject.members[variant.member].capture == *capture;
+        let replaced: Vec<_> = self.expected.extract_if(.., is_replaced).collect();
+        self.is_unknown |= total(&replaced) > 1;
+        if line.row.is_empty() {
+            return Ok(());
+        }
+        if let Some(earlier) = replaced.first() {
+            // A large value that has not changed may not have been logged.
+            let mut row = unpacked(&line.row)?;
+            for (column, value) in unpacked(&earlier.row)?.into_iter().enumerate() {
+                if !row[column].is_present() && subject.columns[column].is_carried {
+                    row[column] = value;
+                }
+            }
+            line.row = pack(&row);
+        }
+        add_variant(&mut self.expected, line);
+        Ok(())
+    }
+
+    /// Takes out the rows that both sides have.
+    fn cancel_equal_rows(&mut self, subject: &Subject) -> Result<()> {
+        for expected in &mut self.expected {
+            for found in &mut self.found {
+                let pairs = expected.count.min(found.count);
+                if pairs > 0 && are_equal(subject, &expected.row, &found.row)? {
+                    expected.count -= pairs;
+                    found.count -= pairs;
+                }
+            }
+        }
+        self.expected.retain(|variant| variant.count > 0);
+        self.found.retain(|variant| variant.count > 0);
+        Ok(())
+    }
+
+    /// Whether the identity is a key, and not all of a row's values.
+    fn is_keyed(&self, subject: &Subject) -> Result<bool> {
+        match self.expected.iter().chain(&self.found).next() {
+            Some(variant) => Ok(subject.has_key(&unpacked(&variant.row)?)),
+            None => Ok(true),
+        }
+    }
+
+    /// What a lasting difference shows in every round, though other columns of its row change.
+    fn facts(&self, subject: &Subject) -> Result<Vec<Vec<u8>>> {
+        let mut facts = Vec::new();
+        if let (Some(expected), Some(found)) = (self.expected.first(), self.found.first()) {
+            let expected = unpacked(&expected.row)?;
+            let found = unpacked(&found.row)?;
+            for column in subject.differing_columns(&expected, &found) {
+                facts.push([&column.to_be_bytes(), &pack([&expected[column], &found[column]])[..]].concat());
+            }
+        }
+        if total(&self.expected) != total(&self.found) {
+            facts.push(vec![u8::from(total(&self.expected) > total(&self.found))]);
+        }
+        Ok(facts)
+    }
+}
+
+fn are_equal(subject: &Subject, expected: &[u8], found: &[u8]) -> Result<bool> {
+    Ok(expected == found || subject.differing_columns(&unpacked(expected)?, &unpacked(found)?).is_empty())
+}
+
+struct Judge<'j, 'a> {
+    sheet: &'j Sheet,
+    subject: &'j Subject,
+    extras: Extras<'j, 'a>,
+    round: Round,
+    tally: Tally,
+    settled: Settled,
+}
+
+pub(super) fn judge(sheet: &Sheet, subject: &mut Subject, extras: Extras, round: Round) -> Result<()> {
+    let tally = Tally {
+        source_rows: 0,
+        target_rows: 0,
+        missing: 0,
+        extra: 0,
+        differing: 0,
+        kept: 0,
+        changing: 0,
+        colliding: 0,
+        ..subject.tally.clone()
+    };
+    let mut judge = Judge { sheet, subject, extras, round, tally, settled: subject.settled };
+    judge.all()?;
+    let Judge { mut tally, settled, .. } = judge;
+    tally.source_rows += settled.equal;
+    tally.target_rows += settled.equal + settled.kept;
+    tally.kept += settled.kept;
+    subject.tally = tally;
+    subject.settled = settled;
+    subject.round = round.number;
+    Ok(())
+}
+
+impl Judge<'_, '_> {
+    fn all(&mut self) -> Result<()> {
+        let sheet = self.sheet;
+        let subject = self.subject;
+        let mut group = Group::default();
+        sheet.each_line(subject, self.round.number, |line| {
+            if line.identity != group.identity {
+                let next = Group { identity: line.identity, ..Group::default() };
+                self.one(std::mem::replace(&mut group, next))?;
+            }
+            group.add(subject, line)
+        })?;
         self.one(group)
     }
 
-    fn one(&mut self, Group { identity, member, expected, whole, found }: Group) -> rusqlite::Result<()> {
+    fn one(&mut self, mut group: Group) -> Result<()> {
         let subject = self.subject;
-        if expected == found || expected.1 + found.1 == 0 {
-            return Ok(());
+        let source_rows = total(&group.expected);
+        let target_rows = total(&group.found);
+        let has_overflowed = group.expected.len() == MOST_VARIANTS && group.found.len() == MOST_VARIANTS;
+        if has_overflowed && group.is_keyed(subject)? {
+            group.is_unknown = true;
         }
-        let [wanted, held] = [&expected.0, &found.0].map(|row| freshet_schemas::unpack(row).unwrap_or_default());
-        let paired = expected.1.min(found.1);
-        let columns = if paired > 0 && !subject.table.key.is_empty() {
-            subject.differing_columns(&wanted, &held)
-        } else {
-            Vec::new()
-        };
-        let (missing, extra) = (expected.1 - paired, if subject.is_shared { 0 } else { found.1 - paired });
-        if columns.is_empty() && missing + extra == 0 {
-            return Ok(());
-        }
-        let is_exact = self.is_caught_up && !subject.table.key.is_empty();
-        let mut facts: Vec<_> =
-            columns.iter().map(|&column| (column, pack([&wanted[column], &held[column]]))).collect();
-        facts.extend((missing + extra > 0).then(|| (usize::MAX, vec![u8::from(missing > 0)])));
-        if !is_exact && is_moving(self.db, subject, &identity)? || !self.is_confirmed(&identity, facts)? {
-            self.tally.changing += 1;
-            return Ok(());
-        }
-        let differing = u64::from(!columns.is_empty());
-        let mut insert = self.db.prepare_cached("insert into differences values (?1, ?2, ?3, ?4, ?5)")?;
-        let (whole, steady, found) =
-            (whole.as_ref().map_or(expected.0.clone(), pack), Some(&expected.0), Some(&found.0));
-        for (count, expected, found) in
-            [(extra, None, found), (differing, steady, found), (missing, Some(&whole), None)]
-        {
-            for _ in 0..count {
-                insert.execute((subject.number as i64, &identity, member as i64, expected, found))?;
+        group.cancel_equal_rows(subject)?;
+        let is_keyed = group.is_keyed(subject)?;
+
+        // Rows under a key that the source has are never somebody else's.
+        let mut obstacle = None;
+        let mut kept = 0;
+        if let Some(found) = group.found.first().filter(|_| group.expected.is_empty()) {
+            match self.extras.fate(subject, &unpacked(&found.row)?) {
+                Fate::Kept if is_keyed && source_rows > 0 => obstacle = Some(DOUBLED_IN_SHARED),
+                Fate::Kept => kept = total(&std::mem::take(&mut group.found)),
+                Fate::InDoubt(reason) => obstacle = Some(reason),
+                Fate::Extra => {}
             }
         }
-        let Tally { missing: all_missing, extra: all_extra, differing: all_differing, .. } = &mut self.tally;
-        (*all_missing, *all_extra, *all_differing) =
-            (*all_missing + missing, *all_extra + extra, *all_differing + differing);
-        Ok(())
+        if group.expected.is_empty() && group.found.is_empty() && !group.is_unknown {
+            self.settled.equal += source_rows;
+            self.settled.kept += kept;
+            return Ok(());
+        }
+
+        self.tally.source_rows += source_rows;
+        self.tally.target_rows += target_rows;
+        self.tally.kept += kept;
+        if !self.is_certain(&group, is_keyed)? {
+            self.tally.changing += total(&group.expected).max(total(&group.found)).max(1);
+            return Ok(());
+        }
+        if is_keyed && source_rows > 1 {
+            self.tally.colliding += source_rows - 1;
+            obstacle = Some(COLLIDES);
+        }
+        self.add_differences(&group, obstacle)
     }
 
-    /// Whether every round so far has found one of these facts.
-    fn is_confirmed(&self, identity: &[u8], facts: Vec<(usize, Vec<u8>)>) -> rusqlite::Result<bool> {
-        const CARRY: &str = "
-            insert or ignore into doubts select ?1, ?2
-            where ?1 = 0 or exists (select 1 from doubts where round = ?1 - 1 and digest = ?2)";
-        let mut carry = self.db.prepare_cached(CARRY)?;
-        facts.into_iter().try_fold(false, |any, (column, values)| {
-            let digest = [&self.subject.number.to_be_bytes(), &column.to_be_bytes(), identity, &values].concat();
-            Ok(carry.execute((self.round, digest))? > 0 || any)
-        })
+    /// Whether the group's rows are unequal for another reason than lag.
+    fn is_certain(&self, group: &Group, is_keyed: bool) -> Result<bool> {
+        let Round { number, is_caught_up, needs_confirmation, is_source_behind } = self.round;
+        let is_confirmed = self.sheet.add_doubt(self.subject, number, &group.identity, &group.facts(self.subject)?)?;
+        if group.is_unknown || is_source_behind || needs_confirmation && !is_confirmed {
+            return Ok(false);
+        }
+        // The stream tells exactly what a key holds at the target's moment, once apply has passed the source's.
+        Ok(is_caught_up && is_keyed || !self.sheet.is_moving(self.subject, &group.identity)?)
     }
+
+    fn add_differences(&mut self, group: &Group, obstacle: Option<&'static str>) -> Result<()> {
+        let mut expected = each_row(&group.expected);
+        let mut found = each_row(&group.found);
+        loop {
+            let (first, expected, found) = match (expected.next(), found.next()) {
+                (Some(expected), Some(found)) => {
+                    self.tally.differing += 1;
+                    (expected, Some(unpacked(&expected.row)?), Some(unpacked(&found.row)?))
+                }
+                (Some(expected), None) => {
+                    self.tally.missing += 1;
+                    (expected, Some(unpacked(expected.whole.as_ref().unwrap_or(&expected.row))?), None)
+                }
+                (None, Some(found)) => {
+                    self.tally.extra += 1;
+                    (found, None, Some(unpacked(&found.row)?))
+                }
+                (None, None) => return Ok(()),
+            };
+            let obstacle =
+                obstacle.or_else(|| self.differs_only_where_computed(&expected, &found).then_some(NOT_CARRIED));
+            let difference = Difference {
+                place: first.place,
+                identity: group.identity,
+                member: first.member,
+                expected,
+                found,
+                state: if obstacle.is_some() { State::Barred } else { State::Open },
+                failure: obstacle.map(str::to_owned),
+            };
+            self.sheet.add_difference(self.subject, &difference)?;
+        }
+    }
+
+    fn differs_only_where_computed(&self, expected: &Option<Row>, found: &Option<Row>) -> bool {
+        let (Some(expected), Some(found)) = (expected, found) else { return false };
+        let subject = self.subject;
+        let is_computed =
+            |&column: &usize| !subject.columns[column].is_carried || subject.table.columns[column].generated.is_some();
+        subject.differing_columns(expected, found).iter().all(is_computed)
+    }
+}
+
+fn each_row(variants: &[Variant]) -> impl Iterator<Item = &Variant> {
+    variants.iter().flat_map(|variant| std::iter::repeat_n(variant, variant.count as usize))
 }

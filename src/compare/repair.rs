@@ -1,168 +1,200 @@
-//! Reports the differences, and mends them.
+//! Mends the differences.
 //!
 //! A mend is an ordinary change from the row that was found to the row that was expected. It is made while apply waits,
-//! and only if the stream has not touched the row since it was judged.
+//! and only if the stream has not touched the row since it was judged. One that fails may only have come too early,
+//! like a child before its parent. So the open ones are tried again for as long as any succeeds.
 
 use freshet_apply::Mender;
 use freshet_config::{ApplyConfig, Fates};
-use freshet_schemas::{Result, Row, RowChange, Value};
-use serde::Serialize;
+use freshet_schemas::{QualifiedName, Result, Row, RowChange, Value};
 
-use super::sheet::{is_moving, row_at};
-use super::{Comparer, Difference, Observer, Subject};
+use super::difference::{KINDS, Kind, Pager, State};
+use super::{Comparer, Difference, Subject};
 
-const PAGE_ROWS: usize = 1_000;
-const PAGE_BYTES: usize = 8 << 20;
-/// Rows go before others take their unique values.
-const KINDS: [&str; 3] = ["expected is null", "expected is not null and found is not null", "found is null"];
+pub(super) const HAS_CHANGED: &str = "it has changed since it was compared. Compare again";
+const MAY_BE_COLLIDING: &str = "it may be one of the source rows that now share a key. Give those different keys first";
+/// Of the rows that wait for each other's unique values.
+const MOST_SWAPPED: usize = 50_000;
 
-/// A sequence that would give out a value that is taken.
-#[derive(Serialize)]
-pub(crate) struct Behind {
-    pub sequence: String,
-    pub column: String,
-    pub next: i64,
-    /// The last value that is taken.
-    pub taken: i64,
-    pub repaired: bool,
-    pub error: Option<String>,
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Sweep {
+    Forwards,
+    /// A chain of rows that each need the next would otherwise take a sweep for each.
+    Backwards,
+    /// Writes together the rows that wait for each other's unique values.
+    Swapping,
 }
 
 impl Subject {
-    fn mend(&self, Difference { member, expected, found, columns, .. }: &Difference) -> RowChange {
-        let table = &self.members[*member].output;
+    /// These columns of a row, in the shape in which a member's rows reach apply.
+    fn in_shape_of(&self, member: usize, row: &Row, columns: impl IntoIterator<Item = usize>) -> Row {
+        let table = &self.members[member].output;
         let places = self.places_in(table);
-        let row = |own: &Row, is_kept: &dyn Fn(usize) -> bool| {
-            let mut row = vec![Value::Absent; table.columns.len()];
-            let cells = places.iter().enumerate().filter_map(|(column, place)| Some((column, (*place)?)));
-            cells.filter(|(column, _)| is_kept(*column)).for_each(|(column, place)| row[place] = own[column].clone());
-            row
-        };
-        match (expected, found) {
-            (Some(expected), Some(found)) => {
-                RowChange::update(table, row(found, &|_| true), row(expected, &|column| columns.contains(&column)))
+        let mut shaped = vec![Value::Absent; table.columns.len()];
+        for column in columns {
+            if let Some(place) = places[column].filter(|place| table.columns[*place].carried) {
+                shaped[place] = row[column].clone();
             }
-            (Some(expected), None) => RowChange::insert(table, row(expected, &|_| true)),
-            (None, found) => {
-                RowChange::delete(table, row(found.as_ref().unwrap_or(&vec![Value::Absent; places.len()]), &|_| true))
+        }
+        shaped
+    }
+
+    fn mend(&self, difference: &Difference) -> RowChange {
+        let member = difference.member;
+        let table = &self.members[member].output;
+        let whole = |row: &Row| self.in_shape_of(member, row, 0..row.len());
+        let old = difference.found.as_ref().map(whole).unwrap_or_default();
+        match &difference.expected {
+            None => RowChange::delete(table, old),
+            Some(expected) if difference.found.is_none() => RowChange::insert(table, whole(expected)),
+            Some(expected) => {
+                RowChange::update(table, old, self.in_shape_of(member, expected, difference.columns(self)))
             }
         }
     }
 }
 
-/// A row that has changed since it was judged must be left, not resolved.
+/// A row that has changed since it was judged must be left, not resolved or overwritten.
 fn without_handlers(apply: &ApplyConfig) -> ApplyConfig {
     let mut apply = apply.clone();
     apply.conflicts.handlers.clear();
-    apply.conflicts.tables.iter_mut().for_each(|table| table.fates = Fates::default());
+    for table in &mut apply.conflicts.tables {
+        table.fates = Fates::default();
+        table.compare_old_values = None;
+    }
     apply
 }
 
 impl Comparer<'_> {
-    pub(super) async fn conclude(
-        &mut self,
-        batch: &mut [Subject],
-        repairs: bool,
-        observer: &mut impl Observer,
-    ) -> Result<()> {
-        let (config, mut mender) = (without_handlers(self.apply), None);
-        for subject in batch {
-            for (kind, mut after) in
-                KINDS.map(|kind| (kind, 0)).into_iter().filter(|_| subject.is_due()).collect::<Vec<_>>()
-            {
-                while let page = self.page(subject, kind, &mut after)?
-                    && !page.is_empty()
-                {
-                    if repairs && mender.is_none() {
-                        mender = Some(Mender::open(&self.config.queue.prefix, &config).await?);
+    /// Gives the names of the tables that it has written.
+    pub(super) async fn repair(&mut self, subjects: &mut [Subject]) -> Result<Vec<QualifiedName>> {
+        let needs_repair = |subject: &&mut Subject| {
+            subject.is_due() && (subject.tally.differences() > 0 || subject.tally.missing_table)
+        };
+        let mut subjects: Vec<_> = subjects.iter_mut().filter(needs_repair).collect();
+        let mut written = Vec::new();
+        if subjects.is_empty() {
+            return Ok(written);
+        }
+        self.bar_what_is_in_doubt(&subjects).await?;
+        let config = without_handlers(self.route.apply);
+        let mut mender = Mender::open(&self.route.config.queue.prefix, &config).await?;
+        for subject in subjects.iter().filter(|subject| subject.tally.missing_table) {
+            if mender.create(&subject.members[0].capture, &subject.members[0].output).await? {
+                written.push(subject.name.clone());
+            }
+        }
+        let mut sweep = Sweep::Forwards;
+        loop {
+            let mut has_written = false;
+            for subject in &mut subjects {
+                if self.sweep(&mut mender, subject, sweep).await? {
+                    has_written = true;
+                    if !written.contains(&subject.name) {
+                        written.push(subject.name.clone());
                     }
-                    let failures = match &mut mender {
-                        Some(mender) => self.repair(mender, subject, &page).await?,
-                        None => vec![None; page.len()],
-                    };
-                    page.iter()
-                        .zip(failures)
-                        .try_for_each(|(one, failure)| observer.difference(subject, one, failure.as_deref()))?;
                 }
             }
-            observer.table(subject, self.sequences(subject, repairs).await?)?;
+            sweep = match (sweep, has_written) {
+                (Sweep::Forwards, true) => Sweep::Backwards,
+                (_, true) => Sweep::Forwards,
+                (Sweep::Swapping, false) => return Ok(written),
+                (_, false) => Sweep::Swapping,
+            };
+        }
+    }
+
+    async fn bar_what_is_in_doubt(&mut self, subjects: &[&mut Subject]) -> Result<()> {
+        for subject in subjects.iter().filter(|subject| subject.tally.colliding > 0) {
+            self.sheet.bar_all(subject, Kind::Extra, MAY_BE_COLLIDING)?;
+        }
+        for route in &mut self.returns {
+            if route.ledger.count_open_exceptions().await? == 0 {
+                continue;
+            }
+            let reason = format!(
+                "{} has open exceptions, which may hold a newer change of it. Retry or discard them",
+                route.apply.name
+            );
+            for subject in subjects {
+                for kind in KINDS {
+                    self.sheet.bar_all(subject, kind, &reason)?;
+                }
+            }
         }
         Ok(())
     }
 
-    fn page(&self, subject: &Subject, kind: &str, after: &mut i64) -> Result<Vec<Difference>> {
-        let select = format!(
-            "select rowid, identity, member, expected, found from differences where subject = ?1 and rowid > ?2 and {kind} order by rowid"
-        );
-        self.sheet.call(|db| {
-            let mut select = db.prepare_cached(&select)?;
-            let (mut rows, mut page, mut bytes) = (select.query([subject.number as i64, *after])?, Vec::new(), 0);
-            while page.len() < PAGE_ROWS
-                && bytes < PAGE_BYTES
-                && let Some(row) = rows.next()?
-            {
-                let (expected, found, member) = (row_at(row, 3)?, row_at(row, 4)?, row.get::<_, i64>(2)? as usize);
-                bytes += expected.iter().chain(&found).flatten().map(Value::weight).sum::<usize>();
-                let columns = expected
-                    .iter()
-                    .zip(&found)
-                    .flat_map(|(expected, found)| subject.differing_columns(expected, found))
-                    .collect();
-                page.push(Difference { identity: row.get(1)?, member, expected, found, columns });
-                *after = row.get(0)?;
+    /// Tries each open difference of a table once. True if one has been written.
+    async fn sweep(&mut self, mender: &mut Mender<'_>, subject: &mut Subject, sweep: Sweep) -> Result<bool> {
+        let kinds = if sweep == Sweep::Swapping { &[Kind::Differing][..] } else { &KINDS };
+        let mut has_written = false;
+        for &kind in kinds {
+            // A transaction of the target has one source.
+            for member in 0..subject.members.len() {
+                let mut pager = Pager::new(kind);
+                pager.open_of_member = Some(member);
+                pager.is_backwards = sweep == Sweep::Backwards;
+                if sweep == Sweep::Swapping {
+                    pager.most_rows = MOST_SWAPPED;
+                }
+                while let page = pager.next(&self.sheet, subject)?
+                    && !page.is_empty()
+                {
+                    has_written |= self.write_page(mender, subject, member, page, sweep).await?;
+                }
             }
-            Ok(page)
-        })
+        }
+        Ok(has_written)
     }
 
-    /// Gives for each difference why it stays, if it does.
-    async fn repair(
+    async fn write_page(
         &mut self,
         mender: &mut Mender<'_>,
         subject: &mut Subject,
-        page: &[Difference],
-    ) -> Result<Vec<Option<String>>> {
-        let hop = (self.apply.from.as_str(), self.apply.name.as_str());
+        member: usize,
+        page: Vec<(i64, Difference)>,
+        sweep: Sweep,
+    ) -> Result<bool> {
         // Once before, so that apply has little to wait for.
-        let from = subject.cursor;
-        let from = self.read_stream(std::slice::from_mut(subject), hop, from, false).await?;
+        self.note_later_changes(subject).await?;
         mender.begin().await?;
-        subject.cursor = self.read_stream(std::slice::from_mut(subject), hop, from, false).await?;
-        let mut failures = Vec::new();
-        for difference in page {
-            let has_changed =
-                !subject.is_due() || self.sheet.call(|db| is_moving(db, subject, &difference.identity))?;
-            failures.push(has_changed.then(|| "it has changed since it was compared. Compare again".to_owned()));
+        self.note_later_changes(subject).await?;
+
+        let mut ids = Vec::new();
+        let mut changes = Vec::new();
+        for (id, difference) in page {
+            if !subject.is_due() || self.sheet.is_moving(subject, &difference.identity)? {
+                self.sheet.set_state(id, State::Barred, Some(HAS_CHANGED))?;
+            } else {
+                ids.push(id);
+                changes.push(subject.mend(&difference));
+            }
         }
-        let due = page.iter().zip(&failures).filter(|(_, failure)| failure.is_none());
-        let mended = mender
-            .mend(&subject.members[0].capture, due.map(|(difference, _)| subject.mend(difference)).collect())
-            .await?;
-        subject.tally.repaired += mended.iter().filter(|failure| failure.is_none()).count() as u64;
-        failures.iter_mut().filter(|failure| failure.is_none()).zip(mended).for_each(|(failure, own)| *failure = own);
-        Ok(failures)
+        let source = &subject.members[member].capture;
+        let mut has_written = false;
+        if sweep == Sweep::Swapping {
+            for index in mender.swap(source, &changes).await? {
+                self.sheet.set_state(ids[index], State::Written, None)?;
+                has_written = true;
+            }
+        } else {
+            for (id, failure) in ids.into_iter().zip(mender.mend(source, changes).await?) {
+                let state = if failure.is_some() { State::Open } else { State::Written };
+                self.sheet.set_state(id, state, failure.as_deref())?;
+                has_written |= failure.is_none();
+            }
+        }
+        mender.commit().await?;
+        Ok(has_written)
     }
 
-    /// Those of a table that others write too are theirs to keep apart.
-    async fn sequences(&self, subject: &Subject, repairs: bool) -> Result<Vec<Behind>> {
-        let mut behind = Vec::new();
-        for (sequence, taken) in subject.sequences.iter().filter(|_| subject.is_due() && !subject.is_shared) {
-            let is_behind =
-                |taken: &i64| (i128::from(*taken) - sequence.next) * i128::from(sequence.step.signum()) >= 0;
-            let (Some(taken), Ok(next)) = (taken.filter(is_behind), sequence.next.try_into()) else { continue };
-            let advanced =
-                if repairs { Some(self.target_reader().await?.advance(sequence, taken).await) } else { None };
-            let (repaired, error) =
-                (matches!(advanced, Some(Ok(()))), advanced.and_then(Result::err).map(|fault| fault.message));
-            behind.push(Behind {
-                sequence: sequence.name.clone(),
-                column: sequence.column.clone(),
-                next,
-                taken,
-                repaired,
-                error,
-            });
-        }
-        Ok(behind)
+    /// Marks as moving the rows that the stream has touched since the last look at it.
+    async fn note_later_changes(&mut self, subject: &mut Subject) -> Result<()> {
+        let apply = self.route.apply;
+        let from = subject.cursor;
+        subject.cursor =
+            self.read_stream(std::slice::from_mut(subject), (&apply.from, &apply.name), from, false).await?;
+        Ok(())
     }
 }

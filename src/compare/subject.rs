@@ -1,37 +1,58 @@
 //! One table of the target, and the tables of the sources whose rows go into it.
 
 use std::borrow::Cow;
-use std::collections::BTreeMap;
 
 use freshet_apply::Counterpart;
 use freshet_capture::Tables;
-use freshet_config::Mode;
+use freshet_config::{CaptureConfig, Mode};
 use freshet_databases::oracle::types::Type;
-use freshet_databases::reader::{self, Reader, Sequence};
-use freshet_databases::{oracle, postgres};
+use freshet_databases::reader::Sequence;
+use freshet_databases::{oracle, postgres, sqlite};
 use freshet_queue::Cursor;
-use freshet_schemas::{Pattern, QualifiedName, Result, Row, Shape, Table, Value};
+use freshet_schemas::{Column, Fault, Kind, Pattern, QualifiedName, Result, Row, Severity, Shape, Table, Value};
 use indexmap::IndexMap;
-use serde::Serialize;
 
-use super::Comparer;
+use super::tally::Settled;
+use super::{Comparer, Tally};
+
+const HIDDEN: &str = "(hidden)";
 
 pub(crate) struct Subject {
-    pub(super) number: usize,
+    /// It tells its lines in the temporary file from those of the others.
+    pub(super) number: i64,
     pub name: QualifiedName,
-    /// The target's columns that rows have values for. All rows are compared in this shape, and by its key.
+    /// The target's columns that the sources have too. All rows are compared in this shape, and by its key.
     pub table: Shape,
-    pub(super) exists: bool,
-    pub(super) compared: Vec<bool>,
+    /// One for each column of `table`.
+    pub(super) columns: Vec<ColumnUse>,
+    /// The whole table at the target, if it is there.
+    pub(super) found: Option<Shape>,
     /// The flag of soft deletes, which is the last column.
     pub(super) has_flag: bool,
-    pub(super) is_shared: bool,
+    key_takes_null: bool,
+    /// As the configuration has it.
+    pub(super) shared: Option<bool>,
+    pub(super) has_other_writers: bool,
+    /// Whether a row that only the target has may be one that the rules hide.
+    pub(super) has_hidden_rows: bool,
     pub(super) members: Vec<Member>,
     /// Apply's, in the snapshot in which the table was read.
     pub(super) cursor: Option<Cursor>,
     /// The target's sequences, each with the furthest value that its column has or the source has given out.
     pub(super) sequences: Vec<(Sequence, Option<i64>)>,
+    /// The last one in which it was judged.
+    pub(super) round: u32,
+    pub(super) settled: Settled,
     pub tally: Tally,
+}
+
+#[derive(Default)]
+pub(super) struct ColumnUse {
+    is_compared: bool,
+    /// Whether its values travel. Those of a generated column may not.
+    pub is_carried: bool,
+    /// Whether a transform has been seen to change it. The target may then hold what that is meant to hide.
+    pub is_rewritten: bool,
 }
 
 pub(super) struct Member {
@@ -39,29 +60,9 @@ pub(super) struct Member {
     pub source: Shape,
     /// As the rules leave it.
     pub output: Shape,
-}
-
-#[derive(Clone, Default, Serialize)]
-pub(crate) struct Tally {
-    pub source_rows: u64,
-    pub target_rows: u64,
-    pub missing: u64,
-    pub extra: u64,
-    pub differing: u64,
-    /// Rows that could not be judged, since a change of them is on its way.
-    pub changing: u64,
-    pub repaired: u64,
-    pub missing_columns: Vec<String>,
-    /// Why there is nothing to compare.
-    pub skipped: Option<String>,
-    /// Why it could not be compared.
-    pub error: Option<String>,
-}
-
-impl Tally {
-    pub fn differences(&self) -> u64 {
-        self.missing + self.extra + self.differing
-    }
+    /// Whether a rule may keep rows at the target by excluding their deletes.
+    pub keeps_rows: bool,
+    is_captured: bool,
 }
 
 fn place(table: &Table, name: &str) -> Option<usize> {
@@ -73,51 +74,120 @@ fn is_called(name: &QualifiedName, members: &[Member], pattern: &Pattern) -> boo
     pattern.matches(name) || members.iter().any(|member| pattern.matches(&member.source.name))
 }
 
+/// The shape in which a scan also gives the generated columns that PostgreSQL's log leaves out.
+pub(super) fn with_generated_values(table: &Table) -> Table {
+    let mut table = table.clone();
+    if table.dialect == postgres::DIALECT {
+        for column in &mut table.columns {
+            column.carried |= column.generated.is_some();
+        }
+    }
+    table
+}
+
+/// Which of SQLite's storage classes a value has. Integers and floats are one, since they compare as equal.
+fn storage_class(value: &Value) -> u8 {
+    match value {
+        Value::Null | Value::Absent => 0,
+        Value::Bool(_) | Value::Int(_) | Value::Float(_) => 1,
+        Value::Text(_) | Value::RawText { .. } => 2,
+        Value::Bytes(_) => 3,
+    }
+}
+
 impl Subject {
-    fn new(number: usize, counterpart: Counterpart, members: Vec<Member>, found: Option<&Table>) -> Self {
-        let Counterpart { name, mode, deleted_column, key, ignored, is_shared } = counterpart;
-        let (first, whole) = (&members[0].output, found.unwrap_or(&members[0].output));
-        let carried = members.iter().flat_map(|member| &member.output.columns).filter(|column| column.carried);
-        let (mut places, mut tally) = (Vec::new(), Tally::default());
-        for column in carried {
-            match place(whole, &column.name) {
-                Some(place) => places.push(place),
-                None => tally.missing_columns.push(column.name.clone()),
+    fn new(number: i64, counterpart: Counterpart, members: Vec<Member>, found: Option<Shape>) -> Self {
+        let first = &members[0].output;
+        let whole = with_generated_values(found.as_ref().unwrap_or(first));
+        let mut tally = Tally { missing_table: found.is_none(), ..Tally::default() };
+        let mut places = Vec::new();
+        for column in members.iter().flat_map(|member| &member.output.columns) {
+            match place(&whole, &column.name) {
+                Some(place) if column.carried || column.generated.is_some() => places.push(place),
+                None if column.carried => tally.missing_columns.push(column.name.clone()),
+                _ => {}
             }
         }
-        let mut table = Table { name: name.clone(), ..whole.narrowed(|column| places.contains(&column)) };
-        let in_table = |columns: &[usize]| {
-            columns.iter().filter_map(|&own| place(&table, &first.columns[own].name)).collect::<Vec<_>>()
+        let mut table = Table { name: counterpart.name.clone(), ..whole.narrowed(|column| places.contains(&column)) };
+        let in_table = |columns: &[usize]| -> Vec<usize> {
+            columns.iter().filter_map(|&own| place(&table, &first.columns[own].name)).collect()
         };
-        let (own_key, ignored) = (in_table(&key), in_table(&ignored));
-        if own_key.len() < key.len() {
+        let key = in_table(&counterpart.key);
+        let ignored = in_table(&counterpart.ignored);
+        if key.len() < counterpart.key.len() {
             tally.error = Some("it lacks a column of its key. Add it".to_owned());
         }
-        tally.skipped = (mode == Mode::History).then(|| "it is a history".to_owned());
-        table.key = own_key.into_iter().filter_map(|column| column.try_into().ok()).collect();
-        let mut compared: Vec<_> =
-            (0..table.columns.len()).map(|own| table.columns[own].carried && !ignored.contains(&own)).collect();
-        let flag = deleted_column.and_then(|name| Some(found?.columns[place(found?, &name)?].clone()));
-        compared.extend(flag.is_some().then_some(false));
-        let has_flag = flag.is_some();
-        table.columns.extend(flag);
-        let (exists, table, cursor, sequences) = (found.is_some(), table.into(), None, Vec::new());
-        Self { number, name, table, exists, compared, has_flag, is_shared, members, cursor, sequences, tally }
+        if members.iter().any(|member| !member.is_captured) {
+            tally.error = Some("it cannot be captured. Run `freshet check`".to_owned());
+        }
+        if counterpart.mode == Mode::History {
+            tally.skipped = Some("it is a history".to_owned());
+        }
+        table.key = key.into_iter().filter_map(|column| column.try_into().ok()).collect();
+
+        let mut columns = Vec::new();
+        for (index, column) in table.columns.iter().enumerate() {
+            let mut outputs = members.iter().flat_map(|member| &member.output.columns);
+            let is_carried = outputs.any(|own| own.carried && place(&table, &own.name) == Some(index));
+            let is_compared = column.carried && !ignored.contains(&index);
+            columns.push(ColumnUse { is_compared, is_carried, is_rewritten: false });
+        }
+        let flag = counterpart.deleted_column.filter(|_| found.is_some()).and_then(|name| place(&whole, &name));
+        if let Some(flag) = flag {
+            table.columns.push(whole.columns[flag].clone());
+            columns.push(ColumnUse::default());
+        }
+        Self {
+            number,
+            name: counterpart.name,
+            table: table.into(),
+            columns,
+            found,
+            has_flag: flag.is_some(),
+            key_takes_null: counterpart.key_takes_null,
+            shared: counterpart.shared,
+            has_other_writers: counterpart.has_other_writers,
+            has_hidden_rows: false,
+            members,
+            cursor: None,
+            sequences: Vec::new(),
+            round: 0,
+            settled: Settled::default(),
+            tally,
+        }
     }
 
     pub fn is_called(&self, pattern: &Pattern) -> bool {
         is_called(&self.name, &self.members, pattern)
     }
 
-    pub(super) fn is_due(&self) -> bool {
+    pub fn is_due(&self) -> bool {
         self.tally.skipped.is_none() && self.tally.error.is_none()
+    }
+
+    /// A table that changes under the reading does not end the comparison of the others. Any other fault is given back.
+    pub(super) fn fail(&mut self, fault: Fault) -> Result<()> {
+        if fault.severity != Severity::Passing {
+            return Err(fault);
+        }
+        self.tally.error = Some(fault.message);
+        Ok(())
+    }
+
+    /// The member that a change in this shape is from.
+    pub(super) fn member_of(&self, capture: &str, table: &Table) -> usize {
+        let mut own = (0..self.members.len()).filter(|&member| self.members[member].capture == capture);
+        let by_origin = own.clone().find(|&member| self.members[member].output.origin() == table.origin());
+        by_origin.or(own.next()).unwrap_or(0)
     }
 
     /// For each of its columns, where a row of another shape has it.
     pub(super) fn places_in(&self, shape: &Table) -> Vec<Option<usize>> {
         let mut places = vec![None; self.table.columns.len()];
         for (index, column) in shape.columns.iter().enumerate() {
-            place(&self.table, &column.name).inspect(|own| places[*own] = Some(index));
+            if let Some(own) = place(&self.table, &column.name) {
+                places[own] = Some(index);
+            }
         }
         places
     }
@@ -137,71 +207,127 @@ impl Subject {
         changed.map_or(Cow::Borrowed(value), Cow::Owned)
     }
 
+    /// Whether a key finds the row. SQLite lets a key be NULL, in any number of rows.
+    pub(super) fn has_key(&self, row: &[Value]) -> bool {
+        let is_null = |column: usize| row[column] == Value::Null;
+        !self.table.key.is_empty() && (self.key_takes_null || !self.table.key_indexes().any(is_null))
+    }
+
     /// Bytes that are the same for the rows that the target takes for one. Without a key, that is by all their values.
     pub(super) fn identity(&self, row: &[Value]) -> Vec<u8> {
-        let (table, mut bytes) = (&self.table, Vec::new());
+        let mut bytes = Vec::new();
         let mut add = |column: usize| {
             let held = self.held(column, &row[column]);
-            let meaning = table.columns[column].meaning(&held);
+            let meaning = self.table.columns[column].meaning(&held);
             bytes.extend(meaning.as_ref().map_or(0, |meaning| meaning.len() as u32 + 1).to_be_bytes());
             bytes.extend_from_slice(meaning.as_deref().unwrap_or_default());
+            if self.keeps_storage_class(column) {
+                bytes.push(storage_class(&held));
+            }
         };
-        match table.key.is_empty() {
-            true => (0..row.len()).filter(|&column| self.compared[column]).for_each(&mut add),
-            false => table.key_indexes().for_each(&mut add),
+        if self.has_key(row) {
+            self.table.key_indexes().for_each(&mut add);
+        } else {
+            let counts = |column: &usize| self.columns[*column].is_compared && self.columns[*column].is_carried;
+            (0..row.len()).filter(counts).for_each(&mut add);
         }
         bytes
     }
 
+    /// Between two SQLite files, a column without a type holds `1`, `'1'` and `x'31'` as three values.
+    fn keeps_storage_class(&self, column: usize) -> bool {
+        let Column { native_type, kind, .. } = &self.table.columns[column];
+        self.table.dialect == sqlite::DIALECT
+            && (native_type.is_empty() && *kind == Kind::Any || *kind == Kind::Bytes)
+            && self.members.iter().all(|member| member.output.dialect == sqlite::DIALECT)
+    }
+
+    fn differs(&self, column: usize, expected: &Value, found: &Value) -> bool {
+        if !self.columns[column].is_compared || !expected.is_present() || expected == found {
+            return false;
+        }
+        let own = &self.table.columns[column];
+        own.meaning(&self.held(column, expected)) != own.meaning(&self.held(column, found))
+            || self.keeps_storage_class(column) && storage_class(expected) != storage_class(found)
+    }
+
     pub(super) fn differing_columns(&self, expected: &[Value], found: &[Value]) -> Vec<usize> {
-        let differs = |&column: &usize| {
-            let (own, expected, found) = (&self.table.columns[column], &expected[column], &found[column]);
-            self.compared[column]
-                && expected.is_present()
-                && expected != found
-                && own.meaning(&self.held(column, expected)) != own.meaning(&self.held(column, found))
+        (0..self.columns.len()).filter(|&column| self.differs(column, &expected[column], &found[column])).collect()
+    }
+
+    /// The target's row for the report. It may be older than a rule, so it shows nothing that the rules might hide.
+    pub fn shown(&self, expected: Option<&Row>, found: &Row) -> Row {
+        let has_rewrites = self.columns.iter().any(|column| column.is_rewritten);
+        let is_hidden = |column: usize| {
+            let is_computed = self.table.columns[column].generated.is_some();
+            let may_be_masked = self.columns[column].is_rewritten || is_computed && has_rewrites;
+            match expected {
+                Some(expected) => may_be_masked && expected[column] != found[column],
+                None => may_be_masked || self.has_hidden_rows && !self.table.key_indexes().any(|key| key == column),
+            }
         };
-        (0..self.compared.len()).filter(differs).collect()
+        let show = |column: usize| if is_hidden(column) { Value::text(HIDDEN) } else { found[column].clone() };
+        (0..found.len()).map(show).collect()
     }
 }
 
 pub(super) fn projected(places: &[Option<usize>], mut row: Row) -> Row {
-    places
-        .iter()
-        .map(|place| place.map_or(Value::Absent, |place| std::mem::replace(&mut row[place], Value::Absent)))
-        .collect()
+    let take = |place: &Option<usize>| match place {
+        Some(place) => std::mem::replace(&mut row[*place], Value::Absent),
+        None => Value::Absent,
+    };
+    places.iter().map(take).collect()
 }
 
-impl Comparer<'_> {
-    pub(super) async fn target_reader(&self) -> Result<Box<dyn Reader>> {
-        reader::connect(&self.apply.target.clone()?, "freshet compare").await
+impl<'a> Comparer<'a> {
+    /// The tables of a capture whose rows the rules let through.
+    async fn members_of(&self, capture: &'a CaptureConfig) -> Result<Vec<Member>> {
+        let entries = self.route.from(&capture.name);
+        let mut tables = Tables::connect(capture).await?;
+        let mut members = Vec::new();
+        tables.reader.begin().await?;
+        for listed in tables.list().await?.0 {
+            let shape = tables.shape(&listed).await?;
+            let is_captured = shape.is_some();
+            let source = match shape {
+                Some(shape) => shape,
+                None => match tables.reader.describe(&listed.name).await? {
+                    Some(described) => described.shape,
+                    None => Table::new(listed.name, "", Vec::new(), Vec::new()).into(),
+                },
+            };
+            if let Some(output) = self.route.shape(&entries, &source)? {
+                let keeps_rows = self.route.keeps_rows(&capture.name, &source)?;
+                members.push(Member { capture: capture.name.clone(), source, output, keeps_rows, is_captured });
+            }
+        }
+        Ok(members)
     }
 
-    /// The tables that match a pattern by their name at the source or at the target.
-    pub(super) async fn subjects(&mut self, patterns: &[Pattern]) -> Result<Vec<Subject>> {
+    /// The tables that match a pattern by their name at the source or at the target. `only` has names at the target.
+    pub(super) async fn subjects(
+        &mut self,
+        patterns: &[Pattern],
+        only: Option<&[QualifiedName]>,
+    ) -> Result<Vec<Subject>> {
         let mut groups: IndexMap<QualifiedName, Vec<Member>> = IndexMap::new();
         for capture in self.route.captures() {
-            let (mut tables, entries) = (Tables::connect(capture).await?, self.route.from(&capture.name));
-            tables.reader.begin().await?;
-            for listed in tables.list().await?.0 {
-                let Some(source) = tables.shape(&listed).await? else { continue };
-                let Some(output) = self.route.shape(&entries, &source)? else { continue };
-                groups.entry(self.ledger.name_of(&output)).or_default().push(Member {
-                    capture: capture.name.clone(),
-                    source,
-                    output,
-                });
+            for member in self.members_of(capture).await? {
+                groups.entry(self.route.ledger.name_of(&member.output)).or_default().push(member);
             }
         }
         groups.retain(|name, members| patterns.is_empty() || patterns.iter().any(|one| is_called(name, members, one)));
-        let (mut target, mut subjects) = (self.target_reader().await?, Vec::new());
+        groups.retain(|name, _| only.is_none_or(|only| only.contains(name)));
+
+        let mut target = self.target_reader().await?;
+        let mut subjects = Vec::new();
         target.begin().await?;
-        for (number, (name, members)) in groups.into_iter().enumerate() {
-            let counterpart = self.ledger.counterpart(self.apply, &members[0].output).await?;
-            let found = target.describe(&name).await?;
-            let is_handled = members.iter().any(|member| self.route.is_handled(&self.apply.name, &member.output));
-            let mut subject = Subject::new(number, counterpart, members, found.as_ref().map(|found| &*found.shape));
-            if is_handled {
+        for (name, members) in groups {
+            let counterpart = self.route.ledger.counterpart(self.route.apply, &members[0].output).await?;
+            let found = target.describe(&name).await?.map(|described| described.shape);
+            self.subject_count += 1;
+            let mut subject = Subject::new(self.subject_count, counterpart, members, found);
+            if subject.members.iter().any(|member| self.route.is_handled(&member.output)) {
                 subject.tally.skipped = Some("a DML handler decides what it holds".to_owned());
             }
             subject.sequences.extend(target.sequences(&name).await?.into_iter().map(|sequence| (sequence, None)));
@@ -210,6 +336,3 @@ impl Comparer<'_> {
         Ok(subjects)
     }
 }
-
-/// The connections to the sources, by capture.
-pub(super) type Sources = BTreeMap<String, Tables>;

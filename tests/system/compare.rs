@@ -112,7 +112,7 @@ fn a_repair_does_not_replicate_back(kind: Kind, method: &str) {
     rig.source.run("alter table t add note text");
     (0..2).for_each(|_| drop(rig.freshet("run --once").expect(0)));
     assert_eq!(rig.source.rows("select id, n from t order by id"), ["1|1", "2|2"]);
-    assert_eq!(rig.target.rows("select * from t order by id"), ["1|1|NULL", "2|2|NULL", "3|3|NULL"]);
+    assert_eq!(rig.target.rows("select * from t order by id"), ["1|1|NULL", "2|2|NULL"]);
     assert!(rig.freshet("tail west").json_lines().iter().all(|line| line["new"].is_null()));
 }
 
@@ -151,7 +151,7 @@ fn a_history_and_what_a_handler_writes_are_left_alone() {
          insert into past values (1); insert into own values (1)",
     );
     rig.freshet("run --once").expect(0);
-    rig.freshet("compare --repair").expect(0).says("it is a history").says("a DML handler decides");
+    rig.freshet("compare --repair").expect(1).says("it is a history").says("a DML handler decides");
     assert_eq!(rig.target.rows("select (select count(*) from own), count(*) from past"), ["0|1"]);
 }
 

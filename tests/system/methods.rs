@@ -215,7 +215,8 @@ fn is_compared_repaired_and_reloaded(case: Case) {
         ["extra 99 []", "differing 4 [note]", "missing 3 []"]
     );
     assert_eq!(report["tables"][0]["changing"], 2);
-    rig.freshet("compare --repair").expect(0);
+    // The two rows that wait for capture are not equal yet.
+    rig.freshet("compare --repair").expect(3).says("2 rows were not judged");
     rig.freshet("run --once").expect(0);
     rig.assert_same("select * from account order by id");
 

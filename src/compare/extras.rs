@@ -1,0 +1,122 @@
+//! Decides about a row that the target has and its sources lack: whether it is a difference, and may be removed.
+
+use freshet_schemas::{Change, Row, RowChange, Table, Transaction, Truncate, Value};
+
+use super::Subject;
+use super::route::{Route, reading};
+use super::subject::Member;
+
+const NEVER_SENT_BACK: &str = "this site's users may have written it, and the table is not replicated back. Set \
+                               `shared` in [[apply.NAME.table]]: true to keep such rows, false to remove them";
+const OTHER_WRITERS: &str = "another site may have written it. Repair the site that lacks it, or remove it by hand";
+
+pub(super) enum Fate {
+    /// It is a difference, and a repair removes it.
+    Extra,
+    /// It is a difference, but for this reason a repair leaves it.
+    InDoubt(&'static str),
+    /// It is rightly there.
+    Kept,
+}
+
+pub(super) struct Extras<'e, 'a> {
+    route: &'e mut Route<'a>,
+    returns: &'e mut [Route<'a>],
+    /// The routes of `returns` that take the table's rows towards its source, each with the capture that reads them.
+    ways_back: Vec<(usize, &'a str)>,
+}
+
+impl<'e, 'a> Extras<'e, 'a> {
+    pub fn new(subject: &Subject, route: &'e mut Route<'a>, returns: &'e mut [Route<'a>]) -> Self {
+        let apply = route.apply;
+        let writes_source = |other: &Route| {
+            other.apply.onward_captures().any(|onward| route.captures().any(|capture| capture.name == onward))
+        };
+        let mut candidates = Vec::new();
+        for (index, other) in returns.iter().enumerate() {
+            let readers = other.captures().filter(|capture| apply.onward_captures().any(|own| own == capture.name));
+            candidates.extend(readers.map(|capture| (index, capture)));
+        }
+        // In a ring, no apply leads straight back.
+        if candidates.iter().any(|(index, _)| writes_source(&returns[*index])) {
+            candidates.retain(|(index, _)| writes_source(&returns[*index]));
+        }
+        let mut ways_back = Vec::new();
+        for (index, capture) in candidates {
+            let other = &returns[index];
+            let Some(table) = subject.found.as_ref().filter(|_| capture.wants(&subject.name)) else { continue };
+            if other.shape(&other.from(&capture.name), table).is_ok_and(|output| output.is_some()) {
+                ways_back.push((index, capture.name.as_str()));
+            }
+        }
+        Self { route, returns, ways_back }
+    }
+
+    pub fn fate(&mut self, subject: &Subject, row: &Row) -> Fate {
+        let is_kept_by_rule = subject.members.iter().any(|member| self.may_keep(subject, member, row));
+        if is_kept_by_rule || subject.shared == Some(true) {
+            return Fate::Kept;
+        }
+        if subject.shared == Some(false) {
+            return Fate::Extra;
+        }
+        if self.ways_back.is_empty() {
+            return if subject.has_other_writers {
+                Fate::Kept
+            } else if self.route.apply.is_two_way {
+                Fate::InDoubt(NEVER_SENT_BACK)
+            } else {
+                Fate::Extra
+            };
+        }
+        match self.is_sent_back(subject, row) {
+            Some(false) => Fate::Kept,
+            Some(true) if !subject.has_other_writers => Fate::Extra,
+            _ => Fate::InDoubt(OTHER_WRITERS),
+        }
+    }
+
+    /// Whether the rules may have held back the row's removal at a source.
+    fn may_keep(&mut self, subject: &Subject, member: &Member, row: &Row) -> bool {
+        if !member.keeps_rows {
+            return false;
+        }
+        let Some(capture) = self.route.captures().find(|capture| capture.name == member.capture) else { return true };
+        let entries = self.route.from(&capture.name);
+        let old = in_shape(subject, row, &member.source);
+        // The rules can be asked only about a row that is still as they would have seen it.
+        let is_unchanged = !self.route.has_transforms(&entries) && member.source.columns == member.output.columns;
+        if !is_unchanged || !old.iter().all(Value::is_present) {
+            return true;
+        }
+        let transaction = Transaction { copy: false, ..reading(&capture.name) };
+        let delete = Change::Row(RowChange::delete(&member.source, old));
+        let truncate = Change::Truncate(Truncate { table: member.source.clone(), partition: None });
+        let is_held_back = |removal| !matches!(self.route.run(&entries, &transaction, removal, true), Ok(Some(_)));
+        [delete, truncate].into_iter().any(is_held_back)
+    }
+
+    /// Whether the source would have the row, had the target's users written it. Nothing if a rule fails.
+    fn is_sent_back(&mut self, subject: &Subject, row: &Row) -> Option<bool> {
+        let table = subject.found.as_ref()?;
+        let whole = in_shape(subject, row, table);
+        for &(index, capture) in &self.ways_back {
+            let route = &mut self.returns[index];
+            let change = Change::Row(RowChange::upsert(table, whole.clone()));
+            if route.run(&route.from(capture), &reading(capture), change, true).ok()?.is_some() {
+                return Some(true);
+            }
+        }
+        Some(false)
+    }
+}
+
+fn in_shape(subject: &Subject, row: &Row, shape: &Table) -> Row {
+    let mut shaped = vec![Value::Absent; shape.columns.len()];
+    for (value, place) in row.iter().zip(subject.places_in(shape)) {
+        if let Some(place) = place {
+            shaped[place] = value.clone();
+        }
+    }
+    shaped
+}
