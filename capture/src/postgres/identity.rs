@@ -16,6 +16,9 @@ use super::Site;
 
 /// The note is this, followed by the identity as `ALTER TABLE` takes it.
 pub(super) const NOTE: &str = "Freshet has changed the replica identity. It was: ";
+/// As `r`, the publications' entries for the tables in `lineage`. Without `offset`, a planner with old statistics reads
+/// all entries for each table.
+const ENTRIES: &str = "(select * from pg_publication_rel where prrelid = any (lineage) offset 0) r";
 const HAS_SCHEMA_PUBLICATIONS: i32 = 150_000;
 
 /// How a table's identity stands, with the statements that change it.
@@ -55,8 +58,7 @@ fn set_identity(wanted: &str) -> String {
 
 /// A condition: the publication `p` has the table whose own and ancestors' oids are in `lineage`.
 fn publishes(version: i32) -> String {
-    let by_name =
-        "p.puballtables or exists (select from pg_publication_rel where prpubid = p.oid and prrelid = any (lineage))";
+    let by_name = format!("p.puballtables or exists (select from {ENTRIES} where prpubid = p.oid)");
     let by_schema = "exists (select from pg_publication_namespace join pg_class on relnamespace = pnnspid
                              where pnpubid = p.oid and pg_class.oid = any (lineage))";
     if version >= HAS_SCHEMA_PUBLICATIONS { format!("({by_name} or {by_schema})") } else { format!("({by_name})") }
@@ -105,8 +107,8 @@ impl Site {
     lateral (select case when original = any (indexes) then original when has_primary_key then 'default' end as key,
                     case when exists (select from pg_attribute where attrelid = c.oid and attgenerated = 'v' and not attisdropped)
                          then 'has a virtual column'
-                         when exists (select from pg_publication_rel r join pg_publication p on p.oid = prpubid
-                                      where prrelid = any (lineage) and pubname <> {publication} and (pubupdate or pubdelete)
+                         when exists (select from {ENTRIES} join pg_publication p on p.oid = prpubid
+                                      where pubname <> {publication} and (pubupdate or pubdelete)
                                         and to_jsonb(r) ->> 'prattrs' is not null)
                          then 'is in a publication with a column list'
                          when exists (select from pg_attribute where attrelid = c.oid and attgenerated = 's' and not attisdropped)
@@ -116,8 +118,7 @@ impl Site {
                     (select string_agg(format('do %L', format(
                                 'begin alter publication %I drop table only %s; exception when undefined_object then null; end',
                                 pubname, prrelid::regclass)), '; ')
-                     from pg_publication_rel join pg_publication p on p.oid = prpubid
-                     where prrelid = any (lineage) and pubname = {publication}) as unpublish
+                     from {ENTRIES} join pg_publication p on p.oid = prpubid where pubname = {publication}) as unpublish
              offset 0) published
 ) identity"
         )
@@ -133,8 +134,7 @@ impl Site {
                     exists (select from pg_publication p where pubname <> $2::text and (pubupdate or pubdelete) and {publishes}
                             and case original when 'full' then bar is not null when 'nothing' then true
                                 else set_key is null or exists (
-                                    select from pg_publication_rel r where prpubid = p.oid and prrelid = any (lineage)
-                                    and to_jsonb(r) ->> 'prqual' is not null) end),
+                                    select from {ENTRIES} where prpubid = p.oid and to_jsonb(r) ->> 'prqual' is not null) end),
                     restore
              from pg_description d join pg_class c on c.reltype = d.objoid and c.relkind = 'r'
              join pg_namespace n on n.oid = c.relnamespace

@@ -197,7 +197,7 @@ grant usage on schema {WATCH_SCHEMA} to {};
                     )
                 };
                 let sql = format!(
-                    "begin;\n{}{}create or replace function {function}() returns event_trigger language plpgsql security definer\n\
+                    "begin;\nset local lock_timeout = '{LOCK_TIMEOUT}';\n{}{}create or replace function {function}() returns event_trigger language plpgsql security definer\n\
                      set search_path = pg_catalog, pg_temp set jit = off set lock_timeout = '{LOCK_TIMEOUT}'\n\
                      {VALUE_SETTINGS} as {};\n{}\ncommit;",
                     self.watch_schema(),

@@ -128,12 +128,19 @@ impl Relation {
     }
 
     async fn query(client: &Client, sql: &str, values: &[&(dyn ToSql + Sync)]) -> Result<Vec<Option<Self>>> {
+        // As it is stored, since the server would fail on a default that it cannot convert.
+        let sql = format!(
+            "select pg_catalog.convert_to(description, pg_catalog.getdatabaseencoding()) from ({sql}) found (description)"
+        );
         // The catalog's functions fail on what is dropped under them.
-        let rows = client.query(sql, values).await.map_err(|error| Fault::passing(fault(error).message))?;
-        let found = rows.iter().map(|row| row.get::<_, Option<&str>>(0).map(serde_json::from_str).transpose());
-        let found: Vec<Option<Description>> = found
-            .collect::<Result<_, _>>()
-            .map_err(|error| Fault::passing(format!("PostgreSQL's catalog could not be read: {error}")))?;
+        let rows = client.query(&sql, values).await.map_err(|error| Fault::passing(fault(error).message))?;
+        let unreadable = |error| Fault::passing(format!("PostgreSQL's catalog could not be read: {error}"));
+        let mut found: Vec<Option<Description>> = Vec::new();
+        for row in &rows {
+            let stored = row.get::<_, Option<&[u8]>>(0).unwrap_or(b"null");
+            let text = values::stored_text(client, stored).await?;
+            found.push(serde_json::from_str(&text).map_err(unreadable)?);
+        }
         let types = types_in(client, found.iter().flatten()).await?;
         Ok(found.into_iter().map(|found| found.map(|description| Self::typed(description, &types))).collect())
     }
@@ -173,7 +180,11 @@ impl Relation {
                 source_order,
             } = own;
             let column_type = types[&type_id].clone();
-            let read = |text: String| values::from_text(column_type.kind, text.as_bytes());
+            // A fill with bytes that are no text counts as unknown, so the rows are copied instead.
+            let read = |text: String| {
+                let is_intact = !text.contains(char::REPLACEMENT_CHARACTER);
+                values::from_text(column_type.kind, text.as_bytes()).filter(|_| is_intact)
+            };
             let (number, fill) = (Some(number), missing.map_or(Some(Value::Null), read));
             Attribute {
                 name,

@@ -38,6 +38,7 @@ pub(super) fn server_fault(code: &str, message: &str, hint: Option<&str>) -> Fau
     let remedy = match code {
         "28P01" => Some("Check the user and password in the configuration"),
         "28000" => Some("Check the user, and the server's pg_hba.conf"),
+        "22021" | "22P05" => Some("A name or a value does not fit the database's encoding. Correct it there"),
         "3D000" => Some("Check the database's name in the configuration"),
         "42501" => Some("Grant the privilege; `freshet check` lists what is needed"),
         _ => hint.map(|hint| hint.trim_end_matches('.')),

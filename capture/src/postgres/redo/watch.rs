@@ -113,7 +113,8 @@ begin
         union select typrelid from pg_description join pg_type t on t.oid = objoid and classoid = 'pg_type'::regclass
               where (select is_unknown from reach) and starts_with(description, '{NOTE}')
         union select inhrelid from suspect join pg_inherits on inhparent = suspect.oid)
-    select array_agg(oid) into suspects from suspect join pg_class using (oid) where relkind = 'r' and relpersistence = 'p';
+    select array_agg(oid) into suspects from suspect join pg_class using (oid)
+    where relkind = 'r' and relpersistence = 'p' and (relreplident <> 'f' or tg_tag not like 'DROP %');
     if suspects is not null then
         perform set_config('{GUARD}', 'on', true), set_config('lock_timeout', '{patience}ms', true);
         for broken in select c.oid::regclass, repair from pg_class c, {identity} where c.oid = any (suspects) and repair is not null loop

@@ -39,6 +39,9 @@ fn a_value_that_is_no_text_travels_as_its_bytes() {
         rig.source.run(r"insert into t values (3, E'b\201'); update t set v = E'c\201' where id = 1");
         rig.freshet("run --once").expect(0);
         assert_eq!(rig.target.rows("select hex(v) from t order by id"), ["6381", "C3A9", "6281"]);
+        rig.source.run(r"alter table t add w text default E'd\201'");
+        rig.freshet("run --once").expect(0);
+        assert_eq!(rig.target.rows("select distinct hex(w) from t"), ["6481"]);
         rig.freshet("compare").expect(0);
     }
 }

@@ -1,6 +1,6 @@
 //! With `trigger`, changes that the user's own triggers and functions make arrive in their true order.
 
-use crate::rig::{Rig, TRIGGER};
+use crate::rig::{Rig, TRIGGER, in_project};
 
 /// A table, and a trigger on it that fires before Freshet's.
 fn table(name: &str, event: &str, body: &str) -> String {
@@ -51,4 +51,18 @@ fn a_trigger_of_the_users_may_change_any_row_again() {
     for name in cases.map(|(name, ..)| name).into_iter().chain(["called"]) {
         rig.assert_same(&format!("select * from {name} order by id"));
     }
+}
+
+#[test]
+#[ignore = "needs servers"]
+fn capture_updates_the_functions_that_version_1_installed() {
+    let mut rig = Rig::postgres_without_kafka().capturing(TRIGGER);
+    rig.variables.push(("PREFIX", "freshet".to_owned()));
+    rig.source.run(&table("item", "after insert", "update item set n = 1 where id = new.id"));
+    rig.source.run_file(&in_project("tests/fixtures/format-1/triggers.sql"));
+    rig.freshet("run --once").expect(0).says("update the event trigger");
+    rig.freshet("setup --print").expect(0).says("nothing is left to do");
+    rig.source.run("insert into item values (3, 0)");
+    rig.freshet("run --once").expect(0);
+    rig.assert_same("select * from item order by id");
 }
