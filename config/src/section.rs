@@ -12,7 +12,7 @@ use toml::Spanned;
 use toml::de::{DeTable, DeValue};
 
 use crate::suggest;
-use crate::variables::{Environment, expand};
+use crate::variables::{Environment, expand_setting};
 
 pub(crate) struct Document<'a> {
     pub path: &'a Path,
@@ -113,7 +113,7 @@ impl<'a> Section<'a> {
 
     fn expanded(&self, key: &str, Setting { text, offset }: Setting) -> Option<Setting> {
         let report = |problem| self.document.report(offset, format!("`{key}`: {problem}"));
-        Some(Setting { text: expand(&text, self.document.environment).map_err(report).ok()?, offset })
+        Some(Setting { text: expand_setting(key, &text, self.document.environment).map_err(report).ok()?, offset })
     }
 
     pub fn text(&mut self, key: &'static str) -> Option<Setting> {

@@ -201,7 +201,7 @@ pub struct Init {
 
 #[derive(Args)]
 pub struct Console {
-    /// Any address but loopback needs a token in the variable FRESHET_CONSOLE_TOKEN
+    /// Any address but loopback needs a token in the variable FRESHET_CONSOLE_TOKEN. On loopback, one is made up
     #[arg(long, value_name = "ADDRESS", default_value = "127.0.0.1:7480", value_parser = address)]
     pub listen: SocketAddr,
     /// A name by which browsers reach it, besides localhost. It needs the token too

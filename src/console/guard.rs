@@ -1,8 +1,10 @@
 //! Who may use the console.
 //!
-//! Loopback alone keeps no web page out: one can post to it, or have its own name resolve to it. So the origin and the
-//! host's name are checked on any address.
+//! Loopback keeps out neither the machine's other users, nor a web page, which can post to it or have its own name
+//! resolve to it. So the token, the origin and the host's name are checked on any address.
 
+use std::fs::File;
+use std::io::{self, Read};
 use std::net::IpAddr;
 use std::sync::Arc;
 
@@ -26,11 +28,17 @@ pub struct Guard {
     address: IpAddr,
     hosts: Vec<String>,
     /// Digests are compared, so that the time taken tells nothing of the token.
-    token: Option<[u8; 32]>,
+    token: [u8; 32],
 }
 
 fn digest(token: &str) -> [u8; 32] {
     Sha256::digest(token.trim()).into()
+}
+
+fn random_token() -> io::Result<String> {
+    let mut bytes = [0; 16];
+    File::open("/dev/urandom")?.read_exact(&mut bytes)?;
+    Ok(format!("{:032x}", u128::from_le_bytes(bytes)))
 }
 
 fn text<'a>(headers: &'a HeaderMap, name: &str) -> Option<&'a str> {
@@ -38,18 +46,23 @@ fn text<'a>(headers: &'a HeaderMap, name: &str) -> Option<&'a str> {
 }
 
 impl Guard {
-    pub fn new(options: &cli::Console) -> Result<Self> {
-        let (address, token) = (options.listen.ip(), std::env::var(VARIABLE).ok().filter(|own| !own.trim().is_empty()));
+    /// Also gives the token if it has had to make one up.
+    pub fn new(options: &cli::Console) -> Result<(Self, Option<String>)> {
+        let address = options.listen.ip();
+        let given = std::env::var(VARIABLE).ok().filter(|own| !own.trim().is_empty());
         let remedy = format!("Set {VARIABLE} to {LEAST_TOKEN_CHARACTERS} or more random ASCII characters");
-        match &token {
+        let token = match &given {
             None if !address.is_loopback() || !options.hosts.is_empty() => {
-                Err(Fault::usage(format!("a console that other machines can reach needs a token. {remedy}")))
+                return Err(Fault::usage(format!("a console that other machines can reach needs a token. {remedy}")));
             }
+            None => random_token().map_err(|error| Fault::fatal(format!("cannot make a token: {error}. {remedy}")))?,
             Some(token) if token.trim().len() < LEAST_TOKEN_CHARACTERS || !token.is_ascii() => {
-                Err(Fault::usage(format!("the token is too short, or not ASCII. {remedy}")))
+                return Err(Fault::usage(format!("the token is too short, or not ASCII. {remedy}")));
             }
-            _ => Ok(Self { address, hosts: options.hosts.clone(), token: token.as_deref().map(digest) }),
-        }
+            Some(token) => token.clone(),
+        };
+        let guard = Self { address, hosts: options.hosts.clone(), token: digest(&token) };
+        Ok((guard, given.is_none().then_some(token)))
     }
 
     fn is_own(&self, host: &str) -> bool {
@@ -99,7 +112,7 @@ pub async fn check_origin(State(guard): State<Arc<Guard>>, request: Request, nex
 pub async fn check_token(State(guard): State<Arc<Guard>>, request: Request, next: Next) -> Response {
     let given = text(request.headers(), "authorization").and_then(|value| value.split_once(' '));
     let given = given.filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer")).map(|(_, token)| digest(token));
-    if guard.token.is_none() || guard.token == given {
+    if given == Some(guard.token) {
         return next.run(request).await;
     }
     let refusal =

@@ -61,7 +61,8 @@ impl IntoResponse for Refusal {
 }
 
 pub async fn console(config: Config, options: &cli::Console) -> Result<Exit> {
-    let guard = Arc::new(guard::Guard::new(options)?);
+    let (guard, made_token) = guard::Guard::new(options)?;
+    let guard = Arc::new(guard);
     let (config, (recorder, history)) = (Arc::new(config), watch::channel(history::History::default()));
     let observer = Observer::new(&config)?;
     let private = Router::new()
@@ -91,7 +92,9 @@ pub async fn console(config: Config, options: &cli::Console) -> Result<Exit> {
         .with_state(Console { config: config.clone(), history });
 
     let (listener, address) = listen(options.listen).await?;
-    tell(&format!("The console is at http://{address}/"));
+    // A browser sends the fragment nowhere, so the token gets into no log or Referer.
+    let fragment = made_token.map(|token| format!("#token={token}")).unwrap_or_default();
+    tell(&format!("The console is at http://{address}/{fragment}"));
     tokio::select! {
         stopped = crate::pipeline::stop_signal()? => Ok(stopped),
         never = history::record(observer, recorder) => never,

@@ -8,6 +8,7 @@ import { pipelineView, rulesView, tablesView } from "./pipeline.js";
 /** @import { Status } from "./api.js" */
 
 const REFRESH_MILLISECONDS = 2000;
+const WHERE_THE_TOKEN_IS = "It is in the address that the console has printed, or else in FRESHET_CONSOLE_TOKEN.";
 /** @type {Record<string, (statuses: Status[]) => Node[] | Promise<Node[]>>} */
 const LIVE_VIEWS = { pipeline: pipelineView, tables: tablesView, rules: rulesView };
 const [main, trouble, badge] = ["main", "#trouble", "#open"].map(
@@ -32,7 +33,7 @@ function askForToken() {
   });
   const refused = sessionStorage.getItem("token") !== null && note("bad", "That token is not the console's.");
   main.replaceChildren(
-    section("This console needs its token", "It is the value of FRESHET_CONSOLE_TOKEN.", refused, form),
+    section("This console needs its token", WHERE_THE_TOKEN_IS, refused, form),
   );
   input.focus();
 }
@@ -47,7 +48,16 @@ async function build(view, id, query, statuses) {
   }
 }
 
+/** The address that the console prints has the token, which must not stay in the browser's history. */
+function takeTokenFromAddress() {
+  const token = /^#token=(\w+)$/.exec(location.hash)?.[1];
+  if (!token) return;
+  sessionStorage.setItem("token", token);
+  history.replaceState(null, "", location.pathname);
+}
+
 async function refresh() {
+  takeTokenFromAddress();
   const address = location.hash;
   const [, view = "pipeline", id, query] =
     /^#(exceptions|conflicts|tables|rules)(?:\/([\w-]+))?(?:\?(.*))?$/.exec(address) ?? [];

@@ -10,6 +10,8 @@ use super::{Process, Rig};
 pub struct Site {
     pub process: Process,
     pub address: String,
+    /// The one that the program has printed. It goes with each request that has no `Authorization` of its own.
+    pub token: Option<String>,
 }
 
 impl Site {
@@ -18,15 +20,19 @@ impl Site {
         let process = rig.start(&format!("{line} --listen 0"));
         process.wait_for_log("at http://", 1);
         let address = process.log().split("at http://").nth(1).unwrap().split('/').next().unwrap().to_owned();
-        Self { process, address }
+        let token = process.log().split("#token=").nth(1).and_then(|rest| rest.lines().next()).map(str::to_owned);
+        Self { process, address, token }
     }
 
     /// `line` is the method and the path. Gives the status, and the headers with the body.
     pub fn request(&self, line: &str, headers: &[&str], body: &str) -> (u16, String) {
         let own_host =
             (!headers.iter().any(|header| header.starts_with("Host:"))).then(|| format!("Host: {}", self.address));
-        let headers =
-            String::from_iter(own_host.as_deref().iter().chain(headers).map(|header| format!("{header}\r\n")));
+        let is_authorized = headers.iter().any(|header| header.starts_with("Authorization:"));
+        let token =
+            self.token.as_ref().filter(|_| !is_authorized).map(|token| format!("Authorization: Bearer {token}"));
+        let added = [own_host.as_deref(), token.as_deref()];
+        let headers = String::from_iter(added.iter().flatten().chain(headers).map(|header| format!("{header}\r\n")));
         let (mut stream, mut answer) = (TcpStream::connect(&self.address).unwrap(), String::new());
         // A refusal may come before the body has been taken.
         let _ = write!(stream, "{line} HTTP/1.0\r\n{headers}Content-Length: {}\r\n\r\n{body}", body.len());
