@@ -6,6 +6,7 @@ mod commands;
 mod compare;
 mod console;
 mod exceptions;
+mod held_tables;
 mod logs;
 mod monitor;
 mod output;
@@ -18,6 +19,9 @@ use clap::{CommandFactory, FromArgMatches};
 use freshet_config::Config;
 use freshet_schemas::{Fault, Result, Severity};
 pub use pipeline::Role;
+
+#[global_allocator]
+static ALLOCATOR: freshet_rules::MeteredAllocator = freshet_rules::MeteredAllocator;
 
 /// A command's exit status.
 #[derive(Clone, Copy, PartialEq, Eq)]

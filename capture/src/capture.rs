@@ -5,10 +5,11 @@ use std::time::{Duration, Instant};
 
 use freshet_config::{CaptureConfig, Method};
 use freshet_queue::{Bid, StreamWriter};
-use freshet_rules::Evaluator;
+use freshet_rules::{Evaluator, Lineage};
 use freshet_runtime::{Heading, Progress, Stage, Tally};
 use freshet_schemas::{Change, CopyReason, Edge, Fault, Position, QualifiedName, Result, Severity, Shape, Transaction};
 
+use crate::cover::Seen;
 use crate::errands::Waiting;
 use crate::follow::{Follower, Goal};
 use crate::known::Known;
@@ -31,6 +32,9 @@ pub(crate) struct Capture<'a> {
     pub state: CaptureState,
     pub known: Known,
     pub rules: Evaluator,
+    /// As of the open transaction.
+    pub lineage: Lineage,
+    pub seen: Seen,
     pub errands: Option<Waiting>,
     pub is_survey_due: bool,
     pub is_look_due: bool,
@@ -44,7 +48,7 @@ pub(crate) struct Capture<'a> {
     pub sent_row: Option<SentRow>,
     /// The transaction being written, and its counts so far.
     open: Option<Transaction>,
-    tally: Tally,
+    pub tally: Tally,
     /// Since when a look has been put off for a commit that does not show yet, and when it was last tried.
     put_off: Option<(Instant, Instant)>,
 }
@@ -110,6 +114,8 @@ impl<'a> Capture<'a> {
         }
         Ok(Self {
             follower: Follower::new(source.stream(&state).await?, stage.rules()),
+            lineage: state.progress.lineage.clone(),
+            seen: Seen::default(),
             known,
             stage,
             config,
@@ -244,6 +250,11 @@ impl<'a> Capture<'a> {
 
     /// The same, with a look at what is written.
     pub fn push_and_look<T>(&mut self, change: Change, look: impl FnOnce(&Change) -> T) -> Result<Option<T>> {
+        let Some(change) = self.screen(change) else { return Ok(None) };
+        self.push_screened(change, look)
+    }
+
+    pub fn push_screened<T>(&mut self, change: Change, look: impl FnOnce(&Change) -> T) -> Result<Option<T>> {
         let transaction = self.open.as_ref().ok_or_else(|| Fault::fatal("a change came outside any transaction"))?;
         let passed = match &self.sent_row {
             Some(sent_row) => sent_row.run(&mut self.tally, &mut self.rules, transaction, change)?,
@@ -262,6 +273,7 @@ impl<'a> Capture<'a> {
         if let Some(transaction) = self.open.take() {
             self.state.progress.pass_transaction(&transaction);
             self.state.progress.count(self.tally.drain());
+            self.state.progress.lineage = self.lineage.clone();
             self.rules.take_matches().add_to(&mut self.state.progress.rules);
         }
         self.output.finish();

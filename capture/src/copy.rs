@@ -219,6 +219,9 @@ impl Capture<'_> {
             replace: matches!(reason, CopyReason::Requested | CopyReason::Gap),
         };
         mark.set_reason(reason);
+        if !self.screen_mark(&mark)? {
+            return Ok(());
+        }
         if let Some(mark) = self.rules.mark(mark)? {
             self.output.add(Entry::Copy(mark));
         }

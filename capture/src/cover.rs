@@ -1,50 +1,208 @@
-//! Keeps a rename from taking a table out from under a rule that names it.
+//! Capture's part in following hidden data: it tells every stage where a new table may have its rows from.
 //!
-//! The rules see to that where the stream tells of the rename. It does not for a table that they drop whole, or in a
-//! database whose tables have no ids. There the table comes as a new one, and is known by its id, or else by coming
-//! just as the other has gone.
+//! Most tables are known from the stream. Those that capture's own rules exclude never get there, so their ids and the
+//! names of their columns are remembered here.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 
 use freshet_databases::Described;
-use freshet_schemas::{QualifiedName, Result};
+use freshet_databases::reader::Listed;
+use freshet_rules::{ColumnNames, Kinship};
+use freshet_schemas::{Change, CopyMark, QualifiedName, Result, SchemaAction, SchemaChange, Shape};
 use serde::{Deserialize, Serialize};
 
 use crate::capture::Capture;
 use crate::source::Inventory;
+use crate::tables::Tables;
 
-/// A table of which a rule without a wildcard hides something.
+/// Beyond this, a table that only a wildcard hides is not remembered if another has the same columns.
+const MOST_TWINS: usize = 100;
+
+/// A table of which a rule hides something, and which the stream may not tell of.
 #[derive(Serialize, Deserialize)]
 pub(crate) struct Covered {
     name: QualifiedName,
     id: Option<i64>,
     is_gone: bool,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    columns: Option<ColumnNames>,
+}
+
+/// What a capture has seen of its source since it started.
+#[derive(Default)]
+pub(crate) struct Seen {
+    /// The id and the signature of each hidden table, as of when its columns were read.
+    described: HashMap<QualifiedName, (Option<i64>, String)>,
+    /// The known tables that have no id, and that the last inventory lacked.
+    vanished: HashSet<QualifiedName>,
+}
+
+fn all_tables(inventory: &Inventory) -> impl Iterator<Item = &Listed> {
+    inventory.tables.iter().map(|table| &table.listed).chain(&inventory.others)
 }
 
 impl Capture<'_> {
+    /// Whether the table has something hidden, and the stream does not keep its description.
+    fn needs_remembering(&self, name: &QualifiedName) -> bool {
+        let rules = self.rules.rules();
+        let is_sent = self.config.wants(name) && !self.rules.drops_table(name);
+        !is_sent && (rules.hides_by_name(name) || self.config.wants(name) && rules.hides_part_of(name))
+    }
+
+    /// Call it with each inventory, before any new table in that is told of.
     pub fn note_covered(&mut self, inventory: &Inventory) {
-        let listed = inventory.tables.iter().map(|table| &table.listed).chain(&inventory.others);
-        let named = self.rules.rules().hidden_tables();
-        let covered = listed.filter(|table| named.iter().any(|pattern| pattern.matches(&table.name)));
-        let mut present: HashSet<_> = covered.map(|table| (table.name.clone(), table.id)).collect();
+        let present: HashMap<_, _> = all_tables(inventory).map(|table| (&table.name, table.id)).collect();
         for covered in &mut self.state.covered {
-            covered.is_gone = !present.remove(&(covered.name.clone(), covered.id));
+            covered.is_gone = present.get(&covered.name) != Some(&covered.id);
         }
-        self.state.covered.extend(present.into_iter().map(|(name, id)| Covered { name, id, is_gone: false }));
+        let without_id = self.known.all().filter(|table| table.described.id.is_none()).map(|table| table.name());
+        self.seen.vanished = without_id.filter(|name| !present.contains_key(name)).cloned().collect();
+        self.seen.described.retain(|name, _| present.contains_key(name));
+    }
+
+    pub fn check_cover(&self, _: &Described) -> Result<()> {
+        Ok(())
+    }
+
+    /// Reads the columns of the hidden tables that are new or have changed. Call it after `note_covered`.
+    pub async fn describe_covered(&mut self, inventory: &Inventory) -> Result<()> {
+        let mut connection = None;
+        for listed in all_tables(inventory).filter(|table| !table.is_view) {
+            let version = (listed.id, listed.signature.clone());
+            if !self.needs_remembering(&listed.name) || self.seen.described.get(&listed.name) == Some(&version) {
+                continue;
+            }
+            let tables = match &mut connection {
+                Some(tables) => tables,
+                none => none.insert(Tables::connect(self.config).await?),
+            };
+            let described = tables.reader.describe(&listed.name).await?;
+            self.remember(&listed.name, listed.id, described.map(|described| ColumnNames::of(&described.shape)));
+            self.seen.described.insert(listed.name.clone(), version);
+        }
+        Ok(())
+    }
+
+    /// Call it with each shape that the log tells.
+    pub fn note_sighting(&mut self, described: &Described) {
+        if self.needs_remembering(&described.shape.name) {
+            self.remember(&described.shape.name, described.id, Some(ColumnNames::of(&described.shape)));
+        }
+    }
+
+    fn remember(&mut self, name: &QualifiedName, id: Option<i64>, columns: Option<ColumnNames>) {
+        let all = &mut self.state.covered;
+        all.retain(|covered| covered.name != *name || covered.id != id);
+        let has_twin =
+            all.len() >= MOST_TWINS && all.iter().any(|covered| !covered.is_gone && covered.columns == columns);
+        if !has_twin || self.rules.rules().hides_by_name(name) {
+            all.push(Covered { name: name.clone(), id, is_gone: false, columns });
+        }
     }
 
     /// Call it when no new table is waiting to be told of.
     pub fn forget_uncovered(&mut self, inventory: &Inventory) {
-        let listed = inventory.tables.iter().map(|table| &table.listed).chain(&inventory.others);
-        let ids: HashSet<_> = listed.filter_map(|table| table.id).collect();
+        let ids: HashSet<_> = all_tables(inventory).filter_map(|table| table.id).collect();
         let is_waiting = !self.unsettled.is_empty()
             || inventory.others.iter().any(|table| !table.is_view && self.config.wants(&table.name));
-        self.state.covered.retain(|covered| !covered.is_gone || covered.id.map_or(is_waiting, |id| ids.contains(&id)));
+        let rules = self.rules.rules().clone();
+        // A copy of a table that has gone may still come from the log. Of those under one name, the last is enough.
+        let newest: HashMap<_, _> =
+            self.state.covered.iter().map(|covered| (covered.name.clone(), covered.id)).collect();
+        self.state.covered.retain(|covered| {
+            let may_return = !covered.is_gone || is_waiting || covered.id.is_some_and(|id| ids.contains(&id));
+            let is_last = covered.id.is_some() && newest.get(&covered.name) == Some(&covered.id);
+            rules.hides_part_of(&covered.name) && (may_return || is_last && rules.hides_by_name(&covered.name))
+        });
+        self.seen.described.retain(|name, _| rules.hides_part_of(name));
+        self.lineage.retain(|name| self.known.get(name).is_some());
     }
 
-    pub fn check_cover(&self, new: &Described) -> Result<()> {
-        let may_be_it = |covered: &&Covered| covered.id.map_or(covered.is_gone, |id| new.id == Some(id));
-        let mut earlier = self.state.covered.iter().filter(may_be_it);
-        earlier.try_for_each(|covered| self.rules.rules().check_rename(&covered.name, &new.shape.name))
+    /// The record of a table's creation, with the tables that it may have its rows from.
+    pub fn creation_of(&self, new: &Described) -> SchemaChange {
+        SchemaChange::new(SchemaAction::CreateTable, None, &self.kinship_of(new).attach(&new.shape))
     }
+
+    /// A record for the stages to judge, where a table has taken the name of another, or its columns each other's.
+    /// The changes that lead from one shape to the next do not show that.
+    pub fn replacement_of(&self, earlier: &Described, new: &Described) -> Option<SchemaChange> {
+        let mut kinship = if earlier.id == new.id { Kinship::default() } else { self.kinship_of(new) };
+        for (old_name, new_name) in exchanged_names(earlier, new) {
+            kinship.add_exchange(old_name, new_name);
+        }
+        let is_worth_telling = !kinship.is_empty() && earlier.shape.name == new.shape.name;
+        let attached = kinship.attach(&new.shape);
+        is_worth_telling.then(|| SchemaChange::new(SchemaAction::CreateTable, Some(&earlier.shape), &attached))
+    }
+
+    fn kinship_of(&self, new: &Described) -> Kinship {
+        let table = &*new.shape;
+        let mut kinship = Kinship::default();
+        let known = self.known.all().map(|known| {
+            let is_gone = self.seen.vanished.contains(known.name());
+            (known.name(), known.described.id, is_gone, ColumnNames::of(&known.described.shape))
+        });
+        let covered = self.state.covered.iter().map(|covered| {
+            let columns =
+                covered.columns.clone().unwrap_or_else(|| ColumnNames { key: Vec::new(), others: Vec::new() });
+            (&covered.name, covered.id, covered.is_gone, columns)
+        });
+        for (name, id, is_gone, columns) in known.chain(covered).filter(|(name, ..)| **name != table.name) {
+            // Without ids, a table that comes just as another goes may be that one.
+            let is_same = if id.is_some() { id == new.id } else { is_gone };
+            if is_same {
+                kinship.add_former(table, name, &columns);
+            } else {
+                kinship.compare(table, name, &columns);
+            }
+        }
+        kinship
+    }
+
+    /// Whether the mark passes. Where it ends a table's hold, this first sends what the stream's readers have missed.
+    pub fn screen_mark(&mut self, mark: &CopyMark) -> Result<bool> {
+        if let Some(catching_up) = self.lineage.release(self.rules.rules(), mark) {
+            // A rule that fails on the mark must leave the table held.
+            self.rules.mark(mark.clone())?;
+            self.begin(catching_up.transaction)?;
+            for change in catching_up.changes {
+                self.push_screened(change, |_| ())?;
+            }
+            self.finish()?;
+        }
+        self.state.progress.lineage = self.lineage.clone();
+        Ok(self.lineage.passes(mark))
+    }
+
+    /// Nothing if the change is held back.
+    pub fn screen(&mut self, change: Change) -> Option<Change> {
+        self.tally.screen(&mut self.lineage, self.rules.rules(), &self.stage.name, change)
+    }
+}
+
+/// Where a table has the names that it had, but on other columns: each such column's earlier name, and its new one.
+fn exchanged_names<'a>(earlier: &'a Described, new: &'a Described) -> Vec<(&'a str, &'a str)> {
+    let names = |shape: &'a Shape| Vec::from_iter(shape.columns.iter().map(|column| column.name.as_str()));
+    let old_names = names(&earlier.shape);
+    let new_names = names(&new.shape);
+    if earlier.id != new.id {
+        return Vec::new();
+    }
+    let mut exchanged = Vec::new();
+    for (index, identity) in new.identities.iter().enumerate() {
+        // Without numbers, a column is known by its place.
+        let old_index = match identity.number {
+            Some(number) => earlier.identities.iter().position(|old| old.number == Some(number)),
+            None => Some(index).filter(|_| old_names.len() == new_names.len()),
+        };
+        let Some(old_name) = old_index.map(|index| old_names[index]) else { continue };
+        if old_name != new_names[index] {
+            exchanged.push((old_name, new_names[index]));
+        }
+    }
+    // Other renames have records of their own.
+    while let Some(index) = exchanged.iter().position(|(old, _)| !exchanged.iter().any(|(_, new)| new == old)) {
+        exchanged.remove(index);
+    }
+    exchanged
 }

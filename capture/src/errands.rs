@@ -67,6 +67,12 @@ impl Capture<'_> {
                         self.known.set_standing(&name, Standing::reloading_on_request());
                     }
                 }
+                Errand::Resend { tables } => {
+                    let is_asked = asked(&tables);
+                    for name in self.known.names(|table| !table.is_lapsed() && is_asked(table.name())) {
+                        self.known.set_standing(&name, Standing::reloading());
+                    }
+                }
                 Errand::Flush => {}
             }
             self.state.progress.requests = after;

@@ -19,6 +19,9 @@ impl Evaluator {
         let mut failures = Vec::new();
         for table in tables {
             self.shape(table).map_or_else(|fault| failures.push(fault.message), |output| outputs.extend(output));
+            remarks.extend(
+                rules.remarks_on_lineage(table).into_iter().map(|message| Remark { is_mistake: false, message }),
+            );
         }
         for rule in &rules.rules {
             let mut remark = |is_mistake, problem: String| {
@@ -88,6 +91,7 @@ fn columns_of(rule: &Rule) -> Vec<String> {
         Action::DropColumn(column) | Action::RenameColumn(column, _) | Action::CastColumn(column, _) => {
             vec![column.clone()]
         }
+        Action::Allow(Some(column)) if column != "*" => vec![column.clone()],
         _ => rule.uses.named.iter().cloned().collect(),
     }
 }

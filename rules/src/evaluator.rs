@@ -8,6 +8,7 @@ use freshet_schemas::{Change, CopyMark, CopyReason, Fault, QualifiedName, Result
 use crate::plan::Plan;
 use crate::rule::{Action, Rule};
 use crate::run::Run;
+use crate::seal::{Sealer, Unsealer, is_sealed};
 use crate::{Matches, RuleCount, RuleSet};
 
 #[derive(Default)]
@@ -15,6 +16,7 @@ pub struct Evaluator {
     rules: Arc<RuleSet>,
     plans: HashMap<QualifiedName, Plan>,
     matches: Matches,
+    unsealer: Unsealer,
     steady: bool,
 }
 
@@ -48,10 +50,14 @@ impl Evaluator {
     /// Whether `run` can fail for one of these.
     pub fn can_fail(&self, changes: &[Change]) -> bool {
         let is_safe = |rule: &Rule| {
-            use Action::{Exclude, Handle, Include, RenameSchema, RenameTable};
-            matches!(rule.action, Include(None) | Exclude(None) | RenameTable(..) | RenameSchema(_) | Handle(..))
+            use Action::{Allow, Exclude, Handle, Include, RenameSchema, RenameTable};
+            matches!(
+                rule.action,
+                Allow(_) | Include(None) | Exclude(None) | RenameTable(..) | RenameSchema(_) | Handle(..)
+            )
         };
-        !self.rules.rules.iter().all(is_safe) || changes.iter().any(|change| matches!(change, Change::Schema(_)))
+        !self.rules.rules.iter().all(is_safe)
+            || changes.iter().any(|change| matches!(change, Change::Schema(_)) || is_sealed(change))
     }
 
     /// Whether no change of the table can pass, whatever its values.
@@ -90,7 +96,8 @@ impl Evaluator {
 
     /// What becomes of a change, if it passes. An error is a rule that failed, which neither drops nor passes it.
     pub fn run(&mut self, transaction: &Transaction, change: Change) -> Result<Option<Change>> {
-        if self.rules.rules.is_empty() {
+        let is_sealed = is_sealed(&change);
+        if self.rules.rules.is_empty() && !is_sealed {
             return Ok(Some(change));
         }
         let (rules, table) = (&*self.rules, change.table().cloned());
@@ -100,7 +107,11 @@ impl Evaluator {
                 if !self.plans.contains_key(&table.name) {
                     self.plans.insert(table.name.clone(), Plan::of_table(rules, &table.name));
                 }
-                self.plans.get_mut(&table.name).map_or(Ok(None), |plan| run.of_table(plan, table, change))
+                match (self.plans.get_mut(&table.name), change) {
+                    (Some(plan), Change::Row(row)) if is_sealed => self.unsealer.run(&mut run, plan, row),
+                    (Some(plan), change) => run.of_table(plan, table, change),
+                    (None, _) => Ok(None),
+                }
             }
             (None, Change::Message(message)) => run.filter(&Plan::of_subject(rules, &message.subject), change),
             (None, _) => Ok(Some(change)),
@@ -111,14 +122,25 @@ impl Evaluator {
         })
     }
 
+    /// Takes what the rules hide out of changes that are to be stored before the rules have run. `failed` is the index
+    /// of one of them, and is kept in step as others go.
+    pub fn seal(&self, transaction: &Transaction, changes: Vec<Change>, failed: &mut Option<usize>) -> Vec<Change> {
+        let mut sealer = Sealer::new(&self.rules, transaction);
+        let mut sealed = Vec::new();
+        let earlier = failed.take();
+        for (index, change) in changes.into_iter().enumerate() {
+            let Some(change) = sealer.seal(change) else { continue };
+            if earlier == Some(index) {
+                *failed = Some(sealed.len());
+            }
+            sealed.push(change);
+        }
+        sealed
+    }
+
     /// The change as far as it can be told without a closure. It says which row a change that a rule fails on is about.
     /// Where only a transform could tell, it is a truncate: any row of the table.
-    ///
-    /// A rename that fails has none: the rows after it would pass the rules uncovered, and wait like that.
     pub fn outline(&mut self, transaction: &Transaction, mut change: Change) -> Result<Option<Change>> {
-        if matches!(&change, Change::Schema(change) if change.previously().is_some()) {
-            self.run(transaction, change.clone())?;
-        }
         let Some(table) = change.table() else { return Ok(Some(change)) };
         let plan = self.plans.entry(table.name.clone()).or_insert_with(|| Plan::of_table(&self.rules, &table.name));
         if plan.drops_all(&self.rules) {

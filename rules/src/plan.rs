@@ -19,8 +19,6 @@ pub(crate) struct Plan {
     pub includes: Option<Vec<usize>>,
     pub subsets: Vec<usize>,
     pub transforms: Vec<usize>,
-    /// Whether a closure has a `switch` on a column, whose type must then be looked at before it runs.
-    pub switches: bool,
     reshapes: Vec<Reshape>,
 }
 
@@ -53,7 +51,6 @@ impl Plan {
         for (index, rule) in rules.rules.iter().enumerate() {
             let Some(applies) = applies(rule) else { continue };
             has_positive_set |= matches!(rule.action, Action::Include(_) | Action::Subset(_));
-            plan.switches |= applies && !rule.uses.switched.is_empty();
             match rule.action {
                 Action::Exclude(_) if applies => plan.excludes.push(index),
                 Action::Include(_) if applies => includes.push(index),

@@ -10,15 +10,15 @@ use crate::cast::{cast, kind_named};
 use crate::handler::Hook;
 use crate::script::Outcome;
 use crate::script::cell::{kind_of, to_value};
-use crate::script::lint::Uses;
 use crate::script::time::{Clock, Instant};
+use crate::script::uses::Uses;
 
 /// Each rule's count is part of a checkpoint, which must fit one message.
 const MOST_RULES: usize = 5_000;
 const MOST_LABEL_CHARACTERS: usize = 100;
 
 /// Each function's name and how it is called.
-const FUNCTIONS: [(&str, &str); 18] = [
+const FUNCTIONS: [(&str, &str); 19] = [
     ("include", r#""public.*" or "public.orders", |change| change.row.total > 0"#),
     ("exclude", r#""public.audit_*" or "public.orders", |change| change.op == "delete""#),
     ("include_message", r#""orders.*" or "orders.*", |message| message.source == "shop""#),
@@ -27,6 +27,7 @@ const FUNCTIONS: [(&str, &str); 18] = [
     ("transform", r#""public.customer", |row| { row.email = row.email.to_lower(); row }"#),
     ("keep_columns", r#""public.customer", ["id", "name"]"#),
     ("drop_column", r#""public.customer", "tax_id""#),
+    ("allow", r#""public.pay_2026" or "public.customer", "card_type""#),
     ("rename_column", r#""public.customer", "name", "full_name""#),
     ("add_column", r#""public.customer", "site", "east" or "public.customer", "since", "2026-01-01", "date""#),
     ("cast_column", r#""public.customer", "id", "text""#),
@@ -62,6 +63,8 @@ pub(crate) enum Action {
     Transform(FnPtr),
     KeepColumns(Vec<String>),
     DropColumn(String),
+    /// Lets a table, or else this column of it, through though it may hold what another rule hides.
+    Allow(Option<String>),
     RenameColumn(String, String),
     AddColumn(String, Kind, Fill),
     CastColumn(String, Kind),
@@ -181,6 +184,8 @@ fn read(name: &str, arguments: &[Dynamic]) -> Outcome<Option<(Scope, Action)>> {
             names.and_then(|names| names.iter().map(text).collect()).map(Action::KeepColumns)
         }
         ("drop_column", 2) => word(1).map(Action::DropColumn),
+        ("allow", 1) => Some(Action::Allow(None)),
+        ("allow", 2) => word(1).map(Some).map(Action::Allow),
         ("rename_column", 3) => word(1).zip(word(2)).map(|(from, to)| Action::RenameColumn(from, to)),
         ("add_column", 3 | 4) => {
             let (kind, fill) = filling(&arguments[2], arguments.get(3))?;

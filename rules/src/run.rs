@@ -5,6 +5,7 @@ use freshet_schemas::{Change, Op, RowChange, Shape, Transaction, Value};
 use crate::plan::Plan;
 use crate::rule::Action;
 use crate::script::view::{ChangeView, RowView, Side};
+use crate::seal::blot;
 use crate::{Matches, RuleSet};
 
 const NOT_LOGGED: &str = "needs a value that the source did not log. Have it log whole rows, as `freshet setup` does";
@@ -22,9 +23,6 @@ type Passed = Result<Option<Change>, String>;
 impl Run<'_> {
     pub fn of_table(&mut self, plan: &mut Plan, table: &Shape, change: Change) -> Passed {
         let drops_all = plan.drops_all(self.rules);
-        if plan.switches && !drops_all && matches!(change, Change::Row(_)) {
-            plan.reshape(self.rules, table)?;
-        }
         // Without the truncate that starts it, the copy of a table without a key would double the rows.
         let is_exempt = self.transaction.copy && matches!(change, Change::Truncate(_)) && !drops_all;
         let passed = if is_exempt { Some(change) } else { self.filter(plan, change)? };
@@ -37,6 +35,11 @@ impl Run<'_> {
             let row = plan.transforms.iter().try_fold(row, |row, &index| self.transform(index, row))?;
             change = Change::Row(row);
         }
+        self.reshape(plan, table, change)
+    }
+
+    /// The column rules and the renames.
+    pub fn reshape(&mut self, plan: &mut Plan, table: &Shape, mut change: Change) -> Passed {
         let reshape = plan.reshape(self.rules, table)?;
         reshape.apply(self.rules, self.transaction, &mut change, true)?;
         reshape.acting.iter().for_each(|&index| self.matches.count(index));
@@ -63,7 +66,9 @@ impl Run<'_> {
                         if matches!(rule.action, Action::Include(_)) {
                             return Ok(true);
                         }
-                    } else if view.map_or(Ok(true), |view| rules.holds(rule, view.clone()))? {
+                    } else if view
+                        .map_or(Ok(true), |view| rules.holds(rule, view.clone()).map_err(blot(rules, view)))?
+                    {
                         matches.count(index);
                         return Ok(true);
                     }
@@ -81,7 +86,7 @@ impl Run<'_> {
     }
 
     /// An update that crosses the subset's edge becomes an insert or a delete.
-    fn subset(&mut self, subsets: &[usize], change: RowChange) -> Result<Option<RowChange>, String> {
+    pub fn subset(&mut self, subsets: &[usize], change: RowChange) -> Result<Option<RowChange>, String> {
         let Some(&first) = subsets.first() else { return Ok(Some(change)) };
         let (op, rules) = (change.op, self.rules);
         let view = ChangeView::new(Change::Row(change), self.transaction, None);
@@ -90,7 +95,8 @@ impl Run<'_> {
         let mut is_inside = |side| {
             let mut inside = Some(false);
             for &index in subsets {
-                match (rules.holds(&rules.rules[index], view.row(side))?, view.take_read_absent()) {
+                let holds = rules.holds(&rules.rules[index], view.row(side)).map_err(blot(rules, &view))?;
+                match (holds, view.take_read_absent()) {
                     (_, true) => inside = None,
                     (true, false) => return Ok(matched.insert(index)).map(|_| Some(true)),
                     (false, false) => {}
@@ -129,7 +135,7 @@ impl Run<'_> {
         let (rules, rule, op) = (self.rules, &self.rules.rules[index], change.op);
         let view = ChangeView::new(Change::Row(change), self.transaction, None);
         let edit = |side| {
-            let answer = rules.call(rule, (view.row(side),))?;
+            let answer = rules.call(rule, (view.row(side),)).map_err(blot(rules, &view))?;
             let row = answer.read_lock::<RowView>().filter(|row| row.side() == side);
             let edits =
                 row.ok_or_else(|| rules.wrong(rule, "the row, by ending with `row`", &answer))?.edits(self.steady);

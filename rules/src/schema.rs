@@ -2,54 +2,17 @@
 //!
 //! Rules are written for one moment, and a change spans two. So a rule may name a column that either shape lacks.
 
-use std::mem::discriminant;
+use freshet_schemas::{Result, RowChange, SchemaAction, SchemaChange, Value};
 
-use freshet_schemas::{Fault, Pattern, QualifiedName, Result, RowChange, SchemaAction, SchemaChange, Value};
-
-use crate::RuleSet;
 use crate::plan::Plan;
 use crate::reshape::Reshape;
-use crate::rule::{Action, Rule, Scope};
 use crate::run::Run;
-
-const UNCOVERED: &str = "and this rule does not cover the new name. Add one that does, or remove it";
-
-fn hides(rule: &&Rule) -> bool {
-    use Action::{DropColumn, Exclude, KeepColumns, Subset, Transform};
-    matches!(rule.action, Exclude(_) | Subset(_) | Transform(_) | KeepColumns(_) | DropColumn(_))
-}
-
-fn dropped(rule: &Rule) -> Option<String> {
-    if let Action::DropColumn(name) = &rule.action { Some(name.to_lowercase()) } else { None }
-}
-
-impl RuleSet {
-    /// The tables of which a rule without a wildcard hides something.
-    pub fn hidden_tables(&self) -> Vec<&Pattern> {
-        let named = self.rules.iter().filter(hides).filter(|rule| !rule.has_wildcard());
-        named.filter_map(|rule| if let Scope::Tables(pattern) = &rule.scope { Some(pattern) } else { None }).collect()
-    }
-
-    /// Fails if a rule hides something under the old name, and none like it does under the new.
-    pub fn check_rename(&self, old: &QualifiedName, new: &QualifiedName) -> Result<()> {
-        self.uncovered(old, new).map(Fault::rule).map_or(Ok(()), Err)
-    }
-
-    fn uncovered(&self, old: &QualifiedName, new: &QualifiedName) -> Option<String> {
-        let is_like =
-            |a: &Rule, b: &Rule| discriminant(&a.action) == discriminant(&b.action) && dropped(a) == dropped(b);
-        let is_left = |rule: &&Rule| !self.rules.iter().any(|other| other.is_about(new) && is_like(rule, other));
-        let rule = self.rules.iter().filter(hides).filter(|rule| rule.is_about(old)).find(is_left)?;
-        Some(self.at(rule, format_args!("{old} is now called {new}, {UNCOVERED}")))
-    }
-}
 
 impl Run<'_> {
     pub fn schema(&mut self, plan: &Plan, mut change: SchemaChange) -> Result<Option<SchemaChange>, String> {
         let rules = self.rules;
         let after = rules.reshape_loosely(&change.table)?;
         let before = change.before.as_ref().map(|before| rules.reshape_loosely(before)).transpose()?;
-        self.check_cover(&change, &after)?;
 
         let earlier = before.as_ref().unwrap_or(&after);
         let column = change.column.as_deref().unwrap_or_default();
@@ -81,22 +44,6 @@ impl Run<'_> {
         }
         change.partition.iter_mut().for_each(|partition| after.forget_bounds(partition));
         Ok(Some(SchemaChange { table: after.output, before: before.map(|before| before.output), ..change }))
-    }
-
-    /// A rename must not take what a rule hides or masks out from under it.
-    fn check_cover(&self, change: &SchemaChange, after: &Reshape) -> Result<(), String> {
-        let Some(before) = &change.before else { return Ok(()) };
-        let (rules, table) = (self.rules, &change.table.name);
-        match (change.action, &change.previous_name, &change.column) {
-            (SchemaAction::RenameTable, ..) => rules.uncovered(&before.name, table).map_or(Ok(()), Err),
-            (SchemaAction::RenameColumn, Some(old), Some(new)) if after.outcome(new).is_some() => {
-                let drops_it = |rule: &&Rule| rule.is_about(&before.name) && dropped(rule) == Some(old.to_lowercase());
-                let problem =
-                    |rule| rules.at(rule, format_args!("`{old}` of {table} is now called `{new}`, {UNCOVERED}"));
-                rules.rules.iter().find(drops_it).map(problem).map_or(Ok(()), Err)
-            }
-            _ => Ok(()),
-        }
     }
 
     /// A row of the output with what existing rows hold in the added column, unless other columns decide that.

@@ -6,12 +6,13 @@ use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::sync::PoisonError;
 
 use freshet_schemas::{Fault, Result};
-use rhai::{Dynamic, EvalAltResult, FuncArgs, Position};
+use rhai::{Dynamic, EvalAltResult, FuncArgs, ParseError, Position};
 
 use crate::handler;
 use crate::rule::{self, Action, Rule, Scope};
 use crate::script::program::Program;
-use crate::script::{lint, reset_clock, sandbox};
+use crate::script::uses::{Mentions, Uses};
+use crate::script::{lint, reset_limits, sandbox, switch};
 
 /// The default passes everything.
 #[derive(Default)]
@@ -29,26 +30,32 @@ impl RuleSet {
                 "the file is empty, which could be a save in progress. To pass all changes, write include(\"*\");";
             return Err(Fault::usage(problem).at(file));
         }
-        let mut engine = sandbox();
+        let mut engine = sandbox(text);
         handler::register(&mut engine);
         let registry = rule::register(&mut engine);
-        let ast = engine.compile(text).map_err(|error| Fault::usage(error.0.to_string()).at(place(file, error.1)))?;
+        let refuse = |error: ParseError| Fault::usage(error.0.to_string()).at(place(file, error.1));
+        let mut ast = engine.compile(text).map_err(refuse)?;
+        if let Some(rewritten) = switch::rewrite(&mut engine, text).map_err(|problem| Fault::usage(problem).at(file))? {
+            ast = engine.compile(rewritten).map_err(refuse)?;
+        }
         if let Some((line, problem)) = lint::slip(text) {
             return Err(Fault::usage(problem).at(format_args!("{file}:{line}")));
         }
-        reset_clock();
+        reset_limits();
         engine.run_ast(&ast).map_err(|error| Fault::usage(describe(file, *error, Position::NONE)))?;
         let mut rules = registry.lock().unwrap_or_else(PoisonError::into_inner).take().unwrap_or_default();
         let lines: Vec<_> = text.lines().map(str::trim).collect();
         let starts: BTreeSet<_> = rules.iter().filter_map(|rule| rule.position.line()).collect();
+        let mentions = Mentions::of(text);
         for rule in &mut rules {
             let start = rule.position.line().unwrap_or(1);
             let own = lines.get(start - 1..starts.range(start + 1..).next().map_or(lines.len(), |next| next - 1));
             let own = own.into_iter().flatten().filter(|line| !line.is_empty() && !line.starts_with("//"));
             rule.wording = BuildHasherDefault::<DefaultHasher>::new().hash_one(Vec::from_iter(own));
             let takes_row = matches!(rule.action, Action::Subset(_) | Action::Transform(_));
-            let uses =
-                rule.closure().map(|closure| lint::Uses::of(&ast, closure.fn_name(), closure.curry().len(), takes_row));
+            let uses = rule
+                .closure()
+                .map(|closure| Uses::of(&ast, &mentions, closure.fn_name(), closure.curry().len(), takes_row));
             rule.uses = uses.unwrap_or_default();
         }
         let set = Self { file: file.to_owned(), script: Some(Program::new(engine, ast)), rules };
@@ -73,7 +80,7 @@ impl RuleSet {
     pub fn tables_changed_by(&self, newer: &Self) -> BTreeSet<String> {
         let [old, new] = [self, newer].map(|set| {
             let marks = set.rules.iter().filter_map(|rule| match (&rule.scope, &rule.action) {
-                (Scope::Subjects(_), _) | (_, Action::Handle(..)) => None,
+                (Scope::Subjects(_), _) | (_, Action::Handle(..) | Action::Allow(_)) => None,
                 (Scope::Tables(pattern), _) => Some((pattern.to_string(), rule.wording)),
             });
             marks.collect::<BTreeSet<_>>()

@@ -50,19 +50,6 @@ fn a_change_of_a_hidden_column_goes_no_further() {
 }
 
 #[test]
-fn a_rename_does_not_uncover_what_a_rule_hides() {
-    let hidden = r#"drop_column("public.t", "card");"#;
-    assert!(
-        run(hidden, renamed("card", "pan")).unwrap_err().message.contains("`card` of public.t is now called `pan`")
-    );
-    assert_eq!(run(&format!(r#"{hidden} drop_column("public.t", "pan");"#), renamed("card", "pan")), Ok(None));
-
-    let moved = SchemaChange::new(RenameTable, Some(&shape("t", &["id", "card"])), &shape("u", &["id", "card"]));
-    assert!(run(hidden, moved.clone()).unwrap_err().message.contains("public.t is now called public.u"));
-    assert_eq!(run(r#"drop_column("public.*", "card");"#, moved).unwrap().unwrap().table.columns.len(), 1);
-}
-
-#[test]
 fn a_rename_into_a_hidden_name_is_a_drop() {
     let change = run(r#"drop_column("public.t", "b");"#, renamed("a", "b")).unwrap().unwrap();
     assert_eq!((change.action, change.column), (DropColumn, Some("a".into())));

@@ -127,6 +127,33 @@ fn functions_and_arithmetic_pass_null_on() {
 }
 
 #[test]
+fn switch_compares_as_equality_does_however_it_gets_the_value() {
+    assert_conditions(
+        true,
+        &[
+            "switch row.total { 19.9 => true, _ => false }",
+            "{ let v = row.total + 0.1; switch v { 5 => false, 20 => true, _ => false } }",
+            "{ let v = row.total + 0.1; switch v { 20.0 => true, _ => false } }",
+            "[row.total].map(|v| switch -v { 1 => { false } -19.9 | 3 => true, _ => false })[0]",
+            "switch row.total { 0..10 => false, 10..20 => true, _ => false }",
+            "switch row.total + 0.1 { 0..=20 => true, _ => false }",
+            r#"switch decimal("20.0000000000000000000000001") { 20 => false, 0..=20 => false, _ => true }"#,
+            "switch row.total { 19.9 if row.id == 8 => false, 19.9 if row.id == 7 => true, _ => false }",
+            "switch [row.total + 0.1, row.id] { [20, 7] => true, _ => false }",
+            "switch row.ratio * 2 { 1 => true, _ => false }",
+            "switch row.id { 7.0 => true, _ => false }",
+            r#"switch row.day { "2026-02-28" => true, _ => false }"#,
+            r#"switch row.at { "2026-03-01 00:30:00.25+01" => true, _ => false }"#,
+            r#"switch row.word { "123" => true, _ => false }"#,
+            "switch row.doc.b[1] { 2.5 => true, _ => false }",
+            "switch row.none { () => true, _ => false }",
+            r#"`å switch ${switch row.total { 19.9 => "a", _ => "b" }}` == "å switch a""#,
+            "switch row.id { 7 => switch row.total { 7 => false, 19.9 => true, _ => false }, _ => false }",
+        ],
+    );
+}
+
+#[test]
 fn arithmetic_on_decimals_is_exact() {
     assert_assigned(&[
         ("total", "row.total * 1.1", Value::text("21.890")),
@@ -214,7 +241,6 @@ fn a_script_reaches_nothing_and_cannot_grow_without_end() {
         (r#"{ let s = "x".pad_left(100000, "x"); s.replace("x", s) }"#, "too long"),
         (r#"parse_json("".pad_left(5000, "[") + "".pad_left(5000, "]"))"#, "nested"),
         (r#"row.name.regex_match("(")"#, "no regular expression: unclosed group"),
-        ("switch row.total { 3 => row, _ => row }", "`switch` cannot tell the values of `total` apart"),
         ("row.name > 100", "cannot be compared"),
         ("down(1)", "Stack overflow"),
         (r#"hash(1, secret("FRESHET_NO_SUCH_KEY"))"#, "is not set"),

@@ -32,6 +32,10 @@ pub enum Errand {
     Reload {
         tables: Vec<String>,
     },
+    /// A reload that a stage asks for, of tables whose changes it has held back.
+    Resend {
+        tables: Vec<String>,
+    },
     /// Does nothing. A capture that has passed it has sent all that the source had committed before.
     Flush,
 }

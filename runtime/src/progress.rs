@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::ops::AddAssign;
 
 use freshet_queue::Cursor;
-use freshet_rules::RuleCount;
+use freshet_rules::{Lineage, RuleCount};
 use freshet_schemas::{Entry, Position, Time, Transaction};
 use serde::{Deserialize, Serialize};
 
@@ -53,6 +53,9 @@ pub struct Progress {
     pub rules: Vec<RuleCount>,
     /// The offset in the control topic before which every errand has been run.
     pub requests: i64,
+    /// The tables that are held back, since they may have what a rule hides.
+    #[serde(skip_serializing_if = "Lineage::is_empty")]
+    pub lineage: Lineage,
     /// What has been counted since the stage was last told.
     #[serde(skip)]
     untold: Tally,
@@ -62,6 +65,7 @@ pub struct Progress {
 pub struct Advance {
     pub(crate) reached: Option<Time>,
     pub(crate) tally: Tally,
+    pub(crate) lineage: Lineage,
 }
 
 /// What others read of a capture's or a staging's checkpoint.
@@ -82,7 +86,11 @@ impl Progress {
     }
 
     pub fn take_advance(&mut self) -> Advance {
-        Advance { reached: self.reached.map(|(_, time)| time), tally: std::mem::take(&mut self.untold) }
+        Advance {
+            reached: self.reached.map(|(_, time)| time),
+            tally: std::mem::take(&mut self.untold),
+            lineage: self.lineage.clone(),
+        }
     }
 
     pub fn pass_transaction(&mut self, transaction: &Transaction) {

@@ -53,6 +53,9 @@ pub struct Report {
     pub rules_error: Option<String>,
     /// What needs an operator though the stage goes on.
     pub warnings: Vec<String>,
+    /// Why each table that is held back waits.
+    #[serde(default)]
+    pub held_tables: Vec<String>,
     /// For each input, a place that the stage's checkpoint has reached. What lies before it may be trimmed.
     #[serde(default)]
     pub(crate) read: BTreeMap<String, Cursor>,
@@ -76,6 +79,7 @@ impl Report {
             paused_on_request: false,
             rules_error: None,
             warnings: vec![],
+            held_tables: vec![],
             read: BTreeMap::new(),
             tables: TableCounts::new(),
             copies: BTreeMap::new(),

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::hash::{Hash, Hasher};
 
-use freshet_rules::Evaluator;
+use freshet_rules::{Evaluator, Lineage, RuleSet};
 use freshet_schemas::{Change, QualifiedName, Result, Shape, Transaction};
 
 use crate::Counts;
@@ -63,6 +63,19 @@ impl Tally {
             None => self.under(entering).filtered += 1,
         }
         Ok(passed)
+    }
+
+    /// Nothing if the change is held back, which counts as filtered. `source` is the name of its capture.
+    pub fn screen(&mut self, lineage: &mut Lineage, rules: &RuleSet, source: &str, change: Change) -> Option<Change> {
+        if lineage.is_empty() && !matches!(change, Change::Schema(_)) {
+            return Some(change);
+        }
+        let entering = Heading::of(&change);
+        let passed = lineage.screen(rules, source, change);
+        if passed.is_none() {
+            self.under(entering).filtered += 1;
+        }
+        passed
     }
 
     pub fn drain(&mut self) -> impl Iterator<Item = (Heading, Counts)> {

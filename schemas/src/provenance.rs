@@ -4,9 +4,10 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::{CopyMark, Edge, Shape, Table};
+use crate::{Column, CopyMark, Edge, Shape, Table};
 
 const COPY_REASON: &str = "copy reason";
+const EXPRESSION: &str = "expression of ";
 const KEEPS_ROWS: &str = "keeps rows";
 const ORIGIN: &str = "origin";
 const REWRITTEN_KEY: &str = "rewritten key";
@@ -67,6 +68,16 @@ impl Table {
 
     pub fn set_origin(&mut self, origin: String) {
         self.attributes.insert(ORIGIN.to_owned(), origin);
+    }
+
+    /// What a generated column is computed from, also where targets are given its values and not its expression.
+    pub fn expression_of<'a>(&'a self, column: &'a Column) -> Option<&'a str> {
+        let noted = || self.attributes.get(&format!("{EXPRESSION}{}", column.name));
+        column.generated.as_ref().or_else(noted).map(String::as_str)
+    }
+
+    pub fn note_expression(&mut self, column: &str, expression: &str) {
+        self.attributes.insert(format!("{EXPRESSION}{column}"), expression.to_owned());
     }
 
     /// Whether a rule changes values of the key, so that two of the source's rows may come with the same one.

@@ -12,9 +12,9 @@ use freshet_schemas::{Fault, Result, Severity, Shape};
 use serde_json::json;
 
 use super::outlets;
-use crate::Exit;
 use crate::monitor::held;
 use crate::output::{one_line, say, say_json};
+use crate::{Exit, held_tables};
 
 #[derive(Default)]
 struct Findings {
@@ -94,6 +94,11 @@ async fn examine(config: &Config, findings: &mut Findings) {
             found.into_iter().chain(self_writes.into_iter().map(Finding::problem)).collect()
         });
         findings.add(&place, examined);
+    }
+    // What keeps the checkpoints from being read has been found above.
+    for (entry, table) in held_tables::all(config).await.unwrap_or_default() {
+        let finding = if table.is_covered { Finding::warning(table.message) } else { Finding::problem(table.message) };
+        findings.add(&format!("rules of {entry}"), Ok(vec![finding]));
     }
 }
 

@@ -27,7 +27,7 @@ use freshet_schemas::{Fault, Result};
 use crate::cli::{Command, Conflicts, Exceptions, Logminer, Rules, Running};
 use crate::exceptions::ledger;
 use crate::output::say;
-use crate::{Exit, load, pipeline};
+use crate::{Exit, held_tables, load, pipeline};
 
 pub async fn dispatch(path: &Path, command: Command) -> Result<Exit> {
     match command {
@@ -65,14 +65,23 @@ pub async fn dispatch(path: &Path, command: Command) -> Result<Exit> {
 
 async fn run(config: &Config, once: bool, running: &Running) -> Result<Exit> {
     refuse_self_writes(config).await?;
-    let finished = pipeline::run(config, config, once, running).await?;
     if !once {
+        pipeline::run(config, config, false, running).await?;
         return Ok(Exit::Done);
     }
-    if !finished {
-        return Err(Fault::fatal("stopped before all was carried over. Run it again to go on"));
+    let mut held = Vec::new();
+    // A stage that asks for the copy of a held table gets it in the next round.
+    for _ in 0..=config.entries().count() {
+        if !pipeline::run(config, config, true, running).await? {
+            return Err(Fault::fatal("stopped before all was carried over. Run it again to go on"));
+        }
+        held = held_tables::all(config).await?;
+        if !held.iter().any(|(_, table)| table.is_covered) {
+            break;
+        }
     }
-    exit_by_exceptions(config).await
+    let exit = exit_by_exceptions(config).await?;
+    Ok(if held.is_empty() { exit } else { Exit::SomeRemain })
 }
 
 async fn exit_by_exceptions(config: &Config) -> Result<Exit> {

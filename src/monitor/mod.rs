@@ -6,4 +6,4 @@ mod routes;
 mod status;
 
 pub use routes::{listen, serve_own};
-pub use status::{Observer, Status};
+pub use status::{Observer, Status, progress_of};

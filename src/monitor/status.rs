@@ -95,7 +95,18 @@ impl Watched<'_> {
         let mut status = Status { name: (*name).to_owned(), stage, from, held_bytes, ..Status::default() };
         let state = report.as_ref().ok().and_then(|report| Some(report.as_ref()?.state));
         match report {
-            Ok(Some(Report { detail, rules_error, warnings, tables, copies, last_change, last_error, .. })) => {
+            Ok(Some(Report {
+                detail,
+                rules_error,
+                mut warnings,
+                held_tables,
+                tables,
+                copies,
+                last_change,
+                last_error,
+                ..
+            })) => {
+                warnings.extend(held_tables);
                 let idle_seconds = last_change.map(|time| time.age().as_secs());
                 status =
                     Status { state, detail, rules_error, warnings, tables, copies, idle_seconds, last_error, ..status };
@@ -128,7 +139,7 @@ impl Watched<'_> {
 }
 
 /// With an apply's count of open exceptions.
-async fn progress_of(
+pub async fn progress_of(
     config: &Config,
     name: &str,
     queue: &dyn Queue,

@@ -6,9 +6,9 @@ use std::collections::BTreeMap;
 
 use freshet_config::StagingConfig;
 use freshet_queue::{Cursor, Delivery, Outlet, StreamReader, StreamWriter};
-use freshet_rules::Evaluator;
+use freshet_rules::{Evaluator, Lineage};
 use freshet_runtime::{Advance, Errand, Progress, Stage, Tally};
-use freshet_schemas::{Change, Entry, Piece, Position, Result, UserMessage};
+use freshet_schemas::{Change, CopyMark, Entry, Piece, Position, Result, UserMessage};
 use futures_util::future::select_all;
 use serde::{Deserialize, Serialize};
 
@@ -42,6 +42,8 @@ pub(crate) struct Relay<'a> {
     output: StreamWriter,
     state: StagingState,
     rules: Evaluator,
+    /// As of the transaction that is passing.
+    lineage: Lineage,
     publisher: Option<Publisher<'a>>,
     /// Whether a transaction's last piece has not come yet.
     is_unfinished: bool,
@@ -76,6 +78,7 @@ impl<'a> Relay<'a> {
             stage,
             inputs,
             output,
+            lineage: state.progress.lineage.clone(),
             state,
             rules: Evaluator::default(),
             publisher,
@@ -219,19 +222,37 @@ impl<'a> Relay<'a> {
             self.rules.adopt(self.stage.rules(), &mut self.state.progress.rules);
         }
         match entry {
-            Entry::Piece(piece) => self.pass_piece(piece, input).await?,
+            Entry::Piece(mut piece) => {
+                let rules = self.rules.rules();
+                let source = &piece.transaction.source;
+                let changes = std::mem::take(&mut piece.changes).into_iter();
+                let screened = changes.filter_map(|change| self.tally.screen(&mut self.lineage, rules, source, change));
+                piece.changes = screened.collect();
+                self.pass_piece(piece, input).await?;
+            }
             Entry::Abandon => {
                 (self.is_unfinished, self.is_void, self.tally) = Default::default();
                 self.rules.take_matches();
+                self.lineage = self.state.progress.lineage.clone();
                 self.output.abandon();
             }
-            Entry::Copy(mark) => {
-                if let Some(mark) = self.rules.mark(mark)? {
-                    self.publish_mark(&mark).await?;
-                    self.output.add(Entry::Copy(mark));
-                }
-            }
+            Entry::Copy(mark) => self.pass_mark(mark, input).await?,
             Entry::Heartbeat(_) => self.output.add(entry),
+        }
+        Ok(())
+    }
+
+    async fn pass_mark(&mut self, mark: CopyMark, input: Option<&str>) -> Result<()> {
+        let catching_up = self.lineage.release(self.rules.rules(), &mark);
+        // It goes first, so that a rule which fails on it leaves the table held.
+        let passed = if self.lineage.passes(&mark) { self.rules.mark(mark)? } else { None };
+        if let Some(catching_up) = catching_up {
+            self.pass_piece(catching_up, input).await?;
+        }
+        self.state.progress.lineage = self.lineage.clone();
+        if let Some(mark) = passed {
+            self.publish_mark(&mark).await?;
+            self.output.add(Entry::Copy(mark));
         }
         Ok(())
     }
@@ -264,6 +285,7 @@ impl<'a> Relay<'a> {
                 self.state.published_changes.remove(input);
             }
             self.state.progress.count(self.tally.drain());
+            self.state.progress.lineage = self.lineage.clone();
             self.rules.take_matches().add_to(&mut self.state.progress.rules);
             self.output.finish();
         }

@@ -28,6 +28,8 @@ struct Recipe {
     from: Origin,
     /// The kind to cast from, and the index of the rule that asks for it.
     cast: Option<(Kind, usize)>,
+    /// Whether the column stays in the shape, but without its values.
+    is_withheld: bool,
 }
 
 enum Origin {
@@ -42,7 +44,7 @@ impl Recipe {
 }
 
 /// Whether SQL may name one of these columns.
-fn mentions(sql: &str, columns: &[String]) -> bool {
+pub(crate) fn mentions(sql: &str, columns: &[String]) -> bool {
     let sql = sql.to_lowercase();
     let is_word = |c: char| c.is_alphanumeric() || c == '_';
     columns.iter().map(|column| column.replace('"', "\"\"")).any(|column| {
@@ -101,6 +103,7 @@ impl Reshape {
         for (row, is_new) in [(old, false), (new, true)].into_iter().filter(|(row, _)| !row.is_empty()) {
             let cell = |recipe: &Recipe| {
                 let value = match &recipe.from {
+                    _ if recipe.is_withheld => Value::Absent,
                     Origin::Input(index) => std::mem::replace(&mut row[*index], Value::Absent),
                     Origin::Filled(_) if !is_new => Value::Absent,
                     Origin::Filled(fill) => {

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use freshet_schemas::{Column, ForeignKey, Kind, MOST_COLUMNS, QualifiedName, Shape, Table};
+use freshet_schemas::{Column, ForeignKey, MOST_COLUMNS, QualifiedName, Shape, Table};
 
 use super::{Origin, Recipe, Reshape, mentions};
 use crate::RuleSet;
@@ -41,8 +41,8 @@ impl RuleSet {
 
     fn reshape_with(&self, input: &Shape, strict: bool) -> Result<Reshape, String> {
         let mut acting = Vec::new();
-        self.about(&input.name).try_for_each(|(_, rule)| self.check_switches(rule, input))?;
         let mut recipes = self.recipes(input, strict, &mut acting)?;
+        self.withhold_derived_values(input, &mut recipes);
         let is_intact = |index: usize, name: &str| {
             recipes.iter().any(|recipe| recipe.is_from(index) && recipe.cast.is_none() && recipe.column.name == name)
         };
@@ -55,7 +55,12 @@ impl RuleSet {
         });
 
         let mut output = self.table_of(input, &recipes, &mut acting);
-        let blame = |problem: String| self.at(&self.rules[acting[0]], problem);
+        self.pass_kinship(input, &mut output);
+        let blame = |problem: String| {
+            let culprit = acting.first().map(|&index| &self.rules[index]);
+            let culprit = culprit.or_else(|| self.rules_of(&input.name).find(|rule| rule.hides()));
+            culprit.map_or(problem.clone(), |rule| self.at(rule, &problem))
+        };
         let names: Vec<_> = output.columns.iter().map(|column| &column.name).collect();
         if let Some((_, twice)) = names.iter().enumerate().find(|(index, name)| names[..*index].contains(name)) {
             return Err(blame(format!("the rules give {} two columns called `{twice}`", input.name)));
@@ -64,7 +69,10 @@ impl RuleSet {
             return Err(blame(format!("the rules remove a key column of {}, by which its rows are found", input.name)));
         }
         let is_plain = recipes.len() == input.columns.len()
-            && recipes.iter().enumerate().all(|(index, recipe)| recipe.is_from(index) && recipe.cast.is_none());
+            && recipes
+                .iter()
+                .enumerate()
+                .all(|(index, recipe)| recipe.is_from(index) && recipe.cast.is_none() && !recipe.is_withheld);
 
         let transforms: Vec<_> =
             self.about(&input.name).filter(|(_, rule)| matches!(rule.action, Action::Transform(_))).collect();
@@ -90,24 +98,25 @@ impl RuleSet {
         Ok(Reshape { rekeys, input: input.clone(), output, acting, recipes: (!is_plain).then_some(recipes), altered })
     }
 
-    /// Rhai's `switch` knows only its own types, and would take any other to the last arm without a word.
-    fn check_switches(&self, rule: &Rule, table: &Table) -> Result<(), String> {
-        let mut switched = rule.uses.switched.iter().filter_map(|name| Some(&table.columns[table.find_column(name)?]));
-        match switched.find(|column| column.kind == Kind::Decimal || column.kind.is_time()) {
-            Some(Column { name, .. }) => Err(self.at(
-                rule,
-                format_args!(
-                    "`switch` cannot tell the values of `{name}` apart. Use `if`, or add .to_int() or .to_string()"
-                ),
-            )),
-            None => Ok(()),
-        }
+    /// A generated column must not give away the hidden one that it is computed from. So its values stay behind. A
+    /// target that has the expression computes its own, from what it is given.
+    fn withhold_derived_values(&self, input: &Table, recipes: &mut Vec<Recipe>) {
+        recipes.retain_mut(|recipe| {
+            let Origin::Input(index) = recipe.from else { return true };
+            if self.secret_behind(input, &input.columns[index]).is_none() {
+                return true;
+            }
+            recipe.column.carried = false;
+            recipe.is_withheld = true;
+            recipe.column.generated.is_some()
+        });
     }
 
     fn recipes(&self, input: &Table, strict: bool, acting: &mut Vec<usize>) -> Result<Vec<Recipe>, String> {
         let copied = input.columns.iter().cloned().enumerate();
-        let mut recipes: Vec<_> =
-            copied.map(|(index, column)| Recipe { column, from: Origin::Input(index), cast: None }).collect();
+        let mut recipes: Vec<_> = copied
+            .map(|(index, column)| Recipe { column, from: Origin::Input(index), cast: None, is_withheld: false })
+            .collect();
         let mut rules: Vec<_> = self.about(&input.name).collect();
         // So that a cast can name a renamed or an added column.
         rules.sort_by_key(|(_, rule)| matches!(rule.action, Action::CastColumn(..)));
@@ -143,6 +152,7 @@ impl RuleSet {
                     column: Column { compared: false, ..Column::new(name, *kind, "") },
                     from: Origin::Filled(fill.clone()),
                     cast: None,
+                    is_withheld: false,
                 }),
                 Action::CastColumn(name, kind) => {
                     let is_new = |recipe: &Recipe| recipe.column.name.eq_ignore_ascii_case(name);
@@ -164,7 +174,7 @@ impl RuleSet {
     }
 
     fn table_of(&self, input: &Table, recipes: &[Recipe], acting: &mut Vec<usize>) -> Table {
-        let place = |index: usize| recipes.iter().position(|recipe| recipe.is_from(index));
+        let place = |index: usize| recipes.iter().position(|recipe| recipe.is_from(index) && !recipe.is_withheld);
         let moved = |key: &Vec<u16>| -> Option<Vec<u16>> {
             key.iter().map(|&index| place(index.into())?.try_into().ok()).collect()
         };
@@ -207,7 +217,7 @@ impl RuleSet {
         table
     }
 
-    fn renamed_column(&self, table: &QualifiedName, column: String) -> String {
+    pub(crate) fn renamed_column(&self, table: &QualifiedName, column: String) -> String {
         let renames = self.about(table).filter_map(|(_, rule)| match &rule.action {
             Action::RenameColumn(from, to) if from.eq_ignore_ascii_case(&column) => Some(to.clone()),
             _ => None,

@@ -5,10 +5,11 @@ use rhai::{Dynamic, INT};
 
 use super::number::Number;
 use super::time::Instant;
-use super::{Outcome, json};
+use super::{Outcome, json, memory};
 use crate::cast::cast;
 
 pub(crate) fn to_dynamic(kind: Kind, value: &Value) -> Outcome<Dynamic> {
+    memory::allow_for(value.weight());
     Ok(match value {
         Value::Null | Value::Absent => Dynamic::UNIT,
         Value::Bool(value) => (*value).into(),

@@ -59,6 +59,11 @@ pub(super) fn register(engine: &mut Engine) {
     }
 }
 
+/// As `==` has it, but for values that it cannot compare.
+pub(super) fn are_equal(a: &Dynamic, b: &Dynamic) -> bool {
+    matches!(relation(a, b), Some(Relation::Ordered(Ordering::Equal)))
+}
+
 fn incomparable<T>(call: &NativeCallContext, values: [Dynamic; 2]) -> Outcome<T> {
     let [a, b] = values.map(|value| call.engine().map_type_name(value.type_name()).to_owned());
     Err(format!("this {a} and this {b} cannot be compared").into())

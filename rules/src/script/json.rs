@@ -6,10 +6,10 @@ use freshet_schemas::{Kind, Value};
 use rhai::{Array, Dynamic, Engine, Map};
 use serde_json::value::RawValue;
 
-use super::Outcome;
 use super::cell::to_value;
 use super::nesting::MOST_DEPTH;
 use super::number::Number;
+use super::{Outcome, memory};
 
 fn too_deep<T>() -> Outcome<T> {
     Err(format!("this JSON is nested more than {MOST_DEPTH} deep").into())
@@ -38,13 +38,16 @@ fn parse<'a, T: serde::Deserialize<'a>>(text: &'a str) -> Outcome<T> {
 
 fn read_at(json: &RawValue, depth: usize) -> Outcome<Dynamic> {
     let text = json.get();
+    memory::check(0)?;
     Ok(match text.as_bytes().first() {
         _ if depth > MOST_DEPTH => return too_deep(),
         Some(b'{') => {
+            memory::check(text.matches("\":").count().saturating_mul(size_of::<(String, &RawValue)>()))?;
             let fields = parse::<BTreeMap<String, &RawValue>>(text)?.into_iter();
             fields.map(|(name, field)| Ok((name.into(), read_at(field, depth + 1)?))).collect::<Outcome<Map>>()?.into()
         }
         Some(b'[') => {
+            memory::check(text.matches(',').count().saturating_mul(size_of::<&RawValue>()))?;
             let items = parse::<Vec<&RawValue>>(text)?.into_iter();
             items.map(|item| read_at(item, depth + 1)).collect::<Outcome<Array>>()?.into()
         }

@@ -5,12 +5,15 @@ pub(crate) mod cell;
 mod compare;
 mod json;
 pub(crate) mod lint;
+pub(crate) mod memory;
 mod nesting;
 mod null;
 mod number;
 pub(crate) mod program;
+pub(crate) mod switch;
 mod text;
 pub(crate) mod time;
+pub(crate) mod uses;
 pub(crate) mod view;
 
 use std::cell::Cell;
@@ -36,7 +39,13 @@ thread_local! {
     static STARTED: Cell<Option<Instant>> = const { Cell::new(None) };
 }
 
-/// Call before a script starts, and after it has waited for something that is not its own work.
+/// Call before a script starts.
+pub(crate) fn reset_limits() {
+    reset_clock();
+    memory::reset();
+}
+
+/// Call after a script has waited for something that is not its own work.
 pub(crate) fn reset_clock() {
     STARTED.set(None);
 }
@@ -47,7 +56,9 @@ fn is_overdue() -> bool {
     started.elapsed() > MOST_TIME
 }
 
-pub(crate) fn sandbox() -> Engine {
+/// `text` is the file that it is to run.
+pub(crate) fn sandbox(text: &str) -> Engine {
+    let has_methods = text.split(|letter: char| !letter.is_alphanumeric() && letter != '_').any(|word| word == "this");
     let mut engine = Engine::new_raw();
     CorePackage::new().register_into_engine(&mut engine);
     BitFieldPackage::new().register_into_engine(&mut engine);
@@ -69,8 +80,10 @@ pub(crate) fn sandbox() -> Engine {
         // The built-in operators would come before ours.
         .set_fast_operators(false)
         .disable_symbol("eval")
-        .on_progress(|operations| {
-            nesting::count(operations);
+        .on_progress(move |operations| {
+            if let Err(problem) = nesting::count(has_methods).and_then(|()| memory::check(0)) {
+                return Some(problem.into());
+            }
             (operations % 64 == 63 && is_overdue()).then(|| "it ran too long".into())
         })
         .on_print(|text| tracing::info!("rule: {text}"))
@@ -80,6 +93,7 @@ pub(crate) fn sandbox() -> Engine {
     for register in [
         compare::register,
         json::register,
+        memory::register,
         nesting::register,
         null::register,
         number::register,

@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 
 use rhai::{AST, ASTNode, Caches, Dynamic, Engine, EvalContext, Expr, FnPtr, FuncArgs, Scope};
 
-use super::{Outcome, reset_clock, view};
+use super::{Outcome, reset_limits, view};
 
 static PROGRAMS: AtomicU64 = AtomicU64::new(0);
 
@@ -41,7 +41,7 @@ impl Program {
         let (mut caches, mut scope) = (resolved.map_or_else(Caches::new, |(_, caches)| caches), Scope::new());
         let mut global = self.engine.new_global_runtime_state();
         global.lib.push(self.ast.shared_lib().clone());
-        reset_clock();
+        reset_limits();
         let mut context = EvalContext::new(&self.engine, &mut global, &mut caches, &mut scope, None);
         let answer = context.call_fn_raw(closure.fn_name(), false, false, &mut Vec::from_iter(&mut values));
         RESOLVED.set(Some((self.number, caches)));

@@ -76,6 +76,10 @@ impl ChangeView {
         Arc::try_unwrap(self.0).map_or_else(|shared| shared.change.clone(), |subject| subject.change)
     }
 
+    pub fn change(&self) -> &Change {
+        &self.0.change
+    }
+
     pub fn row(&self, side: Side) -> RowView {
         RowView { subject: self.0.clone(), side, edits: Vec::new() }
     }

@@ -1,5 +1,6 @@
 //! What one entry of the configuration has while it runs: its queue, rules, requests and status.
 
+mod held;
 mod reporting;
 mod standby;
 mod supervise;
@@ -10,7 +11,7 @@ use std::sync::atomic::AtomicBool;
 use std::time::{Duration, Instant};
 
 use freshet_queue::{Bid, Claim, Cursor, Mark, Outlet, Queue, Queues, StreamReader};
-use freshet_rules::{RuleFile, RuleSet};
+use freshet_rules::{Lineage, RuleFile, RuleSet};
 use freshet_schemas::{Fault, Position, Result, Time, Transaction};
 use tokio::sync::{Notify, watch};
 use tokio::time::sleep;
@@ -64,6 +65,8 @@ pub struct Stage {
     /// The offset after the last errand in the control topic.
     errands_end: watch::Sender<i64>,
     rules: watch::Receiver<Arc<RuleSet>>,
+    /// As last committed.
+    lineage: watch::Sender<Lineage>,
     report: watch::Sender<Report>,
     progressed: AtomicBool,
     connections: Notify,
@@ -91,6 +94,7 @@ impl Stage {
             context,
             claim: Claim::default(),
             rules,
+            lineage: watch::Sender::default(),
             report,
             progressed: AtomicBool::new(false),
             connections: Notify::new(),

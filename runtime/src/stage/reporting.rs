@@ -18,7 +18,10 @@ impl Stage {
     }
 
     /// Call once the commit that it is of has succeeded.
-    pub fn advanced(&self, Advance { reached, tally }: Advance) {
+    pub fn advanced(&self, Advance { reached, tally, lineage }: Advance) {
+        if *self.lineage.borrow() != lineage {
+            self.lineage.send_replace(lineage);
+        }
         self.context.board.edit(&self.name, |vitals| {
             vitals.reached = reached;
             tally.add_to(&mut vitals.tables);

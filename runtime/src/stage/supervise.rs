@@ -70,7 +70,11 @@ impl Stage {
         let outcome = tokio::select! {
             outcome = self.retry(attempt) => outcome,
             () = cut_off => Ok(()),
+            never = self.watch_held_tables() => match never {},
         };
+        if outcome.is_ok() {
+            self.hand_over_held_tables().await;
+        }
         // A post that is cut off goes on in the background, and could land after the last.
         done.cancel();
         let _ = timeout(REPORT_INTERVAL, reporter).await;

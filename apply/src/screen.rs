@@ -1,0 +1,61 @@
+//! Takes the changes of held tables out of the stream, before the rules or an exception can see them.
+
+use freshet_queue::Cursor;
+use freshet_rules::{Lineage, RuleSet};
+use freshet_runtime::{Progress, Tally};
+use freshet_schemas::{Entry, Piece};
+
+use crate::feed::Item;
+use crate::ledger::ApplyState;
+
+/// What screening an entry does to the checkpoint, once that has moved past the entry.
+pub(crate) struct Screening {
+    lineage: Lineage,
+    held_back: Tally,
+}
+
+impl Screening {
+    pub fn of_piece(lineage: &mut Lineage, rules: &RuleSet, piece: &mut Piece) -> Self {
+        let mut held_back = Tally::default();
+        let source = &piece.transaction.source;
+        let changes = std::mem::take(&mut piece.changes).into_iter();
+        piece.changes = changes.filter_map(|change| held_back.screen(lineage, rules, source, change)).collect();
+        Self { lineage: lineage.clone(), held_back }
+    }
+
+    fn of_nothing(lineage: &Lineage) -> Self {
+        Self { lineage: lineage.clone(), held_back: Tally::default() }
+    }
+
+    pub fn add_to(mut self, progress: &mut Progress) {
+        progress.count(self.held_back.drain());
+        progress.lineage = self.lineage;
+    }
+}
+
+/// `state` is the checkpoint before the batch.
+pub(crate) fn screen_batch(batch: Vec<Item>, state: &ApplyState, rules: &RuleSet) -> Vec<(Entry, Cursor, Screening)> {
+    let mut lineage = state.progress.lineage.clone();
+    let mut before = state.cursor;
+    let mut screened = Vec::with_capacity(batch.len());
+    for (mut entry, after) in batch {
+        if let Entry::Copy(mark) = &entry {
+            let unreleased = Screening::of_nothing(&lineage);
+            // The checkpoint stays before the mark until that has passed too.
+            if let Some((catching_up, before)) = lineage.release(rules, mark).zip(before) {
+                screened.push((Entry::Piece(catching_up), before, unreleased));
+            }
+            if !lineage.passes(mark) {
+                // It only moves the cursor.
+                entry = Entry::Abandon;
+            }
+        }
+        let screening = match &mut entry {
+            Entry::Piece(piece) => Screening::of_piece(&mut lineage, rules, piece),
+            _ => Screening::of_nothing(&lineage),
+        };
+        screened.push((entry, after, screening));
+        before = Some(after);
+    }
+    screened
+}

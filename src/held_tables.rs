@@ -1,0 +1,29 @@
+//! The tables that stages hold back because they may have what a rule hides, as the checkpoints have them.
+
+use freshet_config::Config;
+use freshet_queue::Queues;
+use freshet_rules::{HeldTable, Lineage, RuleFile};
+use freshet_schemas::Result;
+
+use crate::monitor::progress_of;
+
+pub async fn lineage_of(config: &Config, queues: &Queues, entry: &str) -> Result<Lineage> {
+    let (progress, _) = progress_of(config, entry, &*queues.of(entry)?, &mut None).await?;
+    Ok(progress.lineage)
+}
+
+/// Each with its entry, and judged by that entry's rule file as it is now.
+pub async fn all(config: &Config) -> Result<Vec<(&str, HeldTable)>> {
+    let queues = Queues::new(&config.queue);
+    let mut held = Vec::new();
+    for (entry, file) in config.entries() {
+        let lineage = lineage_of(config, &queues, entry).await?;
+        if lineage.is_empty() {
+            continue;
+        }
+        let loaded = file.cloned().map(RuleFile::load).transpose()?;
+        let rules = loaded.map(|(_, rules)| rules).unwrap_or_default();
+        held.extend(lineage.held_tables(&rules).into_iter().map(|table| (entry, table)));
+    }
+    Ok(held)
+}
