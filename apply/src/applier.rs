@@ -16,6 +16,7 @@ use crate::feed::{Feed, Item, is_part_of_large_transaction};
 use crate::large::LargeTransaction;
 use crate::ledger::{ApplyState, Ledger};
 use crate::parallel::Crew;
+use crate::steps::screen::{Screening, screen_batch};
 use crate::steps::{Step, Steps, count_parked};
 use crate::writer::{Failure, Queueing};
 
@@ -177,11 +178,11 @@ impl<'a> Applier<'a> {
     /// It ends early, with the cursor after that transaction, at the exception that leaves no room for another.
     async fn apply_batch(&mut self, batch: Vec<Item>) -> Result<()> {
         let mut steps = Steps::default();
-        for (entry, after) in batch {
+        for (entry, after, screening) in screen_batch(batch, &self.state, self.executor.rules.rules()) {
             if needs_earlier_ones_written(&entry) && !self.write(&mut steps).await? {
                 return Ok(());
             }
-            let mut step = Step { admission: None, reached: entry.reaches(), after };
+            let mut step = Step { admission: None, reached: entry.reaches(), after, screening };
             match entry {
                 Entry::Piece(piece) if piece.transaction.copy => self.apply_chunk(piece).await?,
                 Entry::Piece(mut piece) => match self.executor.admit(&mut piece) {
@@ -296,13 +297,15 @@ impl<'a> Applier<'a> {
         let (mut entry, mut after) = first;
         loop {
             large.progress.pass(&entry);
-            let Entry::Piece(piece) = entry else {
+            let Entry::Piece(mut piece) = entry else {
                 self.state.cursor = Some(after);
                 self.executor.start_over().await?;
                 return Ok(true);
             };
             let index = piece.index;
             let is_last = piece.last;
+            let screening = Screening::of_piece(&mut large.progress.lineage, self.executor.rules.rules(), &mut piece);
+            screening.add_to(&mut large.progress);
             if let Some((failure, is_ruled)) = large.take(&mut self.executor, piece).await? {
                 self.executor.start_over().await?;
                 self.read_again().await?;

@@ -1,11 +1,14 @@
 //! The entries of a batch that wait to be written, and what each then does to the checkpoint.
 
+pub(crate) mod screen;
+
 use std::collections::{HashMap, VecDeque};
 
 use freshet_queue::Cursor;
 use freshet_runtime::{Counts, Heading, Progress};
 use freshet_schemas::{Piece, Position, Time};
 
+use self::screen::Screening;
 use crate::executor::Admission;
 use crate::ledger::ApplyState;
 use crate::rows::Handled;
@@ -15,6 +18,7 @@ pub(crate) struct Step {
     pub admission: Option<Admission>,
     pub reached: Option<(Position, Time)>,
     pub after: Cursor,
+    pub screening: Screening,
 }
 
 #[derive(Default)]
@@ -45,7 +49,8 @@ impl Steps {
     }
 
     fn take(&mut self, state: &mut ApplyState) {
-        let Some(Step { admission, reached, after }) = self.waiting.pop_front() else { return };
+        let Some(Step { admission, reached, after, screening }) = self.waiting.pop_front() else { return };
+        screening.add_to(&mut state.progress);
         admission.inspect(|admission| count_admitted(&mut state.progress, admission));
         (state.cursor, state.progress.reached) = (Some(after), reached.or(state.progress.reached));
     }

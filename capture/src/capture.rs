@@ -86,6 +86,7 @@ impl<'a> Capture<'a> {
             tables: 0,
             has_looked: false,
             covered: Vec::new(),
+            has_told_heirs: false,
             passed_ids: PassedIds::default(),
             progress: Progress::default(),
         });

@@ -5,10 +5,12 @@
 
 use std::collections::{HashMap, HashSet};
 
+use freshet_config::Database;
 use freshet_databases::Described;
+use freshet_databases::postgres::{Endpoint, inheritance};
 use freshet_databases::reader::Listed;
 use freshet_rules::{ColumnNames, Kinship};
-use freshet_schemas::{Change, CopyMark, QualifiedName, Result, SchemaAction, SchemaChange, Shape};
+use freshet_schemas::{Change, CopyMark, QualifiedName, Result, SchemaAction, SchemaChange, Shape, Time, Transaction};
 use serde::{Deserialize, Serialize};
 
 use crate::capture::Capture;
@@ -33,8 +35,8 @@ pub(crate) struct Covered {
 pub(crate) struct Seen {
     /// The id and the signature of each hidden table, as of when its columns were read.
     described: HashMap<QualifiedName, (Option<i64>, String)>,
-    /// The known tables that have no id, and that the last inventory lacked.
-    vanished: HashSet<QualifiedName>,
+    /// The known tables that the last inventory had in another form or not at all, as they were before it.
+    changed: Vec<Covered>,
 }
 
 fn all_tables(inventory: &Inventory) -> impl Iterator<Item = &Listed> {
@@ -55,13 +57,21 @@ impl Capture<'_> {
         for covered in &mut self.state.covered {
             covered.is_gone = present.get(&covered.name) != Some(&covered.id);
         }
-        let without_id = self.known.all().filter(|table| table.described.id.is_none()).map(|table| table.name());
-        self.seen.vanished = without_id.filter(|name| !present.contains_key(name)).cloned().collect();
+        let signatures: HashMap<_, _> = all_tables(inventory).map(|table| (&table.name, &table.signature)).collect();
+        self.seen.changed.clear();
+        for Described { shape, id, signature, .. } in self.known.all().map(|table| &table.described) {
+            let name = &shape.name;
+            if present.get(name) != Some(id) || signatures.get(name) != Some(&signature) {
+                let is_gone = !present.contains_key(name);
+                self.seen.changed.push(Covered {
+                    name: name.clone(),
+                    id: *id,
+                    is_gone,
+                    columns: Some(ColumnNames::of(shape)),
+                });
+            }
+        }
         self.seen.described.retain(|name, _| present.contains_key(name));
-    }
-
-    pub fn check_cover(&self, _: &Described) -> Result<()> {
-        Ok(())
     }
 
     /// Reads the columns of the hidden tables that are new or have changed. Call it after `note_covered`.
@@ -102,6 +112,7 @@ impl Capture<'_> {
 
     /// Call it when no new table is waiting to be told of.
     pub fn forget_uncovered(&mut self, inventory: &Inventory) {
+        self.seen.changed.clear();
         let ids: HashSet<_> = all_tables(inventory).filter_map(|table| table.id).collect();
         let is_waiting = !self.unsettled.is_empty()
             || inventory.others.iter().any(|table| !table.is_view && self.config.wants(&table.name));
@@ -125,38 +136,87 @@ impl Capture<'_> {
 
     /// A record for the stages to judge, where a table has taken the name of another, or its columns each other's.
     /// The changes that lead from one shape to the next do not show that.
-    pub fn replacement_of(&self, earlier: &Described, new: &Described) -> Option<SchemaChange> {
-        let mut kinship = if earlier.id == new.id { Kinship::default() } else { self.kinship_of(new) };
+    pub fn replacement_of(&self, earlier: &Described, new: &Described, has_break: bool) -> Option<SchemaChange> {
+        if earlier.shape.name != new.shape.name {
+            return None;
+        }
+        let mut kinship = Kinship::default();
+        if may_be_another(earlier, new, has_break) {
+            kinship = self.kinship_of(new);
+            kinship.forget_columns_of(&earlier.shape);
+        }
         for (old_name, new_name) in exchanged_names(earlier, new) {
             kinship.add_exchange(old_name, new_name);
         }
-        let is_worth_telling = !kinship.is_empty() && earlier.shape.name == new.shape.name;
-        let attached = kinship.attach(&new.shape);
-        is_worth_telling.then(|| SchemaChange::new(SchemaAction::CreateTable, Some(&earlier.shape), &attached))
+        if kinship.is_empty() {
+            return None;
+        }
+        Some(SchemaChange::new(SchemaAction::CreateTable, Some(&earlier.shape), &kinship.attach(&new.shape)))
     }
 
     fn kinship_of(&self, new: &Described) -> Kinship {
         let table = &*new.shape;
         let mut kinship = Kinship::default();
-        let known = self.known.all().map(|known| {
-            let is_gone = self.seen.vanished.contains(known.name());
-            (known.name(), known.described.id, is_gone, ColumnNames::of(&known.described.shape))
-        });
-        let covered = self.state.covered.iter().map(|covered| {
-            let columns =
-                covered.columns.clone().unwrap_or_else(|| ColumnNames { key: Vec::new(), others: Vec::new() });
-            (&covered.name, covered.id, covered.is_gone, columns)
-        });
-        for (name, id, is_gone, columns) in known.chain(covered).filter(|(name, ..)| **name != table.name) {
+        let mut compare = |other: &Covered| {
+            let columns = other.columns.clone().unwrap_or_default();
             // Without ids, a table that comes just as another goes may be that one.
-            let is_same = if id.is_some() { id == new.id } else { is_gone };
-            if is_same {
-                kinship.add_former(table, name, &columns);
-            } else {
-                kinship.compare(table, name, &columns);
+            let is_same = if other.id.is_some() { other.id == new.id } else { other.is_gone };
+            if other.name == table.name {
+                return;
             }
+            if is_same {
+                kinship.add_former(table, &other.name, &columns);
+            } else {
+                kinship.compare(table, &other.name, &columns);
+            }
+        };
+        self.seen.changed.iter().chain(&self.state.covered).for_each(&mut compare);
+        for Described { shape, id, .. } in self.known.all().map(|known| &known.described) {
+            compare(&Covered {
+                name: shape.name.clone(),
+                id: *id,
+                is_gone: false,
+                columns: Some(ColumnNames::of(shape)),
+            });
         }
         kinship
+    }
+
+    /// Tells once of the tables that inherit from others, since those that were there from the start are otherwise
+    /// taken to have nothing to do with each other. Call it between transactions.
+    pub async fn tell_heirs(&mut self, inventory: &Inventory) -> Result<()> {
+        if self.state.has_told_heirs {
+            return Ok(());
+        }
+        let ancestors = match self.config.source.clone()? {
+            Database::Postgres(address) => {
+                let endpoint = Endpoint::parse(&address, &format!("freshet-capture {}", self.config.name))?;
+                inheritance::ancestors(&endpoint).await?
+            }
+            _ => Vec::new(),
+        };
+        for listed in inventory.tables.iter().map(|table| &table.listed) {
+            let own: Vec<_> = ancestors.iter().filter(|(heir, _)| listed.id == Some(*heir)).collect();
+            if own.is_empty() || self.rules.drops_table(&listed.name) {
+                continue;
+            }
+            let known = self.known.get(&listed.name).map(|table| table.described.shape.clone());
+            let shape = match &known {
+                Some(shape) => Some(shape.clone()),
+                None => Tables::connect(self.config).await?.shape(listed).await?,
+            };
+            let Some(shape) = shape else { continue };
+            let mut kinship = Kinship::default();
+            for (_, ancestor) in own {
+                kinship.add_former(&shape, ancestor, &ColumnNames::of(&shape));
+            }
+            let change = SchemaChange::new(SchemaAction::CreateTable, known.as_ref(), &kinship.attach(&shape));
+            self.begin(Transaction::new(&self.stage.name, "schema", self.state.position, Time::now()))?;
+            self.push(Change::Schema(change.into()))?;
+            self.finish()?;
+        }
+        self.state.has_told_heirs = true;
+        Ok(())
     }
 
     /// Whether the mark passes. Where it ends a table's hold, this first sends what the stream's readers have missed.
@@ -178,6 +238,15 @@ impl Capture<'_> {
     pub fn screen(&mut self, change: Change) -> Option<Change> {
         self.tally.screen(&mut self.lineage, self.rules.rules(), &self.stage.name, change)
     }
+}
+
+/// Without ids, a table that has lost a column may be another, and so may one that is logged anew with the same columns.
+fn may_be_another(earlier: &Described, new: &Described, has_break: bool) -> bool {
+    if earlier.id.is_some() || new.id.is_some() {
+        return earlier.id != new.id;
+    }
+    let has_lost_one = earlier.shape.columns.iter().any(|column| new.shape.column_index(&column.name).is_none());
+    has_lost_one || has_break && earlier.shape.columns.len() == new.shape.columns.len()
 }
 
 /// Where a table has the names that it had, but on other columns: each such column's earlier name, and its new one.

@@ -56,6 +56,8 @@ impl Capture<'_> {
         self.source.keep_up().await?;
         let inventory = self.source.inventory().await?;
         self.take_stock(&inventory);
+        self.describe_covered(&inventory).await?;
+        self.tell_heirs(&inventory).await?;
         self.adopt_baseline();
         let sent: Vec<_> = inventory.tables.iter().filter(|table| self.sends(&table.listed.name)).collect();
         self.is_look_due |= sent.iter().any(|table| table.is_settled && !is_current(&self.known, table))
@@ -81,6 +83,7 @@ impl Capture<'_> {
     /// The stream must have come up to the look's view.
     pub async fn reconcile(&mut self, Look { view, inventory, snapshot }: &mut Look) -> Result<()> {
         self.take_stock(inventory);
+        self.describe_covered(inventory).await?;
         self.begin(Transaction::new(&self.stage.name, "schema", self.state.position, Time::now()))?;
         let is_due = |table: &&SourceTable| table.is_settled && self.sends(&table.listed.name);
         let mut due: Vec<_> = inventory.tables.iter().filter(is_due).filter(|t| !is_current(&self.known, t)).collect();
@@ -130,9 +133,8 @@ impl Capture<'_> {
     }
 
     fn introduce(&mut self, described: Described, enrolment: i64, is_empty: bool) -> Result<()> {
-        self.check_cover(&described)?;
         if self.state.has_looked {
-            self.tell(SchemaChange::new(SchemaAction::CreateTable, None, &described.shape), true)?;
+            self.tell(self.creation_of(&described), true)?;
         }
         let needs_no_copy = is_empty || !self.config.copy;
         if needs_no_copy && !is_empty && self.state.has_looked {
@@ -146,6 +148,7 @@ impl Capture<'_> {
 
     /// Takes a shape from the log, in the open transaction. Between transactions, it gets one of its own.
     pub fn sight(&mut self, sighting: Sighting) -> Result<()> {
+        self.note_sighting(&sighting.described);
         if self.open_transaction().is_none() && self.predecessor(&sighting.described).is_some() {
             self.begin(Transaction::new(&self.stage.name, "schema", self.state.position, Time::now()))?;
             self.evolve(sighting)?;
@@ -187,6 +190,9 @@ impl Capture<'_> {
         let has_break = certainty == Certainty::Inferred
             && table.enrolment != UNKNOWN_ENROLMENT
             && enrolment > Some(table.enrolment);
+        if let Some(replacement) = self.replacement_of(&table.described, &described, has_break) {
+            self.tell(replacement, false)?;
+        }
         let copying = if let Standing::Copying(copying) = &table.standing { Some(copying) } else { None };
         // Its bookmark and its condition speak of columns as they were.
         let is_upset = |change: &SchemaChange| !change.is_addition() && change.partition.is_none();

@@ -22,6 +22,9 @@ pub(crate) struct CaptureState {
     /// Whether the source has been looked at. A table that is found from then on is a new one.
     pub has_looked: bool,
     pub covered: Vec<Covered>,
+    /// Whether the stream has told which tables inherit from which.
+    #[serde(default)]
+    pub has_told_heirs: bool,
     #[serde(default, skip_serializing_if = "PassedIds::is_empty")]
     pub passed_ids: PassedIds,
     pub progress: Progress,
@@ -38,6 +41,7 @@ impl CaptureState {
             tables: 0,
             has_looked: false,
             covered: Vec::new(),
+            has_told_heirs: false,
             passed_ids: PassedIds::default(),
             progress: Progress::default(),
         }

@@ -10,7 +10,7 @@ fn a_rule_at_capture_holds(rig: Rig, rule: &str) {
     let rig = rig.with_source(TABLES);
     rig.freshet("run --once").expect(0);
     rig.source.run("alter table t rename to u");
-    rig.freshet("run --once").expect(1).says("does not cover the new name");
+    rig.freshet("run --once").expect(3).says("u waits");
     rig.write("capture.rhai", &format!("{rule}\n{}", rule.replace("\"t\"", "\"u\"")));
     rig.configure("schema_changes = 'all'");
     rig.freshet("run --once").expect(0);
@@ -45,7 +45,7 @@ fn a_rule_at_apply_holds_and_the_rest_of_the_transaction_is_kept() {
     rig.freshet("run --once").expect(0);
     rig.source.run("insert into open values (1); alter table t rename to u; insert into open values (2)");
     rig.source.run("insert into u values (2, 'hush')");
-    rig.freshet("run --once").expect(1).says("does not cover the new name");
+    rig.freshet("run --once").expect(3).says("u waits");
     rig.write("apply.rhai", r#"exclude("t"); exclude("u");"#);
     rig.freshet("run --once").expect(0);
     rig.assert_same("select * from open order by id");

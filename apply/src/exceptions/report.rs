@@ -1,6 +1,7 @@
 //! Keeps a transaction that could not be applied: all its changes as records, and a report as JSON.
 
 use freshet_databases::join;
+use freshet_rules::Evaluator;
 use freshet_schemas::{Change, Piece, Result, Time, Transaction, json};
 use serde_json::{Map, Value as Json, json};
 
@@ -60,6 +61,16 @@ impl Listing {
 impl Parking {
     pub fn new(number: i64, piece: i64, failure: Failure, is_ruled: bool) -> Self {
         Self { number, is_ruled, failure: (piece, failure), blame: Map::new(), listing: Listing::default() }
+    }
+
+    /// Changes that are kept as they came must not have what the rules hide.
+    pub fn seal(&mut self, rules: &Evaluator, mut piece: Piece) -> Piece {
+        if !self.is_ruled {
+            let (index, failure) = &mut self.failure;
+            let failed = if piece.index == *index { &mut failure.change } else { &mut None };
+            piece.changes = rules.seal(&piece.transaction, piece.changes, failed);
+        }
+        piece
     }
 
     /// Takes the transaction's pieces in order, and stores the report with the last.

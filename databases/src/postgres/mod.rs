@@ -7,6 +7,7 @@ pub mod create;
 pub mod description;
 mod endpoint;
 mod errors;
+pub mod inheritance;
 mod reader;
 mod replication;
 pub mod types;

@@ -44,10 +44,7 @@ pub(super) fn of_new_table(rules: &RuleSet, table: &Table, replaced: Option<&Tab
     let is_new = |column: &&String| replaced.is_none_or(|replaced| replaced.column_index(column).is_none());
     let mut doubts = Vec::new();
     for relative in &kinship.relatives {
-        // Being like others is no news where the name has stood for such a table all along.
-        if relative.is_same || replaced.is_none() || rules.exclusion(&relative.table).is_some() {
-            doubts.extend(of_relative(rules, table, relative));
-        }
+        doubts.extend(of_relative(rules, table, relative));
     }
     for (earlier, now) in &kinship.exchanged {
         doubts.extend(of_renamed_column(rules, table, table, earlier, now));

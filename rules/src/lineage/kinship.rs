@@ -19,7 +19,7 @@ const MOST_OWNERS: usize = 16;
 const MOST_RELATIVES: usize = 1_000;
 
 /// The names in a table, by which it is compared with another.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct ColumnNames {
     pub key: Vec<String>,
     pub others: Vec<String>,
@@ -92,9 +92,14 @@ impl Kinship {
                 self.owners.entry(column.name.clone()).or_default().push(name.clone());
             }
         }
-        if relative.is_alike(columns, new) {
+        if relative.is_alike(columns, new) && !self.relatives.contains(&relative) {
             self.relatives.push(relative);
         }
+    }
+
+    /// For a table that replaces this one, whose columns are no news.
+    pub fn forget_columns_of(&mut self, replaced: &Table) {
+        self.owners.retain(|column, _| replaced.column_index(column).is_none());
     }
 
     pub fn add_exchange(&mut self, earlier: &str, now: &str) {

@@ -83,6 +83,7 @@ impl Lineage {
         let mut doubts = evidence::of_schema_change(rules, &change);
         doubts.extend(state.follow_watched(rules, source, &change));
         doubts.extend(state.take_attached(source, &change));
+        doubts.extend(state.doubts_of_former_selves(source, &change));
 
         // Only the first of several changes that are told together finds the table under its earlier name.
         let is_rename = change.action == SchemaAction::RenameTable;
@@ -247,6 +248,20 @@ impl State {
         let is_certain = held.known_as.is_some() || held.kinship.relatives.iter().any(|relative| relative.is_same);
         let is_of_rows = |doubt: &Doubt| matches!(doubt.about, About::Rows { .. });
         held.doubts.into_iter().filter(|doubt| is_certain || is_of_rows(doubt)).collect()
+    }
+
+    /// A table that is told of as a new one may be a held one under another name.
+    fn doubts_of_former_selves(&self, source: &str, change: &SchemaChange) -> Vec<Doubt> {
+        let table = &change.table;
+        let kinship = Kinship::of(table);
+        let is_former =
+            |held: &&Held| kinship.relatives.iter().any(|own| own.is_same && held.id.is(source, &own.table));
+        let still_holds = |doubt: &&Doubt| match &doubt.about {
+            About::Rows { .. } => true,
+            About::Column { column, .. } => table.column_index(column).is_some(),
+            About::Lost { .. } => false,
+        };
+        self.held.iter().filter(is_former).flat_map(|held| &held.doubts).filter(still_holds).cloned().collect()
     }
 
     /// Keeps the watched columns in step. Gives the doubts that come of a hidden column's going: what was to replace it
