@@ -35,6 +35,7 @@ struct Turn<'a> {
 
 impl Capture<'_> {
     pub async fn copy_for_a_while(&mut self, Look { view, inventory, mut snapshot }: Look) -> Result<()> {
+        self.settle_copies_of_held_tables();
         self.stage.set_copies(self.known.copying.iter().filter_map(|name| match &self.known.get(name)?.standing {
             &Standing::Copying(Copying { rows, estimated_rows, .. }) => {
                 Some((name, CopyProgress { rows, estimated_rows }))

@@ -14,6 +14,7 @@ use freshet_schemas::{Change, CopyMark, QualifiedName, Result, SchemaAction, Sch
 use serde::{Deserialize, Serialize};
 
 use crate::capture::Capture;
+use crate::known::Standing;
 use crate::source::Inventory;
 use crate::tables::Tables;
 
@@ -86,7 +87,9 @@ impl Capture<'_> {
                 Some(tables) => tables,
                 none => none.insert(Tables::connect(self.config).await?),
             };
+            tables.reader.begin().await?;
             let described = tables.reader.describe(&listed.name).await?;
+            tables.reader.end().await?;
             self.remember(&listed.name, listed.id, described.map(|described| ColumnNames::of(&described.shape)));
             self.seen.described.insert(listed.name.clone(), version);
         }
@@ -203,7 +206,11 @@ impl Capture<'_> {
             let known = self.known.get(&listed.name).map(|table| table.described.shape.clone());
             let shape = match &known {
                 Some(shape) => Some(shape.clone()),
-                None => Tables::connect(self.config).await?.shape(listed).await?,
+                None => {
+                    let mut tables = Tables::connect(self.config).await?;
+                    tables.reader.begin().await?;
+                    tables.shape(listed).await?
+                }
             };
             let Some(shape) = shape else { continue };
             let mut kinship = Kinship::default();
@@ -217,6 +224,20 @@ impl Capture<'_> {
         }
         self.state.has_told_heirs = true;
         Ok(())
+    }
+
+    /// A held table is not read at all. Once the rules cover it, it needs a copy that brings everything.
+    pub fn settle_copies_of_held_tables(&mut self) {
+        for held in self.lineage.held_tables(self.rules.rules()) {
+            let Some(Standing::Copying(copying)) = self.known.get(&held.name).map(|table| &table.standing) else {
+                continue;
+            };
+            if !held.is_covered {
+                self.known.set_standing(&held.name, Standing::Live);
+            } else if !copying.replace || copying.only_columns {
+                self.known.set_standing(&held.name, Standing::reloading());
+            }
+        }
     }
 
     /// Whether the mark passes. Where it ends a table's hold, this first sends what the stream's readers have missed.

@@ -1,8 +1,9 @@
 //! What the rules hide of a table, for a stage that stores rows before they have passed the rules.
 
-use freshet_schemas::Shape;
+use freshet_schemas::{Shape, Value};
 
 use crate::RuleSet;
+use crate::lineage::is_repetition;
 use crate::rule::{Action, Rule};
 
 pub struct Exposure {
@@ -18,6 +19,12 @@ pub struct Exposure {
 impl Exposure {
     pub fn hides_columns(&self) -> bool {
         self.hidden_columns.contains(&true)
+    }
+
+    /// Whether this column of the row repeats a hidden one, as a new column does that is filled from it.
+    pub fn repeats_hidden(&self, row: &[Value], column: usize) -> bool {
+        let mut hidden = row.iter().zip(&self.hidden_columns).filter(|(_, is_hidden)| **is_hidden);
+        hidden.any(|(secret, _)| is_repetition(&row[column], secret))
     }
 
     pub fn hides_anything(&self) -> bool {

@@ -7,12 +7,12 @@ const TABLES: &str = "create table t (id int primary key, card text); create tab
 
 fn a_rule_at_capture_holds(rig: Rig, rule: &str) {
     rig.write("capture.rhai", rule);
+    rig.configure("schema_changes = 'all'");
     let rig = rig.with_source(TABLES);
     rig.freshet("run --once").expect(0);
     rig.source.run("alter table t rename to u");
     rig.freshet("run --once").expect(3).says("u waits");
     rig.write("capture.rhai", &format!("{rule}\n{}", rule.replace("\"t\"", "\"u\"")));
-    rig.configure("schema_changes = 'all'");
     rig.freshet("run --once").expect(0);
     rig.source.run("create table later (id int primary key); insert into later values (1)");
     rig.freshet("run --once").expect(0);

@@ -149,8 +149,12 @@ pub(super) fn repeats(change: &RowChange, column: &str, secret: &str) -> bool {
     let (Some(column), Some(secret)) = (change.table.column_index(column), change.table.column_index(secret)) else {
         return false;
     };
-    let values = |index: usize| [&change.old, &change.new].into_iter().filter_map(move |row| essence(row.get(index)?));
-    values(column).any(|own| values(secret).any(|secret| overlaps(&own, &secret)))
+    let values = |index: usize| [&change.old, &change.new].into_iter().filter_map(move |row| row.get(index));
+    values(column).any(|own| values(secret).any(|secret| is_repetition(own, secret)))
+}
+
+pub(crate) fn is_repetition(value: &Value, secret: &Value) -> bool {
+    essence(value).zip(essence(secret)).is_some_and(|(value, secret)| overlaps(&value, &secret))
 }
 
 fn overlaps(one: &str, other: &str) -> bool {

@@ -17,6 +17,7 @@ mod screen;
 use std::sync::Arc;
 
 use doubt::Doubt;
+pub(crate) use evidence::is_repetition;
 use freshet_schemas::{Partition, QualifiedName, Shape, Table};
 pub use kinship::{ColumnNames, Kinship};
 use serde::{Deserialize, Serialize};

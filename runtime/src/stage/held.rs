@@ -61,7 +61,7 @@ impl Stage {
 
     /// `requested` has the serial numbers of the holds whose copies have been asked for.
     async fn request_copies(&self, held: &[HeldTable], requested: &mut HashSet<u64>) {
-        requested.retain(|serial| held.iter().any(|table| table.serial == *serial));
+        requested.retain(|serial| held.iter().any(|table| table.is_covered && table.serial == *serial));
         for table in held.iter().filter(|table| table.is_covered) {
             if requested.contains(&table.serial) {
                 continue;
