@@ -5,17 +5,19 @@
 use std::collections::HashSet;
 
 use freshet_databases::postgres;
-use freshet_schemas::{Change, Fault, QualifiedName, Result, SchemaAction, SchemaChange, Table};
+use freshet_schemas::{Change, Column, Fault, QualifiedName, Result, SchemaAction, SchemaChange, Table};
 
 use crate::executor::Executor;
+use crate::retype::Retyping;
 use crate::target::Target;
 use crate::trouble::{Cause, Trouble};
 
 /// A key's column is empty at the target, since its values were left to a reload.
 const NULL_VIOLATIONS: [&str; 2] = ["23502", "ORA-01449"];
 
-fn takes_from_others(change: &SchemaChange) -> bool {
-    matches!(change.action, SchemaAction::DropTable | SchemaAction::RenameTable | SchemaAction::DropColumn)
+fn may_take_from_others(change: &SchemaChange) -> bool {
+    use SchemaAction::{DropColumn, DropTable, RenameTable, RetypeColumn};
+    matches!(change.action, DropTable | RenameTable | DropColumn | RetypeColumn)
 }
 
 impl Executor<'_> {
@@ -37,7 +39,7 @@ impl Executor<'_> {
                 )));
             }
             let is_declared = before.shared();
-            if takes_from_others(change)
+            if may_take_from_others(change)
                 && is_declared.unwrap_or(self.config.is_two_way || self.ledger.has_several_copiers(&old).await?)
             {
                 shared.insert(old);
@@ -47,19 +49,31 @@ impl Executor<'_> {
     }
 }
 
+/// What is left to do for a change at the target.
+#[derive(PartialEq, Eq)]
+enum Work {
+    Nothing,
+    /// All that could be read before still can.
+    Addition,
+    Destructive,
+    /// It also changes or removes what other sources have written.
+    DestructiveForAll,
+}
+
 pub(crate) async fn alter(
     target: &mut dyn Target,
     change: &SchemaChange,
     may_destroy: bool,
     shared: &HashSet<QualifiedName>,
 ) -> Result<(), Trouble> {
-    if is_made(target, change).await? {
+    let work = work_for(target, change).await?;
+    if work == Work::Nothing {
         return Ok(());
     }
     let name = target.name_of(&change.table.name, &change.table.dialect);
     let before = change.table_before();
     let old = target.name_of(&before.name, &before.dialect);
-    if takes_from_others(change) && shared.contains(&old) {
+    if work == Work::DestructiveForAll && shared.contains(&old) {
         let problem = format!(
             "the source has {}, and {old} holds rows from elsewhere too. Discard it, or make the change at the target \
              yourself, and retry",
@@ -67,8 +81,12 @@ pub(crate) async fn alter(
         );
         return Err(Cause::SchemaChange.because(problem).into());
     }
-    if !change.is_addition() && !may_destroy {
+    if work != Work::Addition && !may_destroy {
+        let is_left_to_reload = change.partition.as_ref().is_some_and(|partition| partition.is_left_to_reload());
         let by_hand = match change.action {
+            SchemaAction::DropPartition if is_left_to_reload => {
+                "A reload follows that removes its rows even if you discard this, so first copy those that you want to keep"
+            }
             SchemaAction::DropPartition => "Or discard it, which keeps the rows",
             SchemaAction::DropTable => "Or discard it, which keeps the table",
             _ => "Or make the change at the target yourself, and retry",
@@ -101,44 +119,85 @@ pub(crate) async fn alter(
     Ok(())
 }
 
+async fn work_for(target: &mut dyn Target, change: &SchemaChange) -> Result<Work, Trouble> {
+    if change.action == SchemaAction::RetypeColumn {
+        return retyping_work(target, change).await;
+    }
+    Ok(if is_made(target, change).await? {
+        Work::Nothing
+    } else if change.is_addition() {
+        Work::Addition
+    } else if may_take_from_others(change) {
+        Work::DestructiveForAll
+    } else {
+        Work::Destructive
+    })
+}
+
+async fn retyping_work(target: &mut dyn Target, change: &SchemaChange) -> Result<Work, Trouble> {
+    let Some(found) = target.describe(&change.table).await? else { return Ok(Work::Nothing) };
+    let Some(own) = find_column(&found, change.column.as_deref()) else { return Ok(Work::Nothing) };
+    let retyping = Retyping::of(change, &found, own, |column| target.type_for(&change.table, column));
+    Ok(if retyping.is_made() {
+        Work::Nothing
+    } else if retyping.loses_nothing() {
+        Work::Addition
+    } else if retyping.rewrites_values() {
+        Work::DestructiveForAll
+    } else {
+        Work::Destructive
+    })
+}
+
+pub(crate) fn find_column<'t>(found: &'t Table, name: Option<&str>) -> Option<&'t Column> {
+    let index = if found.dialect == postgres::DIALECT { found.column_index(name?) } else { found.find_column(name?) };
+    Some(&found.columns[index?])
+}
+
 async fn is_made(target: &mut dyn Target, change: &SchemaChange) -> Result<bool, Trouble> {
-    let (SchemaChange { table, action, .. }, before) = (change, change.table_before());
+    let SchemaChange { table, action, .. } = change;
+    let before = change.table_before();
     if *action == SchemaAction::RenameTable {
         let [old, new] = [before, table].map(|shape| target.name_of(&shape.name, &shape.dialect));
         return Ok(old == new || target.describe(before).await?.is_none());
     }
     // A table that is missing is created in its new shape when a row comes.
     let Some(found) = target.describe(table).await? else { return Ok(*action != SchemaAction::CreateTable) };
-    let find = |name: &str| {
-        if found.dialect == postgres::DIALECT { found.column_index(name) } else { found.find_column(name) }
-    };
-    let column = change.column.as_deref().and_then(find).map(|index| &found.columns[index]);
+    let column = find_column(&found, change.column.as_deref());
     Ok(match action {
         SchemaAction::CreateTable => true,
         SchemaAction::AddColumn => column.is_some(),
         SchemaAction::DropColumn => column.is_none(),
         SchemaAction::RenameColumn => column.is_some_and(|column| {
-            let old = change.previous_name.as_deref().and_then(find).map(|index| &found.columns[index]);
+            let old = find_column(&found, change.previous_name.as_deref());
             old.is_none_or(|old| old == column && Some(&column.name) == change.column.as_ref())
         }),
-        SchemaAction::RelaxColumn => column.zip(change.described_column()).is_none_or(|(own, wanted)| {
-            (own.nullable || !wanted.nullable) && (own.generated.is_none() || !change.ends_generation())
-        }),
-        SchemaAction::RetypeColumn => column
-            .zip(change.described_column())
-            .is_none_or(|(own, wanted)| own.native_type.eq_ignore_ascii_case(&target.type_for(table, wanted))),
+        SchemaAction::RelaxColumn => column.is_none_or(|own| is_relaxed(change, &found, own)),
         SchemaAction::ChangeKey => {
             let (old, new) = (before.key_names(), table.key_names());
             (new.is_empty() || is_unique(&found, &new)) && (!is_unique(&found, &old) || is_unique(table, &old))
         }
         SchemaAction::AddPartition => !target.lacks_partition(change).await?,
-        SchemaAction::RenameTable | SchemaAction::DropTable | SchemaAction::DropPartition | SchemaAction::Other => {
-            false
-        }
+        SchemaAction::RetypeColumn
+        | SchemaAction::RenameTable
+        | SchemaAction::DropTable
+        | SchemaAction::DropPartition
+        | SchemaAction::Other => false,
     })
 }
 
-fn is_unique(table: &Table, columns: &[&str]) -> bool {
+fn is_relaxed(change: &SchemaChange, found: &Table, own: &Column) -> bool {
+    let is_surplus = |key: &Vec<u16>| {
+        let names: Vec<&str> = key.iter().map(|&index| found.columns[usize::from(index)].name.as_str()).collect();
+        names.contains(&own.name.as_str()) && !is_unique(&change.table, &names)
+    };
+    let refuses_null = change.allows_null() && !own.nullable;
+    let is_still_generated = change.ends_generation() && own.generated.is_some();
+    !refuses_null && !is_still_generated && !found.unique_keys.iter().any(is_surplus)
+}
+
+/// Whether the table has a key on just these columns.
+pub(crate) fn is_unique(table: &Table, columns: &[&str]) -> bool {
     let is_it = |key: &Vec<u16>| {
         let has =
             |name: &&str| key.iter().any(|&index| table.columns[usize::from(index)].name.eq_ignore_ascii_case(name));

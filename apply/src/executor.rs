@@ -265,6 +265,9 @@ impl<'a> Executor<'a> {
         may_postpone: bool,
         grouping: Grouping,
     ) -> Result<(Vec<Verdict>, Rulings)> {
+        if let Some(last) = pieces.last() {
+            self.remember_fills(last, queueing.next).await?;
+        }
         let shared = self.vet_alterations(pieces.last().map_or(&[], |piece| &piece.changes)).await?;
         let mut writer = Writer::prepare(&mut *self.ledger.target, self.rules.rules(), pieces).await?;
         writer.leave = Leave { config: Some(self.config), rulings, may_postpone, shared };

@@ -12,6 +12,7 @@ mod destination;
 mod exceptions;
 mod executor;
 mod feed;
+mod fill;
 mod large;
 mod ledger;
 mod mend;
@@ -23,6 +24,7 @@ mod ownership;
 mod parallel;
 mod postgres;
 
+mod retype;
 mod rows;
 mod sqlite;
 mod steps;

@@ -21,7 +21,7 @@ use crate::destination::Destination;
 use crate::modes::{complete, is_incomplete};
 use crate::ownership::{ChangeId, Rulings, Share, row_of, truncate_own_rows, with_key};
 use crate::target::{Control, Found, RowSet, Target};
-use crate::trouble::{Cause, Refusal, Trouble, partial_truncate};
+use crate::trouble::{Cause, Refusal, Trouble, require_reload};
 
 /// What the handlers have done for one piece.
 #[derive(Default)]
@@ -93,10 +93,17 @@ impl RowWriter<'_> {
         });
         let is_shared = self.leave.rulings.table(&change.table).is_some_and(|table| table.stake.share != Share::All);
         if change.action == SchemaAction::DropPartition && may_destroy && is_shared {
-            return Err(partial_truncate(change.partition.as_deref()).into());
+            return require_reload(change.partition.as_deref());
         }
-        let change = self.typed(change);
-        alter(self.target, &change, may_destroy, &self.leave.shared).await
+        self.alter(change, may_destroy, &self.leave.shared).await
+    }
+
+    async fn alter(&mut self, change: &SchemaChange, may_destroy: bool, shared: &HashSet<QualifiedName>) -> Written {
+        let typed = self.typed(change);
+        match self.shared_table_of_addition(change) {
+            Some(table) => self.add_shared_column(&typed, table).await,
+            None => alter(self.target, &typed, may_destroy, shared).await,
+        }
     }
 
     fn typed(&self, change: &SchemaChange) -> SchemaChange {
@@ -360,8 +367,7 @@ impl RowWriter<'_> {
                 count.map(Reply::Count)
             }
             (Request::Apply(None), Subject::Schema(change)) => {
-                let change = self.typed(change);
-                alter(self.target, &change, true, &HashSet::new()).await.map(|()| Reply::Count(1))
+                self.alter(change, true, &HashSet::new()).await.map(|()| Reply::Count(1))
             }
             (Request::Execute(sql, values), _) => self.target.execute(&sql, &values).await.map(Reply::Count),
             (Request::Query(sql, values), _) => self.target.select(&sql, &values).await.map(Reply::Rows),

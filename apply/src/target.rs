@@ -129,6 +129,16 @@ pub(crate) trait Target: Send {
     /// Removes the rows whose key is not on the list, and gives their number.
     async fn sweep(&mut self, table: &Shape, list: &str) -> Result<u64, Trouble>;
 
+    /// Sets a column to one value in the rows that a list picks.
+    async fn fill(
+        &mut self,
+        table: &Shape,
+        column: &Column,
+        value: &Value,
+        list: &str,
+        rows: Listed,
+    ) -> Result<(), Trouble>;
+
     /// Makes the next `prepare` look at the catalog again, for one table or for all.
     fn forget(&mut self, table: Option<&Table>);
 
@@ -160,6 +170,13 @@ pub(crate) trait Target: Send {
 
     /// Checks the constraints that wait for the end of a transaction.
     async fn check_deferred(&mut self) -> Result<(), Trouble>;
+}
+
+/// Which rows a list of keys picks.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Listed {
+    Only,
+    AllBut,
 }
 
 pub(crate) struct OwnIndex {

@@ -105,6 +105,11 @@ pub(crate) fn partial_truncate(partition: Option<&Partition>) -> Refusal {
     ))
 }
 
+/// For a target that cannot find the rows of a partition. That is only right if a reload follows to remove them.
+pub(crate) fn require_reload(partition: Option<&Partition>) -> Result<(), Trouble> {
+    if partition.is_some_and(Partition::is_left_to_reload) { Ok(()) } else { Err(partial_truncate(partition).into()) }
+}
+
 pub(crate) fn unknown_change() -> Refusal {
     Cause::SchemaMismatch.because("Freshet has no statement for that")
 }

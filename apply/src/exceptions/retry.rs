@@ -142,6 +142,9 @@ impl Executor<'_> {
             let failure = if piece.transaction.copy && edited.is_none() {
                 is_replacing_all |= starts_with_truncate(&piece);
                 let stored = piece.clone();
+                if is_ruled {
+                    self.fill_later_columns(&mut piece, number).await?;
+                }
                 // A retry is not counted.
                 let mut accounts = Accounts { progress: &mut Progress::default(), queueing: &mut queueing };
                 match self.write_chunk(&mut piece, is_ruled, is_replacing_all, Occasion::Retry, &mut accounts).await? {
@@ -179,6 +182,7 @@ impl Executor<'_> {
         if let Err(failure) = self.admit_where(piece, is_due) {
             return Ok(Some(failure));
         }
+        self.fill_later_columns(piece, queueing.next).await?;
         let pieces = std::slice::from_mut(piece);
         let mut verdicts = self.write_as(pieces, queueing, Occasion::Retry, Grouping::Transactions).await?;
         Ok(verdicts.pop().and_then(Result::err))

@@ -10,7 +10,7 @@ use crate::target::{Control, OwnIndex};
 pub(super) const FORMAT: i64 = 2;
 
 /// `format` comes last, since Oracle commits each one.
-const TABLES: [(&str, &str); 10] = [
+const TABLES: [(&str, &str); 11] = [
     (
         "checkpoints",
         "apply text primary key, owner bigint not null, epoch bigint not null, digest bigint not null, state clob not null",
@@ -34,6 +34,11 @@ const TABLES: [(&str, &str); 10] = [
     (
         "postponed",
         "copier bigint, mark bigint, arrival bigint not null, record blob not null, primary key (copier, mark)",
+    ),
+    (
+        "fills",
+        "apply text, name text, source text, origin text, added text, next_exception bigint not null, \
+         fill clob not null, primary key (name, added, apply, source, origin)",
     ),
     (origin::TABLE, origin::COLUMNS),
     ("format", "version bigint not null"),

@@ -3,12 +3,14 @@
 
 mod copiers;
 mod exceptions;
+mod fills;
 mod install;
 mod search;
 
 use copiers::Copiers;
 pub(crate) use copiers::{Copier, OpenCopy, Sweep};
 pub(crate) use exceptions::{RELEASED, decode_piece, encode_piece};
+pub(crate) use fills::{Fill, fills_of};
 use install::FORMAT;
 
 use freshet_config::{ApplyConfig, Conflicts, Mode};

@@ -58,6 +58,7 @@ fn statements(change: &SchemaChange, found: &Relation, new_name: &str) -> Result
         (SchemaAction::RetypeColumn, Some(retyped)) => {
             vec![format!("{alter} modify ({column} {})", column_type(table, retyped))]
         }
+        (SchemaAction::RelaxColumn, _) if !change.allows_null() => Vec::new(),
         (SchemaAction::RelaxColumn, _) => vec![format!("{alter} modify ({column} null)")],
         (SchemaAction::DropColumn, _) => vec![format!("{alter} drop column {column} cascade constraints")],
         (SchemaAction::ChangeKey, _) => {
@@ -66,6 +67,9 @@ fn statements(change: &SchemaChange, found: &Relation, new_name: &str) -> Result
             let add = (!table.key.is_empty())
                 .then(|| format!("{alter} add primary key ({})", key_columns(table, &table.key)));
             drop.into_iter().chain(add).collect()
+        }
+        (SchemaAction::DropPartition, _) if change.partition.as_ref().is_some_and(|own| own.is_left_to_reload()) => {
+            Vec::new()
         }
         (SchemaAction::DropPartition, _) => return Err(partial_truncate(change.partition.as_deref())),
         _ => return Err(unknown_change()),

@@ -29,7 +29,7 @@ use freshet_schemas::{
 use table::TargetTable;
 
 use crate::destination::{Catalogued, Destination};
-use crate::target::{Control, Found, OwnIndex, RowSet, Target};
+use crate::target::{Control, Found, Listed, OwnIndex, RowSet, Target};
 use crate::trouble::{Cause, Refusal, Trouble, partial_truncate};
 
 const MOST_INTEGERS: usize = 250;
@@ -285,6 +285,14 @@ impl Target for OracleTarget {
         self.empty_list(list).await
     }
 
+    async fn fill(&mut self, _: &Shape, column: &Column, _: &Value, _: &str, _: Listed) -> Result<(), Trouble> {
+        let problem = format!(
+            "the table has several sources. Set `{}` in this source's rows yourself, and discard this",
+            column.name
+        );
+        Err(Cause::SchemaChange.because(problem).into())
+    }
+
     async fn sweep(&mut self, table: &Shape, list: &str) -> Result<u64, Trouble> {
         self.remove_unlisted(table, list).await
     }
@@ -323,6 +331,9 @@ impl Target for OracleTarget {
     /// TRUNCATE would commit.
     async fn truncate(&mut self, truncates: &[&Truncate]) -> Result<(), Trouble> {
         for truncate in truncates {
+            if truncate.partition.as_ref().is_some_and(|partition| partition.is_left_to_reload()) {
+                continue;
+            }
             if truncate.partition.is_some() {
                 return Err(partial_truncate(truncate.partition.as_deref()).into());
             }

@@ -9,7 +9,7 @@ use super::{ChangeId, GuardedTable, Rulings, Share, row_of};
 use crate::net::net;
 use crate::rows::Handled;
 use crate::target::Target;
-use crate::trouble::{Cause, Trouble, partial_truncate};
+use crate::trouble::{Cause, Trouble, require_reload};
 
 /// `earlier` are the changes before it in its piece, which have been written and have no claims yet.
 pub(crate) async fn truncate_own_rows(
@@ -33,7 +33,7 @@ pub(crate) async fn truncate_own_rows(
         return Err(Cause::SchemaMismatch.because(problem).into());
     };
     if truncate.partition.is_some() {
-        return Err(partial_truncate(truncate.partition.as_deref()).into());
+        return require_reload(truncate.partition.as_deref());
     }
 
     let mut own_keys = Vec::new();

@@ -1,104 +1,109 @@
 //! The statements for a schema change. Each is sent on its own, so none can bring a second along.
 
-use freshet_databases::postgres::create::{column_definition, column_type, create_schema, create_types, target_name};
+use freshet_databases::postgres::create::{COPIED_KEY, column_definition, create_schema, target_name};
 use freshet_databases::postgres::values::to_text;
 use freshet_databases::postgres::{fault, literal, qualified};
 use freshet_databases::{column_list, quote};
-use freshet_schemas::{Column, Kind, QualifiedName, Result, SchemaAction, SchemaChange};
+use freshet_schemas::{Column, QualifiedName, Result, SchemaAction, SchemaChange};
+use tokio_postgres::error::SqlState;
 
 use super::{PostgresTarget, trouble};
+use crate::alter::is_unique;
 use crate::target::Target;
 use crate::trouble::{Cause, Trouble, unknown_change};
+
+/// A table or a type that belongs to somebody else holds up its own changes, and not the whole apply.
+pub(super) fn refusal(error: tokio_postgres::Error) -> Trouble {
+    match error.as_db_error() {
+        Some(denial) if *denial.code() == SqlState::INSUFFICIENT_PRIVILEGE => {
+            Cause::SchemaChange.because(denial.message()).into()
+        }
+        _ => trouble(error),
+    }
+}
 
 impl PostgresTarget {
     pub(super) async fn alter_table(&mut self, change: &SchemaChange) -> Result<(), Trouble> {
         let SchemaChange { table, action, .. } = change;
         let name = target_name(&table.name, &table.dialect);
-        let (alter, column) =
-            (format!("alter table {}", qualified(&name)), quote(change.column.as_deref().unwrap_or_default()));
+        let alter = format!("alter table {}", qualified(&name));
+        let column = quote(change.column.as_deref().unwrap_or_default());
         let statements = match (action, change.described_column()) {
-            (SchemaAction::CreateTable, _) => return Ok(self.create(table).await?),
+            (SchemaAction::CreateTable, _) => {
+                self.create(table).await?;
+                return self.provide_types(table).await;
+            }
             (SchemaAction::AddPartition, _) => return self.add_partition(change, &name).await,
             (SchemaAction::DropPartition, _) => return self.drop_partition(change).await,
             (SchemaAction::RenameTable, _) => self.rename(change, &name).await?,
             (SchemaAction::DropTable, _) => vec![format!("drop table {}", qualified(&name))],
             (SchemaAction::AddColumn, Some(added)) => self.add_column(change, added, &alter).await?,
             (SchemaAction::RenameColumn, _) => {
-                vec![format!(
-                    "{alter} rename {} to {column}",
-                    quote(change.previous_name.as_deref().unwrap_or_default())
-                )]
+                let previous_name = quote(change.previous_name.as_deref().unwrap_or_default());
+                vec![format!("{alter} rename {previous_name} to {column}")]
             }
-            (SchemaAction::RetypeColumn, Some(retyped)) => {
-                create_types(&self.client, table).await?;
-                let was = change.column_before();
-                let new_type = column_type(table, retyped);
-                let via =
-                    if retyped.kind.is_number() && was.is_some_and(|was| was.kind.is_number()) { "" } else { "::text" };
-                self.check_past_values(change, &format!("{column}{via}::{new_type}")).await?;
-                // Its default might not convert, and only rows from before the column was added have needed it.
-                let default = (!via.is_empty()).then(|| format!("{alter} alter {column} drop default"));
-                let using = if retyped.generated.is_some() {
-                    String::new()
-                } else {
-                    format!(" using {column}{via}::{new_type}")
-                };
-                default
-                    .filter(|_| !using.is_empty())
-                    .into_iter()
-                    .chain([format!("{alter} alter {column} type {new_type}{using}")])
-                    .collect()
-            }
-            (SchemaAction::RelaxColumn, Some(relaxed)) => {
-                let lost = [(change.ends_generation(), "expression if exists"), (relaxed.nullable, "not null")];
-                lost.iter()
-                    .filter(|lost| lost.0)
-                    .map(|(_, what)| format!("{alter} alter {column} drop {what}"))
-                    .collect()
-            }
+            (SchemaAction::RetypeColumn, Some(retyped)) => return self.retype(change, retyped, &alter).await,
+            (SchemaAction::RelaxColumn, Some(relaxed)) => self.relax(change, relaxed, &name, &alter).await?,
             (SchemaAction::DropColumn, _) => vec![format!("{alter} drop {column}")],
             (SchemaAction::ChangeKey, _) => self.change_key(change, &name, &alter).await?,
             _ => return Err(unknown_change().into()),
         };
+        self.run_alterations(&statements).await
+    }
+
+    pub(super) async fn run_alterations(&mut self, statements: &[String]) -> Result<(), Trouble> {
         // A table with checks still pending cannot be altered.
         self.check_deferred().await?;
         self.note_alteration();
         for statement in statements {
-            self.client.execute(&statement, &[]).await.map_err(trouble)?;
+            self.client.execute(statement, &[]).await.map_err(refusal)?;
         }
         Ok(())
     }
 
-    /// The source has converted the rows that it has. Those that only the target keeps must not lose by a new type.
-    async fn check_past_values(&mut self, change: &SchemaChange, converted: &str) -> Result<(), Trouble> {
-        let (table, name) = (self.table(&change.table).await?, change.column.as_deref().unwrap_or_default());
-        let is_past = match &table.destination.deleted_column {
-            Some(flag) => quote(flag),
-            None if change.table.counter().is_some() => "true".to_owned(),
-            None => return Ok(()),
-        };
-        let Some(attribute) = table.relation.attribute(name) else { return Ok(()) };
-        let (column, old_type) = (quote(name), &attribute.column_type.declared);
-        let is_altered = match matches!(attribute.column_type.kind, Kind::Integer | Kind::Decimal) {
-            true => format!("({converted})::text::numeric <> {column}::text::numeric"),
-            false => format!("({converted})::text::{old_type}::text <> {column}::text"),
-        };
-        let select = format!("select from {} where {is_past} and {is_altered} limit 1", table.rows);
-        match self.client.execute(&select, &[]).await.map_err(trouble)? {
-            0 => Ok(()),
-            _ => Err(Cause::InvalidValue.because("that would alter values which the source no longer has").into()),
-        }
-    }
-
-    /// The default stays, for rows that are older than the column and arrive later: from a retry, or another source.
-    async fn add_column(&self, change: &SchemaChange, added: &Column, alter: &str) -> Result<Vec<String>> {
-        create_types(&self.client, &change.table).await?;
+    /// A default fills the existing rows without rewriting them. It is no default for later ones, so it goes at once.
+    async fn add_column(&mut self, change: &SchemaChange, added: &Column, alter: &str) -> Result<Vec<String>, Trouble> {
+        self.provide_types(&change.table).await?;
         let fill = to_text(added.kind, &change.fill).filter(|_| added.generated.is_none());
         let added = Column { nullable: added.nullable || fill.is_none(), ..added.clone() };
-        let default =
-            fill.map(|text| format!(" default {}", literal(&String::from_utf8_lossy(&text)))).unwrap_or_default();
-        let definition = column_definition(&self.client, &change.table, &added).await?;
-        Ok(Vec::from_iter(definition.map(|definition| format!("{alter} add {definition}{default}"))))
+        let Some(definition) = column_definition(&self.client, &change.table, &added).await? else {
+            return Ok(Vec::new());
+        };
+        let Some(fill) = fill else { return Ok(vec![format!("{alter} add {definition}")]) };
+        Ok(vec![
+            format!("{alter} add {definition} default {}", literal(&String::from_utf8_lossy(&fill))),
+            format!("{alter} alter {} drop default", quote(&added.name)),
+        ])
+    }
+
+    async fn relax(
+        &mut self,
+        change: &SchemaChange,
+        relaxed: &Column,
+        name: &QualifiedName,
+        alter: &str,
+    ) -> Result<Vec<String>> {
+        const COPIED_KEYS: &str = "
+            select conname::text, array(select attname::text from pg_attribute where attrelid = conrelid and attnum = any (conkey))
+            from pg_constraint
+            where conrelid = to_regclass($1) and contype = 'u' and obj_description(oid, 'pg_constraint') = $2";
+        let found = self.describe(&change.table).await?;
+        let own = found.as_ref().and_then(|found| Some(&found.columns[found.column_index(&relaxed.name)?]));
+        let column = quote(&relaxed.name);
+        let mut statements = Vec::new();
+        if change.ends_generation() {
+            statements.push(format!("{alter} alter {column} drop expression if exists"));
+        }
+        if change.allows_null() && own.is_some_and(|own| !own.nullable) {
+            statements.push(format!("{alter} alter {column} drop not null"));
+        }
+        for key in self.client.query(COPIED_KEYS, &[&qualified(name), &COPIED_KEY]).await.map_err(fault)? {
+            let columns: Vec<&str> = key.get(1);
+            if columns.contains(&relaxed.name.as_str()) && !is_unique(&change.table, &columns) {
+                statements.push(format!("{alter} drop constraint {}", quote(key.get(0))));
+            }
+        }
+        Ok(statements)
     }
 
     async fn rename(&self, change: &SchemaChange, name: &QualifiedName) -> Result<Vec<String>> {

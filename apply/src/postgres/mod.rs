@@ -5,6 +5,7 @@ mod fit;
 mod partitions;
 mod pipeline;
 mod reload;
+mod retype;
 mod rights;
 mod script;
 mod sets;
@@ -33,8 +34,8 @@ use tokio_postgres::types::{ToSql, Type};
 use tokio_postgres::{Client, Statement};
 
 use crate::destination::{Catalogued, Destination};
-use crate::target::{Control, Found, RowSet, Target, json_array};
-use crate::trouble::{Cause, Refusal, Trouble, partial_truncate};
+use crate::target::{Control, Found, Listed, RowSet, Target, json_array};
+use crate::trouble::{Cause, Refusal, Trouble};
 use pipeline::{PLANNING, Posted, in_order};
 use table::{TargetTable, Triggers};
 
@@ -345,6 +346,17 @@ impl Target for PostgresTarget {
         self.add_to_list(table, list, keys).await
     }
 
+    async fn fill(
+        &mut self,
+        table: &Shape,
+        column: &Column,
+        value: &Value,
+        list: &str,
+        rows: Listed,
+    ) -> Result<(), Trouble> {
+        self.fill_listed(table, column, value, list, rows).await
+    }
+
     async fn sweep(&mut self, table: &Shape, list: &str) -> Result<u64, Trouble> {
         self.remove_unlisted(table, list).await
     }
@@ -404,7 +416,7 @@ impl Target for PostgresTarget {
                     continue;
                 }
                 None => "true",
-                Some(partition) => partition.condition.as_deref().ok_or_else(|| partial_truncate(Some(partition)))?,
+                Some(partition) => &table.rows_of(partition)?,
             };
             self.client.execute(&table.removal(condition), &[]).await.map_err(trouble)?;
         }

@@ -1,12 +1,15 @@
 //! Partitions that come and go. Only a table that is partitioned as the source's is gets them, and loses them.
 
+use freshet_databases::postgres::bounds::{TextOrder, text_orders};
 use freshet_databases::postgres::create::target_name;
 use freshet_databases::postgres::{fault, qualified};
+use freshet_databases::quote;
 use freshet_schemas::{Partition, QualifiedName, Result, SchemaChange, Truncate};
 
+use super::table::TargetTable;
 use super::{PostgresTarget, trouble};
 use crate::target::{Control, Target};
-use crate::trouble::Trouble;
+use crate::trouble::{Refusal, Trouble, partial_truncate};
 
 /// A partition's bounds overlap another's, or the default partition has rows within them.
 const HAS_A_PLACE: [&str; 2] = ["42P17", "23514"];
@@ -19,6 +22,29 @@ enum Namesake {
     /// A partition of this table, with the same bounds.
     Same,
     Other,
+}
+
+impl TargetTable {
+    /// The condition that selects the rows of a source's partition here. Text is compared as the source compares it.
+    pub(super) fn rows_of(&self, partition: &Partition) -> Result<String, Refusal> {
+        let condition = partition.condition.as_deref().ok_or_else(|| partial_truncate(Some(partition)))?;
+        let mut collated = Vec::new();
+        for TextOrder { column, collation, is_ordered } in text_orders(&self.shape, condition) {
+            let collation = collation.ok_or_else(|| partial_truncate(Some(partition)))?;
+            let has_own_collation = self.relation.attribute(&column.name).is_some_and(|own| own.collation.is_some());
+            // A database's default collation takes only the same bytes for equal, and so do all that `collation` names.
+            if is_ordered || has_own_collation {
+                let name = quote(&column.name);
+                let collation = quote(if is_ordered { collation } else { "C" });
+                collated.push(format!("{name} collate pg_catalog.{collation} as {name}"));
+            }
+        }
+        if collated.is_empty() {
+            return Ok(condition.to_owned());
+        }
+        // The subquery's columns hide the table's, so the condition can stay as the source has written it.
+        Ok(format!("(select {condition} from (select {}) as collated)", collated.join(", ")))
+    }
 }
 
 impl PostgresTarget {

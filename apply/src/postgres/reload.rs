@@ -2,12 +2,12 @@
 
 use freshet_databases::postgres::values::to_text;
 use freshet_databases::{join, quote};
-use freshet_schemas::{Row, Shape};
+use freshet_schemas::{Column, Row, Shape, Value};
 use tokio_postgres::types::ToSql;
 
 use super::statement::Text;
 use super::{PostgresTarget, trouble};
-use crate::target::Target;
+use crate::target::{Listed, Target};
 use crate::trouble::{Trouble, missing_column};
 
 impl PostgresTarget {
@@ -34,6 +34,36 @@ impl PostgresTarget {
     }
 
     pub(super) async fn remove_unlisted(&mut self, shape: &Shape, list: &str) -> Result<u64, Trouble> {
+        let is_listed = self.listed_condition(shape, list).await?;
+        let removal = self.table(shape).await?.removal(&format!("not {is_listed}"));
+        self.client.execute(&removal, &[]).await.map_err(trouble)
+    }
+
+    pub(super) async fn fill_listed(
+        &mut self,
+        shape: &Shape,
+        column: &Column,
+        value: &Value,
+        list: &str,
+        rows: Listed,
+    ) -> Result<(), Trouble> {
+        let is_listed = self.listed_condition(shape, list).await?;
+        let table = self.table(shape).await?;
+        let missing = || missing_column(&table.destination.name, &column.name);
+        let own_type = &table.relation.attribute(&column.name).ok_or_else(missing)?.column_type;
+        let not = if rows == Listed::AllBut { "not " } else { "" };
+        let update = format!(
+            "update {} t set {} = $1::text::{} where {not}{is_listed}",
+            table.rows,
+            quote(&column.name),
+            own_type.plain
+        );
+        let text = to_text(own_type.kind, value).map(Text);
+        self.client.execute(&update, &[&text]).await.map(drop).map_err(trouble)
+    }
+
+    /// The condition that the key of the row `t` is on the list.
+    async fn listed_condition(&mut self, shape: &Shape, list: &str) -> Result<String, Trouble> {
         self.create_list(shape, list).await?;
         let table = self.table(shape).await?;
         let same = |(place, column): (usize, usize)| {
@@ -48,9 +78,6 @@ impl PostgresTarget {
         };
         let same = shape.key_indexes().enumerate().map(same).collect::<Result<Vec<_>, Trouble>>()?.join(" and ");
         self.client.batch_execute(&format!("analyze {list}")).await.map_err(trouble)?;
-        self.client
-            .execute(&table.removal(&format!("not exists (select from {list} l where {same})")), &[])
-            .await
-            .map_err(trouble)
+        Ok(format!("exists (select from {list} l where {same})"))
     }
 }

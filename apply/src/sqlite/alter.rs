@@ -3,11 +3,13 @@
 use freshet_databases::quote;
 use freshet_databases::sqlite::create::{column_type, create_index, target_name};
 use freshet_databases::sqlite::values::bind;
-use freshet_schemas::{Column, SchemaAction, SchemaChange, Value};
+use freshet_schemas::{Column, SchemaAction, SchemaChange, Table, Value};
 use rusqlite::Connection;
+use rusqlite::config::DbConfig;
 
 use super::trouble;
-use crate::trouble::{Cause, Trouble, partial_truncate, unknown_change};
+use crate::alter::is_unique;
+use crate::trouble::{Cause, Trouble, unknown_change};
 
 const SPARE: &str = "freshet_retyped";
 
@@ -22,6 +24,47 @@ fn indexes(db: &Connection, table: &str, column: &str) -> rusqlite::Result<(Vec<
     db.prepare(SELECT)?.query_map([table, column], statements)?.collect()
 }
 
+/// The statements that drop the unique keys on a column which Freshet has created, and the source no longer has.
+fn dropped_keys(db: &Connection, table: &Table, column: &Column) -> rusqlite::Result<Vec<String>> {
+    // `create_index` ends a name with eight hexadecimal digits.
+    const COPIED_KEYS: &str = "
+        select name from pragma_index_list(?1)
+        where \"unique\" and origin = 'c' and substr(name, -13, 5) = '_key_' and substr(name, -8) not glob '*[^0-9a-f]*'";
+    let names = |sql: &str, of: &str| -> rusqlite::Result<Vec<String>> {
+        db.prepare(sql)?.query_map([of], |row| row.get(0))?.collect()
+    };
+    let mut statements = Vec::new();
+    for index in names(COPIED_KEYS, &target_name(&table.name))? {
+        let columns = names("select coalesce(name, '') from pragma_index_info(?1)", &index)?;
+        let columns: Vec<&str> = columns.iter().map(String::as_str).collect();
+        if columns.iter().any(|name| name.eq_ignore_ascii_case(&column.name)) && !is_unique(table, &columns) {
+            statements.push(format!("drop index {}", quote(&index)));
+        }
+    }
+    Ok(statements)
+}
+
+/// SQLite cannot drop a default, and the fill is no default for later rows. So it is written into the existing ones.
+fn add_column(db: &Connection, change: &SchemaChange, added: &Column) -> Result<(), Trouble> {
+    let table = quote(&target_name(&change.table.name));
+    let column = quote(&added.name);
+    let add = format!("alter table {table} add {column} {}", column_type(&change.table, added));
+    db.execute(&add, []).map_err(trouble)?;
+    if matches!(change.fill, Value::Null | Value::Absent) {
+        return Ok(());
+    }
+    // No trigger has seen this at the source.
+    let fires_triggers = db.db_config(DbConfig::SQLITE_DBCONFIG_ENABLE_TRIGGER).map_err(trouble)?;
+    db.set_db_config(DbConfig::SQLITE_DBCONFIG_ENABLE_TRIGGER, false).map_err(trouble)?;
+    let filled = db.execute(&format!("update {table} set {column} = ?1"), [bind(&change.fill)]);
+    db.set_db_config(DbConfig::SQLITE_DBCONFIG_ENABLE_TRIGGER, fires_triggers).map_err(trouble)?;
+    filled.map_err(trouble)?;
+    if !added.nullable {
+        db.execute(&format!("alter table {table} alter {column} set not null"), []).map_err(trouble)?;
+    }
+    Ok(())
+}
+
 pub(super) fn alter(db: &Connection, change: &SchemaChange) -> Result<(), Trouble> {
     let (table, name) = (&change.table, target_name(&change.table.name));
     let (alter, column) =
@@ -32,13 +75,7 @@ pub(super) fn alter(db: &Connection, change: &SchemaChange) -> Result<(), Troubl
         }
         (SchemaAction::DropTable, ..) => vec![format!("drop table {}", quote(&name))],
         (SchemaAction::AddColumn, Some(Column { carried: false, .. }), _) => Vec::new(),
-        (SchemaAction::AddColumn, Some(added), _) => {
-            let has_fill = !matches!(change.fill, Value::Null | Value::Absent);
-            let fill: String =
-                db.query_row("select quote(?1)", [bind(&change.fill)], |row| row.get(0)).map_err(trouble)?;
-            let not_null = if has_fill && !added.nullable { " not null" } else { "" };
-            vec![format!("{alter} add {column} {}{not_null} default {fill}", column_type(table, added))]
-        }
+        (SchemaAction::AddColumn, Some(added), _) => return add_column(db, change, added),
         (SchemaAction::RenameColumn, ..) => {
             vec![format!("{alter} rename {} to {column}", quote(change.previous_name.as_deref().unwrap_or_default()))]
         }
@@ -53,7 +90,13 @@ pub(super) fn alter(db: &Connection, change: &SchemaChange) -> Result<(), Troubl
             ];
             [drops, replacement, creations].concat()
         }
-        (SchemaAction::RelaxColumn, ..) => vec![format!("{alter} alter {column} drop not null")],
+        (SchemaAction::RelaxColumn, Some(relaxed), _) => {
+            let mut statements = dropped_keys(db, table, relaxed).map_err(trouble)?;
+            if change.allows_null() {
+                statements.push(format!("{alter} alter {column} drop not null"));
+            }
+            statements
+        }
         (SchemaAction::DropColumn, ..) => {
             let (drops, _) = indexes(db, &name, change.column.as_deref().unwrap_or_default()).map_err(trouble)?;
             [drops, vec![format!("{alter} drop {column}")]].concat()
@@ -64,7 +107,6 @@ pub(super) fn alter(db: &Connection, change: &SchemaChange) -> Result<(), Troubl
         (SchemaAction::ChangeKey, ..) => {
             return Err(Cause::SchemaMismatch.because("SQLite cannot alter a table's key").into());
         }
-        (SchemaAction::DropPartition, ..) => return Err(partial_truncate(change.partition.as_deref()).into()),
         _ => return Err(unknown_change().into()),
     };
     statements.iter().try_for_each(|statement| db.execute(statement, []).map(drop)).map_err(trouble)

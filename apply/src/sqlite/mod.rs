@@ -1,6 +1,7 @@
 //! SQLite as a target. There is no round trip to save, so a set is one prepared statement, run for each row.
 
 mod alter;
+mod partitions;
 mod reload;
 mod script;
 mod table;
@@ -29,8 +30,8 @@ use tokio::task::block_in_place;
 
 use crate::Access;
 use crate::destination::{Catalogued, Destination};
-use crate::target::{Control, Found, RowSet, Target, json_array};
-use crate::trouble::{Cause, Refusal, Trouble, partial_truncate};
+use crate::target::{Control, Found, Listed, RowSet, Target, json_array};
+use crate::trouble::{Cause, Refusal, Trouble};
 use table::{TargetTable, name_of};
 
 pub(crate) struct SqliteTarget {
@@ -265,6 +266,11 @@ impl Target for SqliteTarget {
         if change.action == SchemaAction::CreateTable {
             return Ok(self.create(&change.table).await?);
         }
+        if change.action == SchemaAction::DropPartition {
+            return self
+                .truncate(&[&Truncate { table: change.table.clone(), partition: change.partition.clone() }])
+                .await;
+        }
         self.note_alteration();
         block_in_place(|| alter::alter(&self.db, change))
     }
@@ -275,6 +281,17 @@ impl Target for SqliteTarget {
 
     async fn list_keys(&mut self, table: &Shape, list: &str, keys: &[Row]) -> Result<(), Trouble> {
         self.add_to_list(table, list, keys)
+    }
+
+    async fn fill(
+        &mut self,
+        table: &Shape,
+        column: &Column,
+        value: &Value,
+        list: &str,
+        rows: Listed,
+    ) -> Result<(), Trouble> {
+        self.fill_listed(table, column, value, list, rows)
     }
 
     async fn sweep(&mut self, shape: &Shape, list: &str) -> Result<u64, Trouble> {
@@ -316,10 +333,12 @@ impl Target for SqliteTarget {
 
     async fn truncate(&mut self, truncates: &[&Truncate]) -> Result<(), Trouble> {
         for truncate in truncates {
-            if truncate.partition.is_some() {
-                return Err(partial_truncate(truncate.partition.as_deref()).into());
-            }
-            let delete = self.table(&truncate.table)?.removal("true");
+            let table = self.table(&truncate.table)?;
+            let condition = match &truncate.partition {
+                Some(partition) => block_in_place(|| partitions::rows_of(&self.db, &truncate.table, partition))?,
+                None => "true".to_owned(),
+            };
+            let delete = table.removal(&condition);
             block_in_place(|| self.db.execute(&delete, [])).map_err(trouble)?;
         }
         Ok(())

@@ -4,11 +4,12 @@ use std::borrow::Cow;
 
 use freshet_databases::sqlite::values::bind;
 use freshet_databases::{join, quote};
-use freshet_schemas::{Row, Shape};
+use freshet_schemas::{Column, Row, Shape, Value};
 use rusqlite::params_from_iter;
 use tokio::task::block_in_place;
 
 use super::{SqliteTarget, trouble};
+use crate::target::Listed;
 use crate::trouble::Trouble;
 
 impl SqliteTarget {
@@ -36,16 +37,32 @@ impl SqliteTarget {
 
     pub(super) fn remove_unlisted(&mut self, shape: &Shape, list: &str) -> Result<u64, Trouble> {
         let table = self.table(shape)?;
-        // Through the table itself, so that the list's values are converted as they were when they were written.
-        let names: Vec<_> = shape.key_names().into_iter().map(quote).collect();
-        let same = join(names.iter().enumerate(), " and ", |(place, name)| format!("t.{name} = +l.k{place}"));
-        let listed = format!(
-            "select {} from {list} as l, {} as t where {same}",
-            join(&names, ", ", |name| format!("t.{name}")),
-            table.name
-        );
-        let removal = table.removal(&format!("({}) not in ({listed})", names.join(", ")));
+        let removal = table.removal(&picked(shape, &table.name, list, Listed::AllBut));
         let removed = block_in_place(|| self.create_list(shape, list).and_then(|()| self.db.execute(&removal, [])));
         removed.map(|count| count as u64).map_err(trouble)
     }
+
+    pub(super) fn fill_listed(
+        &mut self,
+        shape: &Shape,
+        column: &Column,
+        value: &Value,
+        list: &str,
+        rows: Listed,
+    ) -> Result<(), Trouble> {
+        let table = self.table(shape)?;
+        let condition = picked(shape, &table.name, list, rows);
+        let update = format!("update {} set {} = ?1 where {condition}", table.name, quote(&column.name));
+        block_in_place(|| self.db.execute(&update, [bind(value)])).map(drop).map_err(trouble)
+    }
+}
+
+/// The condition for the rows that a list picks. `table` is quoted.
+fn picked(shape: &Shape, table: &str, list: &str, rows: Listed) -> String {
+    // Through the table itself, so that the list's values are converted as they were when they were written.
+    let names: Vec<_> = shape.key_names().into_iter().map(quote).collect();
+    let same = join(names.iter().enumerate(), " and ", |(place, name)| format!("t.{name} = +l.k{place}"));
+    let keys = join(&names, ", ", |name| format!("t.{name}"));
+    let operator = if rows == Listed::Only { "in" } else { "not in" };
+    format!("({}) {operator} (select {keys} from {list} as l, {table} as t where {same})", names.join(", "))
 }

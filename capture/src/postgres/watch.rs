@@ -7,7 +7,7 @@
 //! a table or a schema could have it run their code.
 
 use freshet_databases::postgres::catalog::Relation;
-use freshet_databases::postgres::description::{self, Description};
+use freshet_databases::postgres::description::{self, Description, FAMILY};
 use freshet_databases::postgres::values::stored_text;
 use freshet_databases::postgres::{OWN_SCHEMA, Session, VALUE_SETTINGS, WATCH_SCHEMA, fault, literal};
 use freshet_databases::{join, quote};
@@ -109,6 +109,9 @@ begin
                 union select indrelid, '' from command join pg_index on indexrelid = objid and classid = 'pg_class'::regclass
                 union select pg_class.oid, '' from command join pg_class on relnamespace = objid
                       where classid = 'pg_namespace'::regclass
+                union select c.oid, '' from command, pg_type t, pg_class c, {FAMILY}
+                      where command_tag = 'ALTER TYPE' and objid in (t.oid, t.typrelid) and t.oid = any (family.types)
+                        and c.relkind in ('r', 'p') and not c.relispartition
                 union select inhrelid, '' from touched join pg_inherits on inhparent = touched.oid
                       join pg_class on pg_class.oid = inhrelid and not relispartition)
             select oid, bool_or(tag in ('CREATE TABLE', 'CREATE TABLE AS', 'SELECT INTO')), bool_or(tag = 'CREATE TABLE')

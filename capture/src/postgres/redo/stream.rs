@@ -62,7 +62,7 @@ impl LogStream {
             reader,
             endpoint: site.endpoint.clone(),
             charset: site.charset.clone(),
-            relations: Relations::new(site.session.clone()),
+            relations: Relations::open(site).await?,
             session: site.session.clone(),
             tokens: site.watch_object("token"),
             tells_schema_changes: site.is_watched("token").await?,
@@ -88,6 +88,7 @@ impl LogStream {
             }
             Message::Begin { commit, time, id } => {
                 (self.transaction, self.landmark) = (Some(id), Some(landmark(commit, time, id)));
+                self.relations.begin(id, known);
                 self.beginning = Some(Transaction::new(&self.source_name, id.to_string(), Position::lsn(commit), time));
                 return Ok(());
             }
@@ -149,14 +150,21 @@ impl LogStream {
 
     /// The log does not say whose partition a table is. Where it does not tell of a detach either, today's catalog
     /// must, or the table's later rows would pass for its former root's.
-    async fn root(&self, oid: u32, known: &Known) -> Result<u32> {
+    async fn root(&mut self, oid: u32, known: &Known) -> Result<u32> {
         const TODAY: &str = "select coalesce(pg_partition_root(oid)::oid, oid) from pg_class where oid = $1";
         let told = known.with_id(oid.into()).and_then(|table| u32::try_from(table.described.id?).ok());
         if let Some(told) = told.filter(|&told| self.tells_schema_changes || told == oid) {
             return Ok(told);
         }
         let today = self.session.client.query_opt(TODAY, &[&oid]).await.map_err(fault)?;
-        Ok(today.map(|row| row.get(0)).or(told).unwrap_or(oid))
+        let today: Option<u32> = today.map(|row| row.get(0));
+        if let (Some(told), Some(transaction)) = (told, self.transaction)
+            && today == Some(oid)
+            && self.relations.was_attached(oid, transaction).await?
+        {
+            return Ok(told);
+        }
+        Ok(today.or(told).unwrap_or(oid))
     }
 
     /// The note in a message of this capture's event trigger. Any user can emit a message, and none can read the token.
@@ -227,11 +235,14 @@ impl ChangeStream for LogStream {
     }
 
     async fn read(&mut self, known: &Known) -> Result<Vec<Event>> {
-        let mut events = Vec::new();
         if self.drained {
             self.break_silence().await?;
         }
         self.relations.refresh(known);
+        let mut events = self.relations.unannounced_changes(known).await?;
+        if !events.is_empty() {
+            return Ok(events);
+        }
         while let Some(payload) = self.reader.buffered()? {
             let message = pgoutput::parse(&payload, &self.charset)
                 .ok_or_else(|| Fault::fatal("the server sent a replication message that Freshet does not know"))?;

@@ -1,20 +1,34 @@
 //! The shape of a table that has changed unannounced, from what the log and today's catalog say of it.
 
-use std::collections::HashSet;
+use std::collections::{BTreeMap, HashSet};
 use std::sync::Arc;
 
 use freshet_databases::Described;
 use freshet_databases::postgres::catalog::{Attribute, Relation};
 use freshet_databases::postgres::types::TypeId;
 use freshet_databases::postgres::{fault, types};
-use freshet_schemas::Result;
+use freshet_schemas::{Partition, Result};
 
 use super::{Logged, Relations};
 
+/// Those that have been told, and the one that the log now speaks of. One whose place that has taken is gone.
+fn partitions_so_far(logged: i64, told: &Described, today: &Described) -> BTreeMap<i64, Option<Partition>> {
+    let mut partitions = told.partitions.clone();
+    let Some(new) = today.partitions.get(&logged).filter(|_| !partitions.contains_key(&logged)) else {
+        return partitions;
+    };
+    if let Some(new) = new {
+        let has_its_place = |old: &Partition| old.condition.is_some() && old.condition == new.condition;
+        partitions.retain(|id, old| today.partitions.contains_key(id) || !old.as_ref().is_some_and(has_its_place));
+    }
+    partitions.insert(logged, new.clone());
+    partitions
+}
+
 impl Relations {
-    /// The log does not say which columns take NULL. Telling that early does no harm, and telling it late does.
-    /// But a target cannot relax a column that is still its key.
-    pub(super) async fn relaxed(&self, root: u32, told: &Described) -> Result<Described> {
+    /// The log does not say which columns take NULL, or are no longer unique. Telling that early does no harm, and
+    /// telling it late does. But a target cannot relax a column that is still its key.
+    async fn relaxed(&self, root: u32, told: &Described) -> Result<Described> {
         const NULLABLE: &str =
             "select attnum::int from pg_attribute where attrelid = $1 and not attnotnull and not attisdropped";
         let rows = self.session.client.query(NULLABLE, &[&root]).await.map_err(fault)?;
@@ -26,7 +40,38 @@ impl Relations {
                 Arc::make_mut(&mut described.shape).columns[place].nullable = true;
             }
         }
+        let unique_keys = self.remaining_unique_keys(root, told).await?;
+        if unique_keys != told.shape.unique_keys {
+            Arc::make_mut(&mut described.shape).unique_keys = unique_keys;
+        }
         Ok(described)
+    }
+
+    async fn remaining_unique_keys(&self, root: u32, told: &Described) -> Result<Vec<Vec<u16>>> {
+        const UNIQUE: &str = "
+            select array(select indkey[place]::int from generate_series(0, indnkeyatts - 1) place) from pg_index
+            where indrelid = $1 and indisunique and indisvalid and indimmediate and indpred is null";
+        let mut keys = told.shape.unique_keys.clone();
+        if keys.is_empty() {
+            return Ok(keys);
+        }
+        let rows = self.session.client.query(UNIQUE, &[&root]).await.map_err(fault)?;
+        let today: Vec<Vec<Option<i32>>> = rows.iter().map(|row| row.get(0)).collect();
+        let numbers = |key: &[u16]| key.iter().map(|&index| told.identities[usize::from(index)].number).collect();
+        keys.retain(|key| today.contains(&numbers(key)));
+        Ok(keys)
+    }
+
+    /// A table whose logged columns are the told ones, with what only the catalog says of it.
+    pub(super) async fn updated(&self, root: u32, told: &Described) -> Result<Option<Described>> {
+        let mut described = self.relaxed(root, told).await?;
+        if !self.announced.rewrites
+            && let Some(rewritten) = self.rewritten(root, &described).await?
+        {
+            described = rewritten;
+        }
+        let is_same = Arc::ptr_eq(&described.shape, &told.shape) && described.storage == told.storage;
+        Ok((!is_same).then_some(described))
     }
 
     pub(super) async fn infer(
@@ -42,12 +87,12 @@ impl Relations {
         let Some(name) = name else { return Ok(None) };
         let today = today.unwrap_or_else(|| Relation::empty(root, name.clone()));
         let attributes = self.attributes(logged, &today, told).await?;
-        let mut described = Relation { name, attributes, ..today }.described(&self.session).await?;
+        let mut described = Relation { name, attributes, types: None, ..today }.described(&self.session).await?;
         // The rest of what today's catalog says is left to a look, which takes it in its place.
         described.signature.clear();
         if let Some(told) = told {
-            described.partitions.retain(|id, _| *id == i64::from(logged.oid));
-            described.partitions.extend(told.partitions.clone());
+            described.partitions = partitions_so_far(logged.oid.into(), told, &described);
+            described.attachments.extend(&told.attachments);
             let follow = |old: usize| {
                 let by_number = described
                     .identities

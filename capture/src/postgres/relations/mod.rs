@@ -4,18 +4,23 @@
 //! shape that it has told. Where not, the table has changed unannounced, and today's catalog helps to say how.
 //! A partition's rows count as its root's, in the root's order of columns.
 
+mod detached;
 mod infer;
 mod truncates;
+mod unannounced;
 
 use std::collections::HashSet;
 use std::sync::Arc;
 
+use detached::Detached;
 use foldhash::HashMap;
 use freshet_databases::Described;
 use freshet_databases::postgres::types::TypeId;
 use freshet_databases::postgres::{Session, types, values};
 use freshet_schemas::{Fault, QualifiedName, Result, Row, RowChange, Shape, Table, Value};
+use unannounced::{Announced, tables_with_enums};
 
+use super::Site;
 use crate::known::Known;
 use crate::source::{Certainty, Event, Sighting};
 
@@ -54,6 +59,20 @@ pub(super) struct Relations {
     layouts: HashMap<u32, Layout>,
     /// The version of the known tables that the layouts have been checked against.
     version: u64,
+    publication: String,
+    announced: Announced,
+    /// As of `version`.
+    tables_with_enums: Vec<i64>,
+    /// The version of the known tables when an unannounced change was found, until the next search for one.
+    version_of_last_news: Option<u64>,
+    /// For each table, a number that changes when one of its columns is altered.
+    column_versions: HashMap<u32, i64>,
+    /// The partitions whose rows still count as their former table's.
+    detached: HashMap<u32, Detached>,
+}
+
+fn inferred(described: Described) -> Event {
+    Event::Shape(Sighting { described, enrolment: None, certainty: Certainty::Inferred }.into())
 }
 
 pub(super) struct Layout {
@@ -85,8 +104,18 @@ impl Logged {
 }
 
 impl Relations {
-    pub fn new(session: Arc<Session>) -> Self {
-        Self { session, layouts: HashMap::default(), version: 0 }
+    pub async fn open(site: &Site) -> Result<Self> {
+        Ok(Self {
+            session: site.session.clone(),
+            layouts: HashMap::default(),
+            version: 0,
+            publication: site.slot.clone(),
+            announced: Announced::at(site).await?,
+            tables_with_enums: Vec::new(),
+            version_of_last_news: None,
+            column_versions: HashMap::default(),
+            detached: HashMap::default(),
+        })
     }
 
     pub fn layout(&self, oid: u32) -> Result<&Layout> {
@@ -100,6 +129,9 @@ impl Relations {
         if std::mem::replace(&mut self.version, known.version) == known.version {
             return;
         }
+        if !self.announced.labels {
+            self.tables_with_enums = tables_with_enums(known);
+        }
         for layout in self.layouts.values_mut() {
             let Some(described) = known.with_id(layout.root.into()).map(|table| &table.described) else { continue };
             let is_new = !layout.told.as_ref().is_some_and(|told| Arc::ptr_eq(told, &described.shape));
@@ -111,8 +143,6 @@ impl Relations {
 
     /// Gives the shapes that are news. No layout comes of a table that is gone and was never known.
     pub async fn learn(&mut self, logged: Logged, root: u32, known: &Known) -> Result<Vec<Event>> {
-        let inferred =
-            |described| Event::Shape(Sighting { described, enrolment: None, certainty: Certainty::Inferred }.into());
         let with_id = |id: u32| known.with_id(id.into()).map(|table| &table.described);
         let mut news = Vec::new();
         if let Some(mut left) = with_id(logged.oid).filter(|told| told.id != Some(root.into())).cloned()
@@ -125,7 +155,7 @@ impl Relations {
         let is_new_part = |told: &Described| root != logged.oid && !told.partitions.contains_key(&logged.oid.into());
         let described = match told {
             Some(told) if logged.fits(told, root != logged.oid) && !is_new_part(told) => {
-                Some(self.relaxed(root, told).await?)
+                Some(self.updated(root, told).await?.unwrap_or_else(|| told.clone()))
             }
             _ => self.infer(&logged, root, told).await?,
         };
@@ -134,7 +164,8 @@ impl Relations {
             return Ok(news);
         };
         self.layouts.insert(logged.oid, Layout::new(logged, root, &described.shape, told));
-        let is_news = told.is_none_or(|told| !Arc::ptr_eq(&told.shape, &described.shape));
+        let is_news =
+            told.is_none_or(|told| !Arc::ptr_eq(&told.shape, &described.shape) || told.storage != described.storage);
         news.extend(is_news.then(|| inferred(described)));
         Ok(news)
     }

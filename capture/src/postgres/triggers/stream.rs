@@ -83,7 +83,7 @@ impl ChangeTable {
             names,
             charset: site.charset.clone(),
             source_name: site.config.name.clone(),
-            relations: Relations::new(site.session.clone()),
+            relations: Relations::open(site).await?,
             layouts: HashMap::new(),
             rows: None,
             held: None,
@@ -225,7 +225,11 @@ impl ChangeStream for ChangeTable {
             return Ok(vec![Event::Idle(Position::counter(self.position))]);
         }
         self.relations.refresh(known);
-        let (mut events, mut weight) = (Vec::new(), 0);
+        let mut events = self.relations.unannounced_changes(known).await?;
+        if !events.is_empty() {
+            return Ok(events);
+        }
+        let mut weight = 0;
         while weight < PIECE_WEIGHT && !events.iter().rev().take(2).any(Event::ends_reading) {
             let row = match (self.held.take(), &mut self.rows) {
                 (None, Some(rows)) => rows.next().await.transpose().map_err(fault)?,

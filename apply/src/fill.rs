@@ -1,0 +1,184 @@
+//! An added column's fill: the value that the rows which are older than the column have got at the source.
+//!
+//! It belongs to just those rows. So it does not stay as the column's default, and in a table with several sources it
+//! goes only to the rows of the one that has added the column. An addition does not wait for open exceptions, whose
+//! rows get the fill when they are retried.
+
+use std::sync::Arc;
+
+use freshet_databases::postgres::qualified;
+use freshet_databases::{postgres, quote};
+use freshet_schemas::{Change, Column, Op, Piece, Result, Row, SchemaAction, SchemaChange, Shape, Table, Value};
+
+use crate::alter::{alter, find_column};
+use crate::executor::Executor;
+use crate::ledger::{Fill, fills_of};
+use crate::ownership::claims::{self, MarkedKey};
+use crate::ownership::{GuardedTable, Share, list_claims_of_others, row_of};
+use crate::rows::RowWriter;
+use crate::target::{Listed, Target};
+use crate::trouble::{Cause, Trouble};
+
+/// The column that the change adds, if the target is to store its values.
+fn added_column(change: &SchemaChange) -> Option<&Column> {
+    let column = change.described_column().filter(|_| change.action == SchemaAction::AddColumn)?;
+    column.generated.is_none().then_some(column)
+}
+
+impl Executor<'_> {
+    /// Call it before the piece is written, with the number that it would get as an exception.
+    pub async fn remember_fills(&mut self, piece: &Piece, next_exception: i64) -> Result<()> {
+        for change in &piece.changes {
+            let Change::Schema(change) = change else { continue };
+            let Some(column) = added_column(change) else { continue };
+            if !matches!(change.fill, Value::Null | Value::Absent) {
+                let fill = Fill::new(column, &change.fill);
+                self.ledger.store_fill(&change.table, &piece.transaction.source, next_exception, &fill).await?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Gives the new rows of an exception the columns that their table has gained since. The rules must have run.
+    pub async fn fill_later_columns(&mut self, piece: &mut Piece, exception: i64) -> Result<()> {
+        // Each shape that has been met, with its wider one and the values to append.
+        let mut widened: Vec<(Shape, Shape, Row)> = Vec::new();
+        for change in &mut piece.changes {
+            let Change::Row(change) = change else { continue };
+            if !matches!(change.op, Op::Insert | Op::Upsert) {
+                continue;
+            }
+            if !widened.iter().any(|(shape, ..)| Arc::ptr_eq(shape, &change.table)) {
+                let fills = self.ledger.fills_after(&change.table, &piece.transaction.source, exception).await?;
+                let (wider, values) = self.with_later_columns(&change.table, fills).await?;
+                widened.push((change.table.clone(), wider, values));
+            }
+            if let Some((_, wider, values)) = widened.iter().find(|(shape, ..)| Arc::ptr_eq(shape, &change.table)) {
+                change.table = wider.clone();
+                change.new.extend_from_slice(values);
+            }
+        }
+        Ok(())
+    }
+
+    async fn with_later_columns(&mut self, shape: &Shape, fills: Vec<Fill>) -> Result<(Shape, Row)> {
+        let found = if fills.is_empty() { None } else { self.ledger.target.describe(shape).await? };
+        let Some(found) = found else { return Ok((shape.clone(), Row::new())) };
+        let mut wider = Table::clone(shape);
+        let mut values = Row::new();
+        for Fill { column, value } in fills {
+            // The addition itself may have failed, or be held.
+            let is_added = find_column(&found, Some(&column.name)).is_some();
+            if is_added && shape.column_index(&column.name).is_none() {
+                wider.columns.push(column);
+                values.push(value);
+            }
+        }
+        Ok((wider.into(), values))
+    }
+}
+
+impl<'a> RowWriter<'a> {
+    /// The table to which the change adds a column, if other sources write it too.
+    pub fn shared_table_of_addition(&self, change: &SchemaChange) -> Option<&'a GuardedTable> {
+        added_column(change)?;
+        self.leave.rulings.table(&change.table).filter(|table| !table.stake.others.is_empty())
+    }
+
+    /// The column takes NULL, since the other sources' rows come without it.
+    pub async fn add_shared_column(&mut self, change: &SchemaChange, table: &GuardedTable) -> Result<(), Trouble> {
+        let Some(column) = added_column(change) else { return Ok(()) };
+        let Some(found) = self.target.describe(&change.table).await? else { return Ok(()) };
+        let can_tell_rows =
+            matches!(table.stake.share, Share::Claimed | Share::Rest) && !table.destination.key.is_empty();
+        if !can_tell_rows && find_column(&found, Some(&column.name)).is_some() {
+            return require_same_fill(self.target, change, column, table).await;
+        }
+        let mut shape = Table::clone(&change.table);
+        shape.columns.iter_mut().filter(|own| own.name == column.name).for_each(|own| own.nullable = true);
+        let fill = if can_tell_rows { Value::Null } else { change.fill.clone() };
+        let addition = SchemaChange { table: shape.into(), fill, ..change.clone() };
+        alter(self.target, &addition, false, &self.leave.shared).await?;
+        if can_tell_rows && !matches!(change.fill, Value::Null | Value::Absent) {
+            self.fill_own_rows(change, column, table).await?;
+        }
+        Ok(())
+    }
+
+    async fn fill_own_rows(
+        &mut self,
+        change: &SchemaChange,
+        column: &Column,
+        table: &GuardedTable,
+    ) -> Result<(), Trouble> {
+        let Some(own) = table.stake.id() else { return Ok(()) };
+        if self.target.dialect() == postgres::DIALECT {
+            // Another apply must not commit rows between the list and the update.
+            let lock = format!("lock table {} in exclusive mode", qualified(&table.destination.name));
+            self.target.change(&lock, &[]).await?;
+        }
+        let shape = table.keyed_shape();
+        let list = self.target.own_table(&format!("fill_{own:016x}"));
+        let listed = if table.stake.share == Share::Claimed { Listed::Only } else { Listed::AllBut };
+        let unclaimed = self.keys_written_before(change, table, listed);
+        self.target.list_keys(&shape, &list, &unclaimed).await?;
+        match listed {
+            Listed::AllBut => list_claims_of_others(self.target, table, &list).await?,
+            Listed::Only => {
+                let mut after = None;
+                while let page = claims::page(self.target, own, after).await?
+                    && let Some(last) = page.last()
+                {
+                    after = Some(last.key.mark);
+                    let keys = Vec::from_iter(page.into_iter().map(|claim| claim.key.values));
+                    self.target.list_keys(&shape, &list, &keys).await?;
+                }
+            }
+        }
+        self.target.fill(&shape, column, &change.fill, &list, listed).await?;
+        Ok(self.target.drop_list(&list).await?)
+    }
+
+    /// Rows that the same transaction has written before the change have no claims yet. It gives this writer's for
+    /// `Listed::Only`, and else those of the other tables that go to the same place.
+    fn keys_written_before(&self, change: &SchemaChange, table: &GuardedTable, listed: Listed) -> Vec<Row> {
+        let is_it = |other: &Change| matches!(other, Change::Schema(other) if other.action == change.action && other.column == change.column && table.shape == other.table);
+        let earlier = self.piece.changes.iter().take_while(|other| !is_it(other));
+        let mut keys = Vec::new();
+        for row in earlier.filter_map(row_of).filter(|row| row.op.has_new()) {
+            let Some(its) = self.leave.rulings.table(&row.table) else { continue };
+            let is_own = its.stake.id() == table.stake.id();
+            if its.destination.name == table.destination.name && is_own == (listed == Listed::Only) {
+                keys.push(MarkedKey::latest(row, &its.destination).values);
+            }
+        }
+        keys
+    }
+}
+
+/// Where rows cannot be told apart, the first source to add a column has filled them all.
+async fn require_same_fill(
+    target: &mut dyn Target,
+    change: &SchemaChange,
+    column: &Column,
+    table: &GuardedTable,
+) -> Result<(), Trouble> {
+    if change.fill == Value::Absent {
+        return Ok(());
+    }
+    let name = &table.destination.name;
+    let own = Fill::new(column, &change.fill).value;
+    let is_other_fill = fills_of(target, name, &column.name).await?.iter().any(|fill| fill.value != own);
+    let unfilled = format!("select 1 from {} where {} is null", qualified(name), quote(&column.name));
+    let unfilled = target.first_rows(&unfilled, "1");
+    let has_unfilled_rows = own != Value::Null && !target.select(&unfilled, &[]).await?.rows.is_empty();
+    if !is_other_fill && !has_unfilled_rows {
+        return Ok(());
+    }
+    let problem = format!(
+        "the source has {}, which {name} has from another source with other values, and its rows cannot be told from \
+         the others there. Set the column in this source's rows yourself, and discard this",
+        change.summary()
+    );
+    Err(Cause::SchemaChange.because(problem).into())
+}
