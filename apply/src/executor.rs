@@ -293,6 +293,7 @@ impl<'a> Executor<'a> {
     pub async fn park(&mut self, parking: &mut Parking, piece: Piece) -> Result<()> {
         self.spare_rows_of(&piece, parking.is_ruled, Occasion::Stream).await?;
         self.store_marks_of(parking.number, &piece, parking.is_ruled).await?;
+        let piece = parking.seal(&self.rules, piece);
         parking.add(&mut self.ledger, piece).await
     }
 

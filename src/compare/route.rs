@@ -1,5 +1,7 @@
 //! The entries between an apply's sources and its target, and their rules.
 
+mod held;
+
 use std::collections::HashMap;
 
 use freshet_apply::{Access, Ledger};
@@ -7,6 +9,7 @@ use freshet_config::{ApplyConfig, CaptureConfig, Config};
 use freshet_queue::Queues;
 use freshet_rules::{Evaluator, RuleFile};
 use freshet_schemas::{Change, Position, Result, Shape, Time, Transaction};
+use held::HeldTables;
 
 /// The transaction in which the rules see a row that has been read from a table.
 pub(super) fn reading(capture: &str) -> Transaction {
@@ -22,6 +25,7 @@ pub(super) struct Route<'a> {
     pub hops: Vec<(&'a str, &'a str)>,
     /// By entry: its rules as the stage runs them, and so that they give the same result at any time.
     rules: HashMap<&'a str, [Evaluator; 2]>,
+    held: HeldTables,
 }
 
 impl<'a> Route<'a> {
@@ -40,7 +44,9 @@ impl<'a> Route<'a> {
             let own = file.cloned().map(RuleFile::load).transpose()?.map(|(_, rules)| rules).unwrap_or_default();
             rules.insert(name, [Evaluator::new(own.clone()), Evaluator::steady(own)]);
         }
-        Ok(Self { config, apply, queues, ledger, hops, rules })
+        let mut route = Self { config, apply, queues, ledger, hops, rules, held: HeldTables::default() };
+        route.read_held_tables().await?;
+        Ok(route)
     }
 
     pub fn captures(&self) -> std::vec::IntoIter<&'a CaptureConfig> {
@@ -57,7 +63,10 @@ impl<'a> Route<'a> {
     pub fn shape(&self, entries: &[&str], table: &Shape) -> Result<Option<Shape>> {
         let step =
             |table: Option<Shape>, entry: &&str| table.map_or(Ok(None), |table| self.rules[entry][0].shape(&table));
-        entries.iter().try_fold(Some(table.clone()), step)
+        let shaped = entries.iter().try_fold(Some(table.clone()), step);
+        // The rules need not fit a table that waits for them. It is reported, and not compared.
+        let is_held = entries.first().is_some_and(|capture| self.held.find(capture, &table.name).is_some());
+        if is_held && shaped.is_err() { Ok(Some(table.clone())) } else { shaped }
     }
 
     pub fn run(

@@ -15,6 +15,7 @@ const MOST_OPERATIONS_BETWEEN_LOOKS: usize = 2_048;
 thread_local! {
     static SINCE_LOOK: Cell<usize> = const { Cell::new(0) };
     static INTERVAL: Cell<usize> = const { Cell::new(OPERATIONS_BETWEEN_LOOKS) };
+    static LOOKS: Cell<usize> = const { Cell::new(0) };
     static SINCE_VARIABLE: Cell<usize> = const { Cell::new(0) };
 }
 
@@ -76,7 +77,9 @@ pub(super) fn register(engine: &mut Engine) {
         let mut values = context.scope().iter_raw().map(|(_, _, value)| value).chain(context.this_ptr());
         let is_too_deep = values.any(|value| look.is_deeper(value, MOST_DEPTH));
         SINCE_LOOK.set(0);
-        INTERVAL.set(look.values.clamp(OPERATIONS_BETWEEN_LOOKS, MOST_OPERATIONS_BETWEEN_LOOKS));
+        // At a steady pace, each look could fall on the step of a loop at which the value is in no variable.
+        let shift = LOOKS.replace(LOOKS.get().wrapping_add(1)).wrapping_mul(37) % 61;
+        INTERVAL.set(look.values.clamp(OPERATIONS_BETWEEN_LOOKS, MOST_OPERATIONS_BETWEEN_LOOKS) - shift);
         if is_too_deep {
             return Err(format!("a value is nested more than {MOST_DEPTH} deep, which is the limit").into());
         }

@@ -100,3 +100,16 @@ fn the_exception_of_a_failed_rule_has_no_hidden_value_and_its_retry_gives_the_ri
     assert_eq!(guarded.target("select * from t order by id"), ["1|****1111|25", "2|****2222|100"]);
     guarded.assert_no_leak();
 }
+
+#[test]
+fn a_copied_row_that_a_rule_fails_on_is_kept_without_its_hidden_values() {
+    let tables = "create table t (id int primary key, card text, n text);
+        insert into t values (1, 'hush1111', '1'), (2, 'hush2222', 'n/a')";
+    let rules = mask("t", "card") + r#"cast_column("t", "n", "integer");"#;
+    let guarded = Guarded::before_first_run(Rig::sqlite(), "apply", &rules, tables);
+    guarded.rig.freshet("run --once").expect(3);
+    guarded.assert_no_leak();
+    guarded.set_rules(&mask("t", "card"));
+    guarded.rig.freshet("exceptions retry --all").expect(0);
+    assert_eq!(guarded.target("select * from t order by id"), ["1|****1111|1", "2|****2222|n/a"]);
+}
