@@ -38,7 +38,7 @@ use freshet_queue::Outlet;
 use freshet_runtime::{Context, Stage};
 use freshet_schemas::Result;
 pub use ledger::{ApplyState, Ledger, Search, Shelf};
-pub use mend::{Counterpart, Mender};
+pub use mend::{Counterpart, Mender, TableWriter};
 
 use crate::target::Target;
 

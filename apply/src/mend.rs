@@ -2,6 +2,7 @@
 
 mod references;
 mod swap;
+mod writers;
 
 use freshet_config::{ApplyConfig, Mode};
 use freshet_queue::Cursor;
@@ -12,6 +13,7 @@ use freshet_schemas::{
 };
 
 use self::references::References;
+pub use self::writers::TableWriter;
 use crate::conflict::Settings;
 use crate::destination::Destination;
 use crate::executor::Executor;
@@ -33,8 +35,6 @@ pub struct Counterpart {
     pub key_takes_null: bool,
     /// Whether the configuration says that it holds rows from elsewhere too.
     pub shared: Option<bool>,
-    /// Whether another apply has copied rows into it.
-    pub has_other_writers: bool,
 }
 
 impl Ledger {
@@ -50,7 +50,6 @@ impl Ledger {
             key: destination.key.clone(),
             key_takes_null: destination.key_takes_null,
             shared: settings.shared(),
-            has_other_writers: self.is_written_by_others(&name).await?,
             ignored,
             name,
         })

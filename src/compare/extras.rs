@@ -1,14 +1,18 @@
-//! Decides about a row that the target has and its sources lack: whether it is a difference, and may be removed.
+//! Decides whether a row that only the target has is a difference, and whether a repair may remove or overwrite a row.
 
 use freshet_schemas::{Change, Row, RowChange, Table, Transaction, Truncate, Value};
 
 use super::Subject;
+use super::owners::Owner;
 use super::route::{Route, reading};
 use super::subject::Member;
 
 const NEVER_SENT_BACK: &str = "this site's users may have written it, and the table is not replicated back. Set \
                                `shared` in [[apply.NAME.table]]: true to keep such rows, false to remove them";
 const OTHER_WRITERS: &str = "another site may have written it. Repair the site that lacks it, or remove it by hand";
+const NOBODYS: &str = "several sources write the table, and none is known to have written this row. Remove it by hand, \
+                       or keep such rows with shared = true";
+const ANOTHER_SOURCE: &str = "another source has written the row with this key. Give the two different keys";
 
 pub(super) enum Fate {
     /// It is a difference, and a repair removes it.
@@ -52,26 +56,36 @@ impl<'e, 'a> Extras<'e, 'a> {
         Self { route, returns, ways_back }
     }
 
-    pub fn fate(&mut self, subject: &Subject, row: &Row) -> Fate {
-        let is_kept_by_rule = subject.members.iter().any(|member| self.may_keep(subject, member, row));
-        if is_kept_by_rule || subject.shared == Some(true) {
+    /// Why a repair must not write the source's values over those of a row. Sites that write each other have all rows.
+    pub fn obstacle_to_overwriting(&self, subject: &Subject, owner: Owner) -> Option<&'static str> {
+        let has_all_rows = self.route.apply.is_two_way && subject.shared.is_none();
+        // The writer that was there first claims nothing, and has the rows that no other has claimed.
+        let is_first = subject.writers.iter().any(|writer| writer.is_own && !writer.claims_all);
+        let are_others_known = subject.writers.iter().all(|writer| writer.is_own || writer.claims_all);
+        (owner == Owner::Other && !has_all_rows && (are_others_known || !is_first)).then_some(ANOTHER_SOURCE)
+    }
+
+    pub fn fate(&mut self, subject: &Subject, row: &Row, owner: Owner) -> Fate {
+        if subject.members.iter().any(|member| self.may_keep(subject, member, row)) {
             return Fate::Kept;
         }
-        if subject.shared == Some(false) {
-            return Fate::Extra;
+        match (subject.shared, owner) {
+            (Some(false), _) | (Some(true), Owner::Own) => Fate::Extra,
+            (Some(true), _) => Fate::Kept,
+            (None, _) if self.route.apply.is_two_way => self.fate_between_sites(subject, row),
+            (None, Owner::Own) => Fate::Extra,
+            (None, Owner::Other) => Fate::Kept,
+            (None, Owner::Nobody) => Fate::InDoubt(NOBODYS),
         }
+    }
+
+    fn fate_between_sites(&mut self, subject: &Subject, row: &Row) -> Fate {
         if self.ways_back.is_empty() {
-            return if subject.has_other_writers {
-                Fate::Kept
-            } else if self.route.apply.is_two_way {
-                Fate::InDoubt(NEVER_SENT_BACK)
-            } else {
-                Fate::Extra
-            };
+            return if subject.has_other_writers() { Fate::Kept } else { Fate::InDoubt(NEVER_SENT_BACK) };
         }
         match self.is_sent_back(subject, row) {
             Some(false) => Fate::Kept,
-            Some(true) if !subject.has_other_writers => Fate::Extra,
+            Some(true) if !subject.has_other_writers() => Fate::Extra,
             _ => Fate::InDoubt(OTHER_WRITERS),
         }
     }

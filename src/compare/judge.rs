@@ -7,6 +7,7 @@ use freshet_schemas::{Result, Row, pack};
 use super::cipher::Digest;
 use super::difference::{Difference, State};
 use super::extras::{Extras, Fate};
+use super::owners::Owner;
 use super::sheet::{Sheet, Side, StoredLine, unpacked};
 use super::tally::Settled;
 use super::{Subject, Tally};
@@ -24,10 +25,17 @@ pub(super) struct Round {
     pub number: u32,
     /// Whether apply has had all that the sources had when they were read.
     pub is_caught_up: bool,
-    /// Whether a difference counts only if every round has found it.
-    pub needs_confirmation: bool,
+    /// Whether rows may have had states that the stream does not tell.
+    pub is_stream_incomplete: bool,
     /// Whether changes that were made at the target have yet to reach the source. Any difference may be one of them.
     pub is_source_behind: bool,
+}
+
+impl Round {
+    /// Whether a difference counts only if every round has found it. Claims are not read in the rows' snapshot.
+    pub fn needs_confirmation(&self, subject: &Subject) -> bool {
+        self.is_stream_incomplete || subject.is_shared()
+    }
 }
 
 /// Equal rows of one side.
@@ -202,11 +210,17 @@ impl Judge<'_, '_> {
         group.cancel_equal_rows(subject)?;
         let is_keyed = group.is_keyed(subject)?;
 
-        // Rows under a key that the source has are never somebody else's.
         let mut obstacle = None;
         let mut kept = 0;
-        if let Some(found) = group.found.first().filter(|_| group.expected.is_empty()) {
-            match self.extras.fate(subject, &unpacked(&found.row)?) {
+        let mut owner = Owner::Own;
+        if subject.is_shared() && !group.found.is_empty() {
+            owner = self.sheet.owner(subject, &group.identity)?;
+        }
+        if !group.expected.is_empty() {
+            obstacle = self.extras.obstacle_to_overwriting(subject, owner);
+        } else if let Some(found) = group.found.first() {
+            match self.extras.fate(subject, &unpacked(&found.row)?, owner) {
+                // Apply could not tell it from the source's row.
                 Fate::Kept if is_keyed && source_rows > 0 => obstacle = Some(DOUBLED_IN_SHARED),
                 Fate::Kept => kept = total(&std::mem::take(&mut group.found)),
                 Fate::InDoubt(reason) => obstacle = Some(reason),
@@ -235,9 +249,9 @@ impl Judge<'_, '_> {
 
     /// Whether the group's rows are unequal for another reason than lag.
     fn is_certain(&self, group: &Group, is_keyed: bool) -> Result<bool> {
-        let Round { number, is_caught_up, needs_confirmation, is_source_behind } = self.round;
+        let Round { number, is_caught_up, is_source_behind, .. } = self.round;
         let is_confirmed = self.sheet.add_doubt(self.subject, number, &group.identity, &group.facts(self.subject)?)?;
-        if group.is_unknown || is_source_behind || needs_confirmation && !is_confirmed {
+        if group.is_unknown || is_source_behind || self.round.needs_confirmation(self.subject) && !is_confirmed {
             return Ok(false);
         }
         // The stream tells exactly what a key holds at the target's moment, once apply has passed the source's.

@@ -14,6 +14,7 @@ mod difference;
 mod extras;
 mod judge;
 mod large_objects;
+mod owners;
 mod progress;
 mod repair;
 mod round;

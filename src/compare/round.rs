@@ -26,8 +26,8 @@ impl Comparer<'_> {
     pub(super) async fn compare_some(&mut self, waiting: &mut VecDeque<Subject>) -> Result<(Vec<Subject>, bool)> {
         // Then the stream does not tell every state that a row has had.
         let polls = self.route.captures().any(|capture| capture.method.is_some_and(Method::polls));
-        let needs_confirmation = polls || self.route.apply.is_two_way;
-        let mut round = Round { number: 0, is_caught_up: false, needs_confirmation, is_source_behind: false };
+        let is_stream_incomplete = polls || self.route.apply.is_two_way;
+        let mut round = Round { number: 0, is_caught_up: false, is_stream_incomplete, is_source_behind: false };
 
         let start = self.route.cursor().await?;
         let mut sources = Sources::default();
@@ -43,6 +43,7 @@ impl Comparer<'_> {
 
         for number in 1..MOST_ROUNDS {
             let is_doubtful = |subject: &mut Subject| {
+                let needs_confirmation = round.needs_confirmation(subject);
                 let is_unconfirmed = needs_confirmation && subject.tally.differences() > 0;
                 let may_settle = subject.tally.changing > 0 && (round.is_caught_up || needs_confirmation);
                 subject.is_due() && (is_unconfirmed || may_settle)
@@ -102,6 +103,7 @@ impl Comparer<'_> {
             self.read_stream(batch, (stream, reader), from, is_apply).await?;
         }
         for subject in batch.iter_mut().filter(|subject| subject.is_due()) {
+            self.read_claims(subject).await?;
             let extras = Extras::new(subject, &mut self.route, &mut self.returns);
             judge(&self.sheet, subject, extras, *round)?;
         }

@@ -64,7 +64,7 @@ impl Comparer<'_> {
 
     /// Those of a table that others write too are theirs to keep apart.
     pub(super) async fn sequences_behind(&self, subject: &Subject, repairs: bool) -> Result<Vec<Behind>> {
-        let is_shared = subject.shared.unwrap_or(subject.has_other_writers || self.route.apply.is_two_way);
+        let is_shared = subject.shared.unwrap_or(subject.has_other_writers() || self.route.apply.is_two_way);
         let mut all = Vec::new();
         if is_shared || !subject.is_due() {
             return Ok(all);

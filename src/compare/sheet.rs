@@ -11,6 +11,9 @@ use super::cipher::{Cipher, Digest};
 const TABLES: &str = "
     pragma journal_mode = off; pragma cache_size = -32000; pragma temp_store = file;
     create table moving (subject integer, identity blob, primary key (subject, identity)) without rowid;
+    create table claims (
+        subject integer, identity blob, is_own integer, primary key (subject, identity, is_own)
+    ) without rowid;
     create table doubts (
         subject integer, round integer, identity blob, fact blob, primary key (subject, round, identity, fact)
     ) without rowid;
@@ -120,6 +123,7 @@ impl Sheet {
             "drop table if exists rows{number};
              create table rows{number} (identity, side, member, row, whole);
              delete from moving where subject = {number};
+             delete from claims where subject = {number};
              delete from differences where subject = {number};
              delete from large_objects where subject = {number}"
         );

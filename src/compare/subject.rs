@@ -2,7 +2,7 @@
 
 use std::borrow::Cow;
 
-use freshet_apply::Counterpart;
+use freshet_apply::{Counterpart, TableWriter};
 use freshet_capture::Tables;
 use freshet_config::{CaptureConfig, Mode};
 use freshet_databases::oracle::types::Type;
@@ -32,7 +32,8 @@ pub(crate) struct Subject {
     key_takes_null: bool,
     /// As the configuration has it.
     pub(super) shared: Option<bool>,
-    pub(super) has_other_writers: bool,
+    /// The source tables that have written it, through any apply.
+    pub(super) writers: Vec<TableWriter>,
     /// Whether a row that only the target has may be one that the rules hide.
     pub(super) has_hidden_rows: bool,
     pub(super) members: Vec<Member>,
@@ -146,7 +147,7 @@ impl Subject {
             has_flag: flag.is_some(),
             key_takes_null: counterpart.key_takes_null,
             shared: counterpart.shared,
-            has_other_writers: counterpart.has_other_writers,
+            writers: Vec::new(),
             has_hidden_rows: false,
             members,
             cursor: None,
@@ -327,6 +328,8 @@ impl<'a> Comparer<'a> {
             let found = target.describe(&name).await?.map(|described| described.shape);
             self.subject_count += 1;
             let mut subject = Subject::new(self.subject_count, counterpart, members, found);
+            let own = Vec::from_iter(subject.members.iter().map(|member| (&*member.capture, member.output.origin())));
+            subject.writers = self.route.ledger.writers_of(&name, &own);
             if subject.members.iter().any(|member| self.route.is_handled(&member.output)) {
                 subject.tally.skipped = Some("a DML handler decides what it holds".to_owned());
             }

@@ -306,3 +306,31 @@ fn what_a_newer_rule_hides_is_not_shown_from_the_target() {
     }
     assert_eq!(rig.target.rows("select id, card from t"), ["1|*******1111"]);
 }
+
+#[test]
+fn of_two_applies_into_one_table_each_answers_for_its_own_rows() {
+    let mut rig = Rig::sqlite();
+    let west = rig.another_database("WEST", Kind::Sqlite);
+    west.run("create table t (id integer primary key, v); insert into t values (11, 'west'), (12, 'west')");
+    let rig = rig.with_source("create table t (id integer primary key, v); insert into t values (1, 'east')");
+    rig.freshet("run --once").expect(0);
+    rig.configure(
+        "[capture.west]\nsource = '${WEST}'\ntables = ['*']\n[apply.from_west]\nfrom = 'west'\ntarget = '${TARGET}'",
+    );
+    rig.freshet("setup").expect(0);
+    rig.freshet("run --once").expect(0);
+    assert_eq!(counts(&rig.freshet("compare --json").expect(0).json()), [1, 3, 0, 0, 0, 2]);
+
+    rig.target.run("insert into t values (99, 'stray')");
+    rig.freshet("compare --repair").expect(3).says("none is known to have written this row");
+    rig.target.run("delete from t where id = 99");
+
+    // Each source takes a key of the other's, and a delete is lost.
+    rig.source.run("insert into t values (11, 'east')");
+    west.run("insert into t values (1, 'west'); delete from t where id = 12");
+    rig.target.run("update t set v = 'damaged' where id = 12");
+    rig.freshet("run --once").expect(3);
+    rig.freshet("exceptions discard --all").expect(0);
+    rig.freshet("compare --repair").expect(3).says("another source has written the row");
+    assert_eq!(rig.target.rows(ALL), ["1|east", "11|west"]);
+}
