@@ -66,7 +66,7 @@ impl<'e, 'a> Extras<'e, 'a> {
     }
 
     pub fn fate(&mut self, subject: &Subject, row: &Row, owner: Owner) -> Fate {
-        if subject.members.iter().any(|member| self.may_keep(subject, member, row)) {
+        if subject.shared != Some(false) && subject.members.iter().any(|member| self.may_keep(subject, member, row)) {
             return Fate::Kept;
         }
         match (subject.shared, owner) {

@@ -102,6 +102,7 @@ impl Comparer<'_> {
             let from = if is_apply { start } else { self.route.cursor_of(stream, reader).await? };
             self.read_stream(batch, (stream, reader), from, is_apply).await?;
         }
+        self.give_up_held_tables(batch).await?;
         for subject in batch.iter_mut().filter(|subject| subject.is_due()) {
             self.read_claims(subject).await?;
             let extras = Extras::new(subject, &mut self.route, &mut self.returns);

@@ -24,7 +24,6 @@ use crate::debezium::Envelopes;
 
 /// What may wait for a commit beyond the stream's own values.
 const MOST_PENDING_BYTES: usize = 4 << 20;
-const UNKNOWN_PARTITION: &str = "a partition has gone whose rows cannot be told here";
 
 pub(crate) struct Publisher<'a> {
     config: &'a Publishing,
@@ -39,6 +38,8 @@ pub(crate) struct Publisher<'a> {
     notes: Notes,
     /// Of the values that have been filled in since the last flush.
     filled_bytes: usize,
+    /// Whether only a reload can tell which rows the last change has removed.
+    pub needs_reload: bool,
 }
 
 /// The removal of many rows, a part at a time. Each part takes its rows out of the kept ones, so a removal that is
@@ -87,6 +88,7 @@ impl<'a> Publisher<'a> {
             events: Vec::new(),
             notes: Notes::new(),
             filled_bytes: 0,
+            needs_reload: false,
         }
     }
 
@@ -214,7 +216,7 @@ impl<'a> Publisher<'a> {
                 Some(bounds) if bounds.are_empty() => return Ok(None),
                 Some(bounds) if !table.key.is_empty() => Extent::Within(bounds),
                 _ => {
-                    self.edit_memory().fall_behind(&feed, UNKNOWN_PARTITION);
+                    self.leave_partition_to_reload(&feed);
                     return Ok(None);
                 }
             },
@@ -229,6 +231,11 @@ impl<'a> Publisher<'a> {
             None => Extent::AllAtOnce,
         };
         Ok(Some(Removal { table: table.clone(), topic, feed, extent, after: String::new() }))
+    }
+
+    fn leave_partition_to_reload(&mut self, feed: &str) {
+        self.edit_memory().fall_behind(feed, "a partition has gone whose rows cannot be told here");
+        self.needs_reload = true;
     }
 
     fn loaded_index(&self) -> Result<&Index> {
@@ -295,7 +302,7 @@ impl<'a> Publisher<'a> {
         let Extent::Within(bounds) = extent else { return true };
         let truth = bounds.test(row);
         if truth == Truth::Undecided {
-            self.edit_memory().fall_behind(feed, UNKNOWN_PARTITION);
+            self.leave_partition_to_reload(feed);
         }
         truth == Truth::True
     }

@@ -3,7 +3,9 @@
 //! One change can remove more rows than a commit holds. The checkpoint then names that change, and the rows that have
 //! been removed so far are no longer among the published ones. So a restart goes on with the others.
 
-use freshet_schemas::{Change, CopyMark, Result, Time, Transaction, crash_point};
+use freshet_queue::Outlet;
+use freshet_runtime::{Errand, Request};
+use freshet_schemas::{Change, CopyMark, Pattern, Result, Table, Time, Transaction, crash_point};
 
 use super::Relay;
 use crate::publisher::{Index, Publisher, Removal};
@@ -51,11 +53,23 @@ impl Relay<'_> {
         if let Some(removal) = publisher.add(transaction, change, transforms)? {
             self.remove(transaction, removal, Some(place)).await?;
         }
+        let needs_reload = self.publisher.as_mut().is_some_and(|publisher| std::mem::take(&mut publisher.needs_reload));
+        if let Some(table) = change.table().filter(|_| needs_reload) {
+            self.request_reload(&transaction.source, table).await?;
+        }
         if self.publisher.as_ref().is_some_and(Publisher::is_full) {
             self.flush_events(Some(&Place { change: place.change + 1, ..*place }));
             self.start_commit().await?;
         }
         Ok(())
+    }
+
+    /// It comes before the commit that passes the change, so a crash can only repeat it.
+    async fn request_reload(&mut self, capture: &str, table: &Table) -> Result<()> {
+        let context = &self.stage.context;
+        let name = table.origin().parse().unwrap_or_else(|_| table.name.clone());
+        let request = Request::Errand(Errand::Resend { tables: vec![Pattern::exactly(&name).to_string()] });
+        request.leave(&*context.queues.of(capture)?, &Outlet::stream(context.prefix(), capture)).await
     }
 
     pub(super) async fn publish_mark(&mut self, mark: &CopyMark) -> Result<()> {

@@ -334,3 +334,22 @@ fn of_two_applies_into_one_table_each_answers_for_its_own_rows() {
     rig.freshet("compare --repair").expect(3).says("another source has written the row");
     assert_eq!(rig.target.rows(ALL), ["1|east", "11|west"]);
 }
+
+#[test]
+#[ignore = "needs servers"]
+fn a_table_that_a_stage_holds_back_is_neither_shown_nor_repaired() {
+    for stage in ["capture", "staging", "apply"] {
+        let rig = Rig::postgres_without_kafka();
+        rig.write(&format!("{stage}.rhai"), r#"transform("pay", |row| { row.card = row.card.mask(4); row });"#);
+        let rig = rig.with_source(
+            "create table pay (id int primary key, card text) partition by range (id);
+             create table pay_1 partition of pay for values from (1) to (10); insert into pay values (1, 'secret-1111')",
+        );
+        rig.freshet("run --once").expect(0);
+        rig.source.run("alter table pay detach partition pay_1");
+        rig.freshet("run --once");
+        let outcome = rig.freshet("compare --repair --json").expect(1).says("holds it back");
+        assert!(!outcome.stdout.contains("secret"), "{stage}: {}", outcome.stdout);
+        assert!(rig.target.try_rows("select * from pay_1").is_err(), "{stage}");
+    }
+}

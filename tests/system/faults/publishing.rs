@@ -126,10 +126,8 @@ fn the_rows_of_a_hash_partition_go_with_a_reload() {
          insert into t select generate_series(1, 10)",
     );
     rig.source.run("truncate t_0");
-    let log = rig.freshet("run --once").expect(0).stderr;
-    if log.contains("Run `freshet reload public.t --capture shop`") {
-        reload(&rig, "public.t --capture shop");
-    }
+    // The first run asks for the reload.
+    rig.shell("freshet run --once && freshet run --once").expect(0);
     let living = histories(&rig, "public").into_iter().filter(|(_, history)| !history.ends_with('d'));
     assert_eq!(Vec::from_iter(living.map(|(id, _)| id.to_string())), rig.source.rows("select id from t order by id"));
 }
