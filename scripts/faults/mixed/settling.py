@@ -113,8 +113,7 @@ def follow_advice(world: World, exceptions: list[Any]) -> None:
     for exception in exceptions:
         if exception["kind"] == "schema_change":
             opt_in(world)
-        # SQLite cannot evaluate the bounds of a partition, so it cannot tell which rows a truncated one had.
-        if world.setup.target == "sqlite" and "Discard this, then run `freshet reload`" in exception["error"]:
+        if not world.setup.can_remove_partitions and "Discard this, then run `freshet reload`" in exception["error"]:
             discard_and_reload(world, exception)
 
 

@@ -67,6 +67,11 @@ class Setup:
         return self.method in METHOD_SETTINGS
 
     @property
+    def can_remove_partitions(self) -> bool:
+        """Apply removes a partition's rows by its bounds. SQLite cannot evaluate them, and they name no source."""
+        return self.target == "postgres" and self.topology == "one_way"
+
+    @property
     def captures(self) -> list[str]:
         return ["east"] if self.topology == "one_way" else ["east", "west"]
 

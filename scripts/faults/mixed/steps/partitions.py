@@ -18,8 +18,8 @@ def has_spare_partition(setup: Setup, table: Table) -> bool:
 
 
 def expect_removal_by_bounds(world: World) -> None:
-    """A SQLite target may be unable to, and then makes an exception that says what to do."""
-    if world.setup.target == "sqlite":
+    """Where apply cannot do that, it makes an exception that says what to do."""
+    if not world.setup.can_remove_partitions:
         world.expects_exceptions = True
 
 
