@@ -49,6 +49,8 @@ class Table:
     has_subset: bool = field(default=False, repr=False)
     unmasked_digits: int = field(default=4, repr=False)
     failing_id: int | None = field(default=None, repr=False)
+    # It has the columns of other tables that rules hide, so under a new name it waits until it is let through.
+    is_allowed: bool = field(default=False, repr=False)
     # The rules cover these too.
     former_names: list[str] = field(default_factory=list, repr=False)
 

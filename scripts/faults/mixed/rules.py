@@ -20,6 +20,10 @@ def rule_file(stage: str, hiding_stage: str, tables: list[Table]) -> str:
         for name in [*table.former_names, table.name]:
             if stage == hiding_stage and table.hiding != "nothing":
                 lines.append(hiding_rule(table, name))
+            if stage == hiding_stage and table.is_allowed:
+                lines.append(f'allow("{name}");')
+            if stage == hiding_stage and table.is_allowed and table.hiding == "nothing":
+                lines.append(f'allow("{name}", "card");')
             if stage == hiding_stage and table.has_subset:
                 lines.append(f'subset("{name}", |row| {SUBSET_RULE});')
             if stage == hiding_stage and table.mode == "keeps_deleted":

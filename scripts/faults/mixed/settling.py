@@ -46,6 +46,7 @@ def wait_for_flow(world: World) -> None:
         return not awaited
 
     world.wait_until("a new row to arrive", has_flowed)
+    world.has_flowed = True
 
 
 def put_rules_into_effect(world: World) -> None:
@@ -117,6 +118,17 @@ def follow_advice(world: World, exceptions: list[Any]) -> None:
             discard_and_reload(world, exception)
 
 
+def allow_waiting_tables(world: World, log: str) -> bool:
+    """Only a table that has been renamed or swapped has cause to wait."""
+    waiting = [table for table in world.tables if table.is_moving and f".{table.name} waits" in log]
+    newly_allowed = [table for table in waiting if not table.is_allowed]
+    for table in newly_allowed:
+        world.note(f"  allow {table.name}")
+        table.is_allowed = True
+    world.save_rules()
+    return bool(newly_allowed)
+
+
 def described(exceptions: list[Any]) -> str:
     lines = [f"{own['id']} {own['kind']} {own['table']} {own['key']}: {own['error']}" for own in exceptions]
     return "\n  ".join(lines[:5])
@@ -136,9 +148,13 @@ def carry_over_and_check(world: World) -> None:
         # Most can be retried at once, which spares a round.
         mend_and_retry(world, [])
     for _ in range(MOST_ROUNDS):
-        if world.command("run --once", codes=(0, 3)).code == 0:
+        once = world.command("run --once", codes=(0, 3))
+        if allow_waiting_tables(world, once.log):
+            continue
+        # The tables that no rule names may wait for good.
+        exceptions = open_exceptions(world) if once.code == 3 else []
+        if not exceptions:
             break
-        exceptions = open_exceptions(world)
         if not world.expects_exceptions:
             raise Violation(f"there are exceptions without a cause:\n  {described(exceptions)}")
         mend_and_retry(world, exceptions)

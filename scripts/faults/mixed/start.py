@@ -94,5 +94,6 @@ def start(world: World) -> None:
         meet_rows_at_target(world, mirrors[0])
     world.stages.start()
     world.wait_until("the first copy", lambda: all(is_copied(world, table) for table in replicated))
+    world.has_flowed = True
     for table in replicated:
         table.reports_every_change = not world.setup.is_polled

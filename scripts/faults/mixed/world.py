@@ -35,6 +35,7 @@ class Site:
 class Result:
     code: int
     output: str
+    log: str
 
 
 class World:
@@ -49,6 +50,7 @@ class World:
         self.first_tables = [repr(table) for table in self.tables]
         # Until a step gives cause for one, any exception is a false one.
         self.expects_exceptions = False
+        self.has_flowed = False
         self.notes: list[str] = []
         # Kept in memory, since they have the secret.
         self.statements: list[str] = []
@@ -161,8 +163,8 @@ class World:
                 code = child.wait()
                 output.seek(0)
                 errors.seek(0)
-                result = Result(code, output.read())
-                said = result.output + errors.read()
+                result = Result(code, output.read(), errors.read())
+                said = result.output + result.log
                 with (self.folder / "commands.log").open("a") as log:
                     log.write(f"$ freshet {line}\n{said}exit {code}\n\n")
         if code not in codes:

@@ -45,7 +45,7 @@ def create_partition(world: World, table: Table) -> None:
     table.partitions.append(number)
 
 
-@step(weight=7, suits=is_partitioned, needs_stages=False)
+@step(weight=7, suits=is_partitioned, needs_stages=False, moves_secrets=True)
 def attach_partition(world: World, table: Table) -> None:
     """Until it is attached, it is a table with secrets that no rule names."""
     number = next(world.numbers)
@@ -64,19 +64,23 @@ def attach_partition(world: World, table: Table) -> None:
         table.put("insert", row_id, row)
 
 
-@step(weight=7, suits=has_spare_partition, needs_stages=False)
+@step(weight=7, suits=has_spare_partition, needs_stages=False, moves_secrets=True)
 def detach_partition(world: World, table: Table) -> None:
     """No rule names it afterwards, so it must not travel if it has secrets."""
     world.alter_sources(f"alter table {table.name} detach partition {take_partition(world, table).name}")
 
 
-@step(weight=4, suits=lambda setup, table: has_spare_partition(setup, table) and setup.topology == "one_way")
+@step(
+    weight=4,
+    suits=lambda setup, table: has_spare_partition(setup, table) and setup.topology == "one_way",
+    moves_secrets=True,
+)
 def detach_partition_and_name_it(world: World, table: Table) -> None:
     """Once a rule covers it, it is replicated like any other table."""
     detached = take_partition(world, table)
     world.alter_sources(f"alter table {table.name} detach partition {detached.name}")
-    # The target may have a table of that name from before the partition was attached.
     detached.is_moving = True
+    detached.is_allowed = True
     writes.write(world)
     world.tables.append(detached)
     put_rules_into_effect(world)

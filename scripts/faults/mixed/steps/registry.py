@@ -17,6 +17,7 @@ class Step:
     weight: int
     suits: Condition
     needs_stages: bool
+    moves_secrets: bool
 
 
 STEPS: list[Step] = []
@@ -26,14 +27,17 @@ def always(setup: Setup, table: Table) -> bool:
     return True
 
 
-def step(weight: int, suits: Condition = always, needs_stages: bool = True) -> Callable[[Action], Action]:
+def step(
+    weight: int, suits: Condition = always, needs_stages: bool = True, moves_secrets: bool = False
+) -> Callable[[Action], Action]:
     """Registers a step, which is given one of the tables that it suits.
 
-    A step that does not need the stages may also be taken while one of them is down or paused.
+    A step that does not need the stages may also be taken while one of them is down or paused. One that moves
+    secrets to a table that no rule names waits for the first run, before which Freshet cannot know where they are from.
     """
 
     def register(action: Action) -> Action:
-        STEPS.append(Step(action, weight, suits, needs_stages))
+        STEPS.append(Step(action, weight, suits, needs_stages, moves_secrets))
         return action
 
     return register
@@ -42,6 +46,8 @@ def step(weight: int, suits: Condition = always, needs_stages: bool = True) -> C
 def take_one(world: World, has_stages: bool = True) -> None:
     choices = []
     for candidate in STEPS:
+        if candidate.moves_secrets and not world.has_flowed:
+            continue
         tables = [table for table in world.tables if candidate.suits(world.setup, table)]
         if tables and (has_stages or not candidate.needs_stages):
             choices.append((candidate, tables))

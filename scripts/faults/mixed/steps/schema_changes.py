@@ -92,7 +92,7 @@ def rewrite_column(world: World, table: Table) -> None:
     read_back(world, table, column)
 
 
-@step(weight=3, suits=is_plain_mirror)
+@step(weight=3, suits=is_plain_mirror, moves_secrets=True)
 def rename_table(world: World, table: Table) -> None:
     """The rules get the new name only afterwards, so until then the table must wait."""
     name = f"t{next(world.numbers)}"
@@ -101,15 +101,12 @@ def rename_table(world: World, table: Table) -> None:
     world.alter_sources(f"alter table {table.name} rename to {name}")
     table.former_names.append(table.name)
     table.name = name
+    table.is_allowed = True
     writes.write(world)
     put_rules_into_effect(world)
-    if table.has_subset:
-        # As the log advises, since rows may have passed before the subset had the new name.
-        world.expects_exceptions = True
-        world.command(f"reload {name}")
 
 
-@step(weight=4, suits=lambda setup, table: is_plain_mirror(setup, table) and not table.partitions)
+@step(weight=4, suits=lambda setup, table: is_plain_mirror(setup, table) and not table.partitions, moves_secrets=True)
 def swap_table(world: World, table: Table) -> None:
     """A migration fills a new table, which no rule names, and gives it the old one's name."""
     site = world.sites[0]
@@ -129,9 +126,6 @@ def swap_table(world: World, table: Table) -> None:
     retiring = f"alter table {table.name} rename to {retired}" if keeps_old_table else f"drop table {table.name}"
     world.alter_sources(retiring, insertion(successor, row), f"alter table {successor} rename to {table.name}")
     writes.write(world)
-    if keeps_old_table:
+    if keeps_old_table and world.random.random() < 0.5:
         table.former_names.append(retired)
         put_rules_into_effect(world)
-    if table.has_subset:
-        world.expects_exceptions = True
-        world.command(f"reload {table.name}")
