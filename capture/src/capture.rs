@@ -213,6 +213,10 @@ impl<'a> Capture<'a> {
         if self.follow(Goal::View(&look.view)).await? {
             self.reconcile(&mut look).await?;
             self.run_due_errands(true)?;
+            let held = self.lineage.held_tables(self.rules.rules()).into_iter().filter(|table| !table.is_covered);
+            if self.config.copy {
+                look.snapshot.withhold(held.map(|table| table.at_source).collect()).await?;
+            }
             self.copy_for_a_while(look).await?;
         }
         Ok(())

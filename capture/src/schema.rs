@@ -5,6 +5,7 @@
 
 use std::collections::HashMap;
 
+use freshet_config::Method;
 use freshet_databases::reader::Listed;
 use freshet_databases::{Described, postgres};
 use freshet_schemas::{Change, Column, QualifiedName, Result, SchemaAction, SchemaChange, Time, Transaction, Value};
@@ -75,6 +76,9 @@ impl Capture<'_> {
         self.note_covered(inventory);
         let unsettled = inventory.tables.iter().filter(|table| !table.is_settled);
         self.unsettled = unsettled.map(|table| table.listed.name.clone()).collect();
+        if self.config.method.is_some_and(Method::polls) {
+            self.stage.set_unpolled_tables(self.unsettled.len());
+        }
         for name in self.known.names(|table| !table.is_lapsed() && !self.sends(table.name())) {
             self.known.set_standing(&name, Standing::Lapsed);
         }

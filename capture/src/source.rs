@@ -195,6 +195,11 @@ pub(crate) trait Snapshot: Send {
 
     async fn estimate_rows(&mut self, table: &QualifiedName) -> Result<u64>;
 
+    /// Names the tables that are held back for what they may have. A method that stores rows must store none of theirs.
+    async fn withhold(&mut self, _tables: Vec<QualifiedName>) -> Result<()> {
+        Ok(())
+    }
+
     /// Starts reading a table in an order that `after` can go on from. False if it will pass `most_rows`.
     async fn scan(&mut self, table: &Shape, part: Part<'_>) -> Result<bool>;
 

@@ -78,21 +78,28 @@ impl Tables {
         Ok(self.judge(listed).await?.ok().map(|described| described.shape))
     }
 
-    pub(crate) async fn judge(&mut self, Listed { name, is_view, .. }: &Listed) -> Result<Verdict> {
-        let described = self.describe(name).await?;
+    pub(crate) async fn judge(&mut self, listed: &Listed) -> Result<Verdict> {
+        Ok(self.judge_with_unique_keys(listed).await?.0)
+    }
+
+    /// Also gives the keys that the source enforces, other than the one that the shape has.
+    pub(crate) async fn judge_with_unique_keys(&mut self, listed: &Listed) -> Result<(Verdict, Vec<Vec<u16>>)> {
+        let described = self.describe(&listed.name).await?;
+        let mut unique_keys = described.shape.unique_keys.clone();
+        if self.has_declared_key(&listed.name) && !described.shape.key.is_empty() {
+            unique_keys.push(described.shape.key.clone());
+        }
+        Ok((self.as_configured(described, listed), unique_keys))
+    }
+
+    fn as_configured(&self, described: Described, Listed { name, is_view, .. }: &Listed) -> Verdict {
         if !self.config.method.is_some_and(Method::polls) {
-            return Ok(Ok(described));
+            return Ok(described);
         }
         // A poll merges changes, so a unique value can pass from row to row in no order that a target would take.
         let mut table = Table { unique_keys: Vec::new(), key_deferrable: false, ..Table::clone(&described.shape) };
-        let outcome =
-            self.declare(&mut table, *is_view).map_err(|problem| format!("{name} is not captured: {problem}"));
-        Ok(outcome.map(|()| Described {
-            shape: table.into(),
-            storage: None,
-            partitions: Default::default(),
-            ..described
-        }))
+        self.declare(&mut table, *is_view).map_err(|problem| format!("{name} is not captured: {problem}"))?;
+        Ok(Described { shape: table.into(), storage: None, partitions: Default::default(), ..described })
     }
 
     fn declare(&self, table: &mut Table, is_view: bool) -> Result<(), String> {

@@ -59,6 +59,7 @@ contract!(
     trimming_takes_only_what_is_both_read_and_old,
     requests_come_in_order_and_go_with_their_outlet,
     a_reader_goes_on_in_the_middle_of_a_message,
+    a_cursor_fits_only_the_records_that_it_has_passed,
     a_value_larger_than_a_record_is_cut_and_joined,
     an_unfinished_transaction_is_abandoned_by_the_next_writer,
     a_repeated_or_foreign_record_stops_a_reader_until_it_is_skipped,
@@ -299,4 +300,31 @@ async fn a_reader_goes_on_in_the_middle_of_a_message(fixture @ Fixture { queue, 
         cursor = delivery.into_entries().next().map(|(_, after)| after);
     }
     assert_eq!(cursor.map(|cursor| (cursor.mark.sequence, cursor.entries)), Some((1, 0)));
+}
+
+/// A second stream with the same incarnation and numbers stands for one that was set back and written again.
+async fn a_cursor_fits_only_the_records_that_it_has_passed(first: &Fixture) {
+    let beat = |n| Entry::Heartbeat(Heartbeat { source: "s".into(), position: Position::counter(n), time: Time(0) });
+    let Fixture { queue, outlet, .. } = first;
+    let twin = Outlet { owner: format!("{}twin", outlet.owner), topic: format!("{}twin", outlet.topic) };
+    queue.create(&twin).await.unwrap();
+    for (outlet, differing) in [(outlet, 1), (&twin, 2)] {
+        let claim = Claim::default();
+        let mut bid = Bid::new(&**queue, outlet, &claim).await.unwrap();
+        bid.incarnation = 1;
+        let (mut writer, _) = StreamWriter::open(bid, Ok(0)).await.unwrap();
+        for message in [[0, differing], [3, 4], [5, 6]] {
+            message.into_iter().for_each(|n| writer.add(beat(n)));
+            writer.commit(&0).await.unwrap();
+        }
+    }
+
+    let mut reader = StreamReader::open(&**queue, outlet, None, None).await.unwrap();
+    for _ in 0..2 {
+        for (_, cursor) in reader.next().await.unwrap().into_entries() {
+            let mut stranger = StreamReader::open(&**queue, &twin, Some(cursor), None).await.unwrap();
+            let message = stranger.next().await.unwrap_err().message;
+            assert!(message.contains("put back from a backup"), "{message}");
+        }
+    }
 }

@@ -56,6 +56,9 @@ pub struct Report {
     /// Why each table that is held back waits.
     #[serde(default)]
     pub held_tables: Vec<String>,
+    /// How many tables a poll leaves out until they are mended. The warnings say why.
+    #[serde(default)]
+    pub unpolled_tables: usize,
     /// For each input, a place that the stage's checkpoint has reached. What lies before it may be trimmed.
     #[serde(default)]
     pub(crate) read: BTreeMap<String, Cursor>,
@@ -80,6 +83,7 @@ impl Report {
             rules_error: None,
             warnings: vec![],
             held_tables: vec![],
+            unpolled_tables: 0,
             read: BTreeMap::new(),
             tables: TableCounts::new(),
             copies: BTreeMap::new(),

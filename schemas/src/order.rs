@@ -60,6 +60,7 @@ impl Column {
             (Value::Text(text), Kind::Text) if self.is_padded() => Some(text.trim_end_matches(' ').as_bytes().into()),
             (Value::Text(_), Kind::Boolean) => owned(u8::from(value.is_set()).to_string()),
             (Value::Text(text), Kind::Uuid) => owned(text.replace(['-', '{', '}'], "").to_lowercase()),
+            (Value::Bytes(bytes), Kind::Uuid) => owned(hex::encode(bytes)),
             (Value::Text(text), Kind::Json) if self.native_type == "jsonb" => {
                 json::normalised(text).map_or_else(|| value.canonical(self.kind), owned)
             }

@@ -81,7 +81,8 @@ async fn run(config: &Config, once: bool, running: &Running) -> Result<Exit> {
         }
     }
     let exit = exit_by_exceptions(config).await?;
-    Ok(if held.is_empty() { exit } else { Exit::SomeRemain })
+    let is_all_carried = held.is_empty() && !held_tables::are_any_unpolled(config).await?;
+    Ok(if is_all_carried { exit } else { Exit::SomeRemain })
 }
 
 async fn exit_by_exceptions(config: &Config) -> Result<Exit> {

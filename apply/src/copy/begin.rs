@@ -46,6 +46,11 @@ impl Executor<'_> {
         copy.needs_empty_table = destination.key.is_empty()
             && if mark.replace { self.doubt_about_removal(mark).is_some() } else { copier.has_copied || !has_others };
 
+        let brings_all_again = copy.sweep == Sweep::Unlisted || copy.reason == CopyReason::First && begins_again;
+        if brings_all_again && stake.share == Share::All && !self.ledger.holds_table(&name).await? {
+            self.remove_null_keys(mark, &destination).await?;
+        }
+
         let superseding = self.superseding(mark, &stake, &copy);
         copier.copy = Some(copy);
         self.ledger.save_copier(&copier).await?;

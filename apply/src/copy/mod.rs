@@ -9,6 +9,7 @@
 mod begin;
 mod chunk;
 mod end;
+mod null_keys;
 pub(crate) mod postponed;
 mod supersede;
 

@@ -10,7 +10,8 @@ const MOVING_TIMES: [&str; 4] = ["now", "today", "tomorrow", "yesterday"];
 
 /// What the column would do to the value, whose text is `text`, and the remedy.
 pub(super) fn alteration(column: &ColumnType, value: &Value, text: &[u8]) -> Option<&'static str> {
-    if matches!(value, Value::Bytes(_)) && column.kind != Kind::Bytes {
+    let takes_bytes = |bytes: &[u8]| column.kind == Kind::Bytes || column.kind == Kind::Uuid && bytes.len() == 16;
+    if matches!(value, Value::Bytes(bytes) if !takes_bytes(bytes)) {
         return Some("take the binary value for text. Make it bytea");
     }
     let text = str::from_utf8(text).ok()?;

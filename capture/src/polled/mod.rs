@@ -4,25 +4,40 @@
 //! file it records what it has seen and the changes that it has found. The file is then a log like any other: the stream
 //! reads a poll as one transaction, and it is purged once the queue has it. So a crash loses nothing and repeats nothing.
 //! If the file is lost, every table is copied again.
+//!
+//! The rules run after the file, so it must not hold what they hide. Of such a table it has summaries in place of rows,
+//! and its changes are sealed while they wait.
 
 mod check;
+mod conversion;
+mod journal;
+mod links;
+mod order;
 mod poll;
+mod scan;
+mod seal;
+mod snapshot;
 mod store;
 mod stream;
+mod summary;
 mod sweep;
+mod table_poll;
 mod window;
 
 use std::sync::Arc;
 
 use async_trait::async_trait;
-use freshet_config::{CaptureConfig, Method};
-use freshet_databases::Described;
-use freshet_schemas::{Fault, Position, QualifiedName, Result, Row, Shape};
+use freshet_config::CaptureConfig;
+use freshet_rules::RuleFile;
+use freshet_runtime::Stage;
+use freshet_schemas::{Position, Result};
 use poll::Poller;
-use store::Store;
-use tokio::sync::Mutex;
+use snapshot::PollSnapshot;
+use store::{Form, Store};
+use tokio::sync::{Mutex, watch};
 
-use crate::source::{ChangeStream, Inventory, Log, Look, Part, Snapshot, Source};
+use crate::known::{Known, Standing};
+use crate::source::{ChangeStream, Inventory, Log, Look, Source};
 use crate::state::{CaptureState, View};
 
 pub(crate) struct Polled {
@@ -36,18 +51,38 @@ impl Polled {
         Self { config: config.clone(), poller: None }
     }
 
-    fn poller(&mut self) -> Result<&Arc<Mutex<Poller>>> {
-        Ok(match &mut self.poller {
-            Some(poller) => poller,
-            empty => empty.insert(Arc::new(Mutex::new(Poller::open(&self.config)?))),
-        })
+    /// Unless a running capture has attached itself, its polls leave the file as it is.
+    fn poller(&mut self) -> Result<Arc<Mutex<Poller>>> {
+        if let Some(poller) = &self.poller {
+            return Ok(poller.clone());
+        }
+        let loaded = self.config.rules.clone().map(RuleFile::load).transpose()?;
+        let (_, rules) = watch::channel(loaded.map(|(_, rules)| rules).unwrap_or_default());
+        let poller = Poller::open(&self.config, Store::open_for_trial(&self.config.polling.state)?, rules)?;
+        Ok(self.poller.insert(Arc::new(Mutex::new(poller))).clone())
     }
 }
 
 #[async_trait]
 impl Source for Polled {
     async fn log(&mut self) -> Result<Log> {
-        self.poller()?.lock().await.store.log()
+        match &self.poller {
+            Some(poller) => poller.lock().await.store.log(),
+            None => Store::open(&self.config.polling.state)?.log(),
+        }
+    }
+
+    async fn attach(&mut self, stage: &Stage, known: &Known) -> Result<()> {
+        let mut poller = Poller::open(&self.config, Store::open(&self.config.polling.state)?, stage.rules_in_effect())?;
+        poller.copying.clone_from(&known.copying);
+        // A file from before a table's copy would wait for that for ever. A new enrolment has it copied again.
+        for table in known.all().filter(|table| matches!(table.standing, Standing::Live)) {
+            if poller.store.subject(table.name())?.is_some_and(|subject| subject.form == Form::Uncopied) {
+                poller.store.forget(|name| name == table.name().to_string())?;
+            }
+        }
+        self.poller = Some(Arc::new(Mutex::new(poller)));
+        Ok(())
     }
 
     async fn start_afresh(&mut self, position: Position) -> Result<bool> {
@@ -63,7 +98,8 @@ impl Source for Polled {
     }
 
     async fn inventory(&mut self) -> Result<Inventory> {
-        let mut poller = self.poller()?.lock().await;
+        let poller = self.poller()?;
+        let mut poller = poller.lock().await;
         if poller.inventory.is_none() {
             poller.poll(false).await?;
         }
@@ -71,61 +107,32 @@ impl Source for Polled {
     }
 
     async fn horizon(&mut self) -> Result<Position> {
-        let mut poller = self.poller()?.lock().await;
+        let poller = self.poller()?;
+        let mut poller = poller.lock().await;
         poller.poll(true).await?;
         Ok(poller.store.log()?.newest)
     }
 
-    /// The rows of a diff are copied from the file, which has them as of its last poll.
     async fn look(&mut self) -> Result<Look> {
-        let config = self.config.clone();
-        let mut poller = self.poller()?.lock().await;
-        let snapshot: Box<dyn Snapshot> = match config.method {
-            Some(Method::Timestamp) => Box::new(poller.poll_and_hold(false).await?),
-            _ => {
-                if poller.is_due() {
-                    poller.poll(false).await?;
-                }
-                Box::new(Stored { store: Store::open(&config.polling.state)?.snapshot()?, scan: None })
-            }
-        };
+        let shared = self.poller()?;
+        let mut poller = shared.lock().await;
+        let mut source = None;
+        if poller.copies_from_source()? {
+            source = Some(poller.poll_and_hold(false).await?);
+        } else if poller.is_due() {
+            poller.poll(false).await?;
+        }
+        let position = poller.store.log()?.newest;
         Ok(Look {
-            view: View::up_to(poller.store.log()?.newest),
+            view: View::up_to(position),
             inventory: poller.inventory.clone().unwrap_or_default(),
-            snapshot,
+            snapshot: Box::new(PollSnapshot::new(shared.clone(), position, source)),
         })
     }
 
-    async fn stream(&mut self, &CaptureState { position: from, .. }: &CaptureState) -> Result<Box<dyn ChangeStream>> {
-        let name = self.config.name.clone();
-        Ok(Box::new(stream::Polls::new(self.poller()?.clone(), name, from)))
-    }
-}
-
-struct Stored {
-    store: Store,
-    /// The table, the last key that has been given, and how many more rows may be.
-    scan: Option<(QualifiedName, Vec<u8>, u64)>,
-}
-
-#[async_trait]
-impl Snapshot for Stored {
-    async fn describe(&mut self, table: &QualifiedName) -> Result<Described> {
-        Err(Fault::fatal(format!("the poll has not described {table}")))
-    }
-
-    async fn estimate_rows(&mut self, table: &QualifiedName) -> Result<u64> {
-        self.store.count_rows(table)
-    }
-
-    async fn scan(&mut self, table: &Shape, Part { after, most_rows, .. }: Part<'_>) -> Result<bool> {
-        self.scan =
-            Some((table.name.clone(), freshet_schemas::pack(after.unwrap_or_default()), most_rows.unwrap_or(u64::MAX)));
-        Ok(true)
-    }
-
-    async fn rows(&mut self) -> Result<Vec<Row>> {
-        let Some((table, after, left)) = &mut self.scan else { return Ok(Vec::new()) };
-        self.store.rows_after(table, after, *left).inspect(|rows| *left -= rows.len() as u64)
+    async fn stream(&mut self, from: &CaptureState) -> Result<Box<dyn ChangeStream>> {
+        let poller = self.poller()?;
+        poller.lock().await.store.undo_sealed_polls(from.position.major)?;
+        Ok(Box::new(stream::Polls::new(poller, self.config.name.clone(), from.position)))
     }
 }

@@ -1,63 +1,98 @@
 //! One poll: all tables in one snapshot of the source, and one transaction of the state file.
 
-use std::collections::{HashMap, HashSet};
-use std::time::Instant;
+use std::collections::{BTreeSet, HashMap, HashSet};
+use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use freshet_config::{CaptureConfig, Method};
 use freshet_databases::Described;
-use freshet_databases::reader::{Listed, Selection};
-use freshet_schemas::{Fault, QualifiedName, Result, Row, Shape, Table, Time, Value};
-use siphasher::sip::SipHasher13;
+use freshet_databases::reader::Listed;
+use freshet_databases::sqlite::contents::is_about_contents;
+use freshet_rules::{Evaluator, RuleSet};
+use freshet_schemas::{Fault, QualifiedName, Result, Table, Time};
+use tokio::sync::watch;
 
-use super::store::{Store, Subject};
-use super::sweep::Sweep;
-use super::window::{Openings, is_higher, is_in_future};
+use super::links::{Constraints, references};
+use super::order;
+use super::scan::ScanError;
+use super::seal::Seal;
+use super::store::{Form, Store};
+use super::table_poll::{Outcome, Round, TablePoll, digest};
+use super::window::Openings;
 use crate::source::{Inventory, SourceTable, parents_first};
-use crate::tables::{Tables, Verdict};
+use crate::tables::Tables;
+
+/// A table is left out of a poll once it has failed in the same way on this many connections. One failure may be the
+/// connection's, and leaving the table out for that would split the source's transactions.
+const MOST_FAILURES: u32 = 3;
+/// With `key_interval = "never"`, the pause after a reading of the keys is this many times as long as the reading.
+const KEY_PAUSE_FACTOR: u32 = 100;
+/// That of a table that is not being polled.
+const NO_ENROLMENT: i64 = 0;
 
 pub(super) struct Poller {
     config: CaptureConfig,
     pub store: Store,
+    pub seal: Seal,
+    rules: watch::Receiver<Arc<RuleSet>>,
     tables: Option<Tables>,
     /// As of the last poll.
     pub inventory: Option<Inventory>,
+    round: Option<Round>,
+    constraints: HashMap<QualifiedName, Constraints>,
     /// Whether a poll has found other tables than the one before, and the stream has not said so yet.
     pub has_notice: bool,
-    /// By name, with the listing's id and signature.
-    verdicts: HashMap<QualifiedName, ((Option<i64>, String), Verdict)>,
+    /// The tables whose copy may be under way.
+    pub copying: BTreeSet<QualifiedName>,
+    verdicts: HashMap<QualifiedName, Verdict>,
+    failures: HashMap<QualifiedName, Failure>,
     openings: Openings,
     pub next_poll: Instant,
-    next_key_check: Instant,
+    next_key_reading: Instant,
 }
 
-/// What the tables of one poll share.
-struct Round {
-    number: i64,
-    seen: Time,
-    settled: Time,
-    checks_keys: bool,
-    is_news: bool,
+/// A table's description, or why it cannot be captured. It holds while the listing stays the same.
+#[derive(Clone)]
+struct Verdict {
+    listing: (Option<i64>, String),
+    described: Result<Described, String>,
+    /// The source's, which a poll's shapes lack.
+    unique_keys: Vec<Vec<u16>>,
 }
 
-fn digest(facts: &impl serde::Serialize) -> String {
-    format!("{:x}", SipHasher13::new().hash(&serde_json::to_vec(facts).unwrap_or_default()))
+struct Failure {
+    message: String,
+    count: u32,
+}
+
+/// What a poll has come to so far.
+#[derive(Default)]
+struct Progress {
+    inventory: Inventory,
+    has_new_table: bool,
+    key_time: Duration,
+    /// The tables that the source has refused to read in earlier tries of this poll.
+    unreadable: HashMap<QualifiedName, String>,
 }
 
 impl Poller {
-    pub fn open(config: &CaptureConfig) -> Result<Self> {
-        let (store, now) = (Store::open(&config.polling.state)?, Instant::now());
-        let (tables, inventory, has_notice, verdicts, openings) = Default::default();
-        let config = config.clone();
+    pub fn open(config: &CaptureConfig, store: Store, rules: watch::Receiver<Arc<RuleSet>>) -> Result<Self> {
         Ok(Self {
-            config,
+            config: config.clone(),
             store,
-            tables,
-            inventory,
-            has_notice,
-            verdicts,
-            openings,
-            next_poll: now,
-            next_key_check: now,
+            seal: Seal::new()?,
+            rules,
+            tables: None,
+            inventory: None,
+            round: None,
+            constraints: HashMap::new(),
+            has_notice: false,
+            copying: BTreeSet::new(),
+            verdicts: HashMap::new(),
+            failures: HashMap::new(),
+            openings: Openings::default(),
+            next_poll: Instant::now(),
+            next_key_reading: Instant::now(),
         })
     }
 
@@ -65,204 +100,241 @@ impl Poller {
         Instant::now() >= self.next_poll
     }
 
+    /// Whether the next poll may store a table in a form that cannot be copied from the file.
+    pub fn copies_from_source(&self) -> Result<bool> {
+        Ok(self.by_timestamp() || self.rules.borrow().may_hide_values() || self.store.has_other_form(Form::Whole)?)
+    }
+
     fn by_timestamp(&self) -> bool {
         self.config.method == Some(Method::Timestamp)
     }
 
-    /// A `thorough` one compares keys whether or not that is due.
+    /// A `thorough` one reads all keys whether or not that is due.
     pub async fn poll(&mut self, thorough: bool) -> Result<()> {
         let mut tables = self.poll_and_hold(thorough).await?;
-        tables.reader.end().await.map(|()| self.tables = Some(tables))
+        tables.reader.end().await?;
+        self.tables = Some(tables);
+        Ok(())
     }
 
     /// Gives the poll's snapshot. After an error, the poller must be dropped, which undoes what it has written.
     pub async fn poll_and_hold(&mut self, thorough: bool) -> Result<Tables> {
-        let mut tables = match self.tables.take() {
-            Some(tables) => tables,
-            None => Tables::connect(&self.config).await?,
-        };
-        self.store.run("begin immediate")?;
+        let mut unreadable = HashMap::new();
+        loop {
+            let mut tables = match self.tables.take() {
+                Some(tables) => tables,
+                None => Tables::connect(&self.config).await?,
+            };
+            self.store.begin()?;
+            let round = self.begin_round(&mut tables, thorough).await?;
+            let mut progress = Progress { unreadable: unreadable.clone(), ..Progress::default() };
+            let Some((name, fault)) = self.poll_tables(&mut tables, &round, &mut progress).await? else {
+                self.end_round(round, progress)?;
+                return Ok(tables);
+            };
+            self.store.rollback()?;
+            if self.count_failure(&name, &fault)? >= MOST_FAILURES {
+                unreadable.insert(name.clone(), format!("{name} cannot be read: {fault}"));
+            }
+        }
+    }
+
+    /// Gives how often the table has failed like this in a row. Another cause than the last one is not the table's own.
+    fn count_failure(&mut self, table: &QualifiedName, fault: &Fault) -> Result<u32> {
+        let first = || Failure { message: fault.message.clone(), count: 0 };
+        let failure = self.failures.entry(table.clone()).or_insert_with(first);
+        if failure.message != fault.message {
+            return Err(fault.clone());
+        }
+        failure.count = failure.count.saturating_add(1);
+        Ok(failure.count)
+    }
+
+    async fn begin_round(&mut self, tables: &mut Tables, thorough: bool) -> Result<Round> {
         let asked = Time::now();
         let open = if self.by_timestamp() { tables.reader.open_transactions().await? } else { None };
         tables.reader.begin().await?;
-        let key_interval = self.config.polling.key_interval;
-        let mut round = Round {
+        Ok(Round {
             number: self.store.log()?.newest.major + 1,
             seen: Time::now(),
             settled: self.openings.settled_before(asked, open, self.config.polling.overlap),
-            checks_keys: key_interval.is_some() && (thorough || Instant::now() >= self.next_key_check),
-            is_news: false,
-        };
-        let (wanted, others) = tables.list().await?;
-        let mut inventory = Inventory { others, ..Inventory::default() };
-        for (rank, listed) in (1..).zip(parents_first(wanted, |listed| listed)) {
-            match self.verdict(&mut tables, &listed).await? {
-                Ok(described) => {
-                    let enrolment = self.poll_table(&mut tables, &described, rank, &mut round).await?;
-                    let listed = Listed { signature: described.signature.clone(), ..listed };
-                    inventory.tables.push(SourceTable {
-                        listed,
-                        enrolment,
-                        described: Some(described),
-                        is_settled: true,
-                    });
+            reads_keys: thorough || Instant::now() >= self.next_key_reading,
+            rules: self.rules.borrow().clone(),
+        })
+    }
+
+    /// Gives the table at which the source has failed, if it has.
+    async fn poll_tables(
+        &mut self,
+        tables: &mut Tables,
+        round: &Round,
+        progress: &mut Progress,
+    ) -> Result<Option<(QualifiedName, Fault)>> {
+        let rules = Evaluator::new(round.rules.clone());
+        let mut kept = HashSet::new();
+        for (rank, mut table) in (1..).zip(self.list(tables, &mut progress.inventory).await?) {
+            let name = table.listed.name.clone();
+            if !rules.drops_table(&name) {
+                kept.insert(name.to_string());
+                let outcome = match self.poll_table(tables, round, &table, rank, progress).await {
+                    Ok(outcome) => outcome,
+                    Err(ScanError::Source(fault)) => return Ok(Some((name, fault))),
+                    Err(ScanError::Store(fault)) => return Err(fault),
+                };
+                match outcome {
+                    Outcome::Polled { enrolment, is_new, key_time } => {
+                        table.enrolment = enrolment;
+                        progress.has_new_table |= is_new;
+                        progress.key_time += key_time;
+                        self.failures.remove(&name);
+                    }
+                    Outcome::Held(problem) => {
+                        table.is_settled = false;
+                        progress.inventory.warnings.push(format!("{problem}. Until then, this table waits"));
+                    }
                 }
+            }
+            progress.inventory.tables.push(table);
+        }
+        self.store.forget(|name| !kept.contains(name))?;
+        Ok(None)
+    }
+
+    /// The tables that can be captured, parents first. The others go into the inventory.
+    async fn list(&mut self, tables: &mut Tables, inventory: &mut Inventory) -> Result<Vec<SourceTable>> {
+        let (wanted, others) = tables.list().await?;
+        inventory.others = others;
+        let mut found = Vec::new();
+        for listed in parents_first(wanted, |listed| listed) {
+            let verdict = self.verdict(tables, &listed).await?;
+            match verdict.described {
+                Ok(described) => found.push((listed, described, verdict.unique_keys)),
                 Err(warning) => {
                     inventory.warnings.push(warning);
                     inventory.others.push(listed);
                 }
             }
         }
-        let names: HashSet<_> = inventory.tables.iter().map(|table| table.listed.name.to_string()).collect();
-        self.store.forget(|name| !names.contains(name))?;
-        self.store.end_poll(round.number, round.seen, round.is_news)?;
-        freshet_schemas::crash_point("poll-after-commit");
-
-        let outline =
-            |of: &Inventory| Vec::from_iter(of.tables.iter().map(|one| (one.listed.signature.clone(), one.enrolment)));
-        self.has_notice |= self.inventory.as_ref().map(outline) != Some(outline(&inventory));
-        (self.inventory, self.next_poll) = (Some(inventory), Instant::now() + self.config.polling.interval);
-        if let Some(interval) = key_interval.filter(|_| round.checks_keys) {
-            self.next_key_check = Instant::now() + interval;
+        let references = references(&Vec::from_iter(found.iter().map(|(_, described, _)| &described.shape)));
+        self.constraints.clear();
+        let mut listing = Vec::new();
+        for (listed, described, unique_keys) in found {
+            self.constraints.insert(listed.name.clone(), Constraints::new(&described.shape, &unique_keys, &references));
+            listing.push(SourceTable {
+                listed: Listed { signature: described.signature.clone(), ..listed },
+                enrolment: NO_ENROLMENT,
+                described: Some(described),
+                is_settled: true,
+            });
         }
-        Ok(tables)
+        Ok(listing)
     }
 
     async fn verdict(&mut self, tables: &mut Tables, listed: &Listed) -> Result<Verdict> {
-        let facts = (listed.id, listed.signature.clone());
-        if let Some((_, verdict)) =
-            self.verdicts.get(&listed.name).filter(|(own, _)| *own == facts && !facts.1.is_empty())
-        {
+        let listing = (listed.id, listed.signature.clone());
+        let is_current = |verdict: &&Verdict| verdict.listing == listing && !listed.signature.is_empty();
+        if let Some(verdict) = self.verdicts.get(&listed.name).filter(is_current) {
             return Ok(verdict.clone());
         }
-        let sign =
-            |described: Described| Described { signature: digest(&(&described.shape, described.id)), ..described };
-        let verdict = tables.judge(listed).await?.map(sign);
-        self.verdicts.insert(listed.name.clone(), (facts, verdict.clone()));
+        let (described, unique_keys) = tables.judge_with_unique_keys(listed).await?;
+        let verdict = Verdict { listing, described: described.map(signed), unique_keys };
+        self.verdicts.insert(listed.name.clone(), verdict.clone());
         Ok(verdict)
     }
 
-    /// The stored subject, or a new one if its rows would no longer compare. True for the latter.
-    fn subject(&self, tables: &Tables, described: &Described) -> Result<(Subject, bool)> {
-        let table = &*described.shape;
-        let columns: Vec<_> =
-            table.columns.iter().map(|column| (&column.name, &column.native_type, column.carried)).collect();
-        let window = (
-            described.id,
-            tables.timestamp_column(table),
-            tables.deleted_column(table),
-            self.config.polling.query(&table.name),
-        );
-        let recipe = digest(&(columns, &table.key, self.by_timestamp().then_some(window)));
-        let Some(mut subject) = self.store.subject(&table.name)?.filter(|subject| subject.recipe == recipe) else {
-            return Ok((self.store.enrol(described, recipe)?, true));
-        };
-        let mut earlier = self.inventory.iter().flat_map(|inventory| &inventory.tables);
-        let is_unchanged = earlier.any(|table| table.listed.signature == described.signature);
-        if !is_unchanged && self.store.layout(subject.layout)?.1.signature != described.signature {
-            subject.layout = self.store.add_layout(described, subject.enrolment)?;
-        }
-        Ok((subject, false))
-    }
-
-    /// Gives the table's enrolment.
     async fn poll_table(
         &mut self,
         tables: &mut Tables,
-        described: &Described,
+        round: &Round,
+        table: &SourceTable,
         rank: i64,
-        round: &mut Round,
-    ) -> Result<i64> {
-        let ((mut subject, is_new), table) = (self.subject(tables, described)?, &described.shape);
-        let (poll, timestamp) = ((!is_new).then_some(round.number), tables.timestamp_column(table));
-        let mut sweep = Sweep { subject: &subject, table, poll, rank, timestamp, is_news: is_new, has_twins: false };
-        let mut scan = Scan { store: &mut self.store, tables, now: round.seen, highest: None };
-        let floor = subject.window.floor.as_ref();
-        scan.rows(&mut sweep, floor).await?;
-        // The scan has missed a row whose timestamp is below the floor: it is old, or another's was ahead of its time.
-        if floor.is_some() && round.checks_keys && !scan.keys(&mut sweep).await? {
-            scan.rows(&mut sweep, None).await?;
+        progress: &Progress,
+    ) -> Result<Outcome, ScanError> {
+        if let Some(problem) = progress.unreadable.get(&table.listed.name) {
+            return Ok(Outcome::Held(problem.clone()));
         }
-        if sweep.has_twins {
-            let key = table.key_names().join(", ");
-            return Err(Fault::passing(format!(
-                "two rows of {} have the same {key}. Set a `key` that is unique",
-                table.name
-            )));
+        self.store.run("savepoint one_table")?;
+        let outcome = self.table_poll(tables, round, table, rank)?.run().await?;
+        if let Outcome::Held(_) = outcome {
+            self.store.run("rollback to one_table")?;
         }
-        round.is_news |= sweep.is_news;
-        if let (highest, Some(column)) = (scan.highest, timestamp) {
-            subject.window.advance(table.columns[column].kind, highest, round.seen, round.settled);
-        }
-        self.store.save(&subject).map(|()| subject.enrolment)
+        self.store.run("release one_table")?;
+        Ok(outcome)
     }
-}
 
-struct Scan<'a> {
-    store: &'a mut Store,
-    tables: &'a mut Tables,
-    now: Time,
-    /// The highest timestamp, if it is above all earlier ones.
-    highest: Option<Value>,
-}
+    fn table_poll<'a>(
+        &'a mut self,
+        tables: &'a mut Tables,
+        round: &'a Round,
+        table: &'a SourceTable,
+        rank: i64,
+    ) -> Result<TablePoll<'a>> {
+        let name = &table.listed.name;
+        let found = table.described.as_ref().zip(self.constraints.get(name));
+        let (described, constraints) = found.ok_or_else(|| undescribed(name))?;
+        Ok(TablePoll {
+            config: &self.config,
+            store: &mut self.store,
+            seal: &mut self.seal,
+            tables,
+            round,
+            described,
+            constraints,
+            rank,
+            is_being_copied: self.copying.contains(name),
+        })
+    }
 
-impl Scan<'_> {
-    async fn rows(&mut self, sweep: &mut Sweep<'_>, floor: Option<&Value>) -> Result<()> {
-        let table = sweep.table;
-        let (timestamp, deleted) = (self.tables.timestamp_column(table), self.tables.deleted_column(table));
-        let since = timestamp.map(|column| table.columns[column].name.as_str()).zip(floor);
-        self.store.run("delete from seen")?;
-        self.tables.select(table, Selection { since, ..Selection::default() }).await?;
-        while let rows = self.tables.reader.rows().await?
-            && !rows.is_empty()
-        {
-            check_keys(table, &rows, self.tables.has_declared_key(&table.name))?;
-            for (column, row) in rows.iter().filter_map(|row| Some((timestamp?, row))) {
-                let (kind, value) = (table.columns[column].kind, &row[column]);
-                let highest = self.highest.as_ref().or(sweep.subject.window.highest());
-                if is_higher(kind, value, highest) && !is_in_future(kind, value, self.now) {
-                    self.highest = Some(value.clone());
-                }
+    fn end_round(&mut self, round: Round, progress: Progress) -> Result<()> {
+        let has_old_values = !self.by_timestamp();
+        self.store.call(|db| order::arrange(db, round.number, has_old_values))?;
+        self.store.end_poll(round.number, round.seen, progress.has_new_table)?;
+        freshet_schemas::crash_point("poll-after-commit");
+
+        let outline = |inventory: &Inventory| {
+            let facts = |table: &SourceTable| (table.listed.signature.clone(), table.enrolment, table.is_settled);
+            Vec::from_iter(inventory.tables.iter().map(facts))
+        };
+        self.has_notice |= self.inventory.as_ref().map(outline) != Some(outline(&progress.inventory));
+        self.inventory = Some(progress.inventory);
+        self.next_poll = Instant::now() + self.config.polling.interval;
+        if round.reads_keys {
+            let pause = self.config.polling.key_interval.unwrap_or(progress.key_time * KEY_PAUSE_FACTOR);
+            self.next_key_reading = Instant::now() + pause;
+        }
+        self.round = Some(round);
+        Ok(())
+    }
+
+    /// Stores the rows of a table that has waited for its copy. `tables` is the snapshot of the last poll.
+    pub async fn begin_copy(&mut self, tables: &mut Tables, name: &QualifiedName) -> Result<()> {
+        let Some(subject) = self.store.subject(name)?.filter(|subject| subject.form == Form::Uncopied) else {
+            return Ok(());
+        };
+        let mut listed = self.inventory.iter().flat_map(|inventory| &inventory.tables);
+        let table = listed.find(|table| table.listed.name == *name).cloned().ok_or_else(|| undescribed(name))?;
+        let round = self.round.clone().ok_or_else(|| undescribed(name))?;
+        self.store.begin()?;
+        let outcome = self.table_poll(tables, &round, &table, 0)?.begin_copy(subject).await;
+        match outcome.map_err(ScanError::into_fault)? {
+            Outcome::Polled { .. } => self.store.commit(),
+            Outcome::Held(problem) => {
+                // The next poll then reads all its rows, and holds it alone.
+                self.store.rollback()?;
+                self.store.forget(|other| other == name.to_string())?;
+                Err(Fault::passing(problem))
             }
-            let take = |db: &_, sweep: &mut Sweep, row: &Row| match deleted.is_some_and(|column| row[column].is_set()) {
-                true if sweep.keeps_rows() => Ok(()),
-                true => sweep.take_deleted(db, row),
-                false => sweep.take(db, row),
-            };
-            self.store.call(|db| rows.iter().try_for_each(|row| take(db, sweep, row)))?;
         }
-        if floor.is_none() { self.store.call(|db| sweep.remove_unmet(db)) } else { Ok(()) }
-    }
-
-    /// Finds the deleted rows. False if the source has a key that is not stored with its timestamp.
-    async fn keys(&mut self, sweep: &mut Sweep<'_>) -> Result<bool> {
-        let (table, deleted) = (sweep.table, self.tables.deleted_column(sweep.table));
-        let is_read = |column| table.key_indexes().chain(deleted).chain(sweep.timestamp).any(|own| own == column);
-        let keys = Shape::new(table.narrowed(is_read));
-        let Some(timestamp) = self.tables.timestamp_column(&keys) else { return Ok(false) };
-        self.store.run("delete from seen")?;
-        self.tables.select(&keys, Selection::default()).await?;
-        let mut are_all_stored = true;
-        while let rows = self.tables.living_rows().await?
-            && !rows.is_empty()
-        {
-            let take = |db: &_| {
-                rows.iter()
-                    .try_fold(true, |all, row| Ok(sweep.take_key(db, &keys.key_of(row), &row[timestamp])? && all))
-            };
-            are_all_stored &= self.store.call(take)?;
-        }
-        self.store.call(|db| sweep.remove_unmet(db)).map(|()| are_all_stored)
     }
 }
 
-fn check_keys(table: &Table, rows: &[Row], is_declared: bool) -> Result<()> {
-    let Some(column) = table.key_indexes().find(|&column| rows.iter().any(|row| row[column] == Value::Null)) else {
-        return Ok(());
-    };
-    let remedy = if is_declared { "Set another `key`" } else { "Give that row a value" };
-    Err(Fault::passing(format!(
-        "a row of {} has NULL in its key `{}`. {remedy}",
-        table.name, table.columns[column].name
-    )))
+/// The signature follows the table's definition, and not what its rows hold.
+fn signed(described: Described) -> Described {
+    let mut table = Table::clone(&described.shape);
+    table.attributes.retain(|name, _| !is_about_contents(name));
+    Described { signature: digest(&(table, described.id)), ..described }
+}
+
+pub(super) fn undescribed(table: &QualifiedName) -> Fault {
+    Fault::fatal(format!("the poll has not described {table}"))
 }

@@ -3,6 +3,7 @@
 use std::fs::OpenOptions;
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use freshet_databases::{Described, sqlite};
 use freshet_queue::PIECE_WEIGHT;
@@ -10,13 +11,14 @@ use freshet_schemas::{Fault, Inode, Position, QualifiedName, Result, Row, Time, 
 use rusqlite::{Connection, ErrorCode, OptionalExtension};
 use tokio::task::block_in_place;
 
+use super::order;
 use super::window::Window;
 use crate::source::Log;
 
-const FORMAT: i32 = 1;
+const FORMAT: i32 = 2;
 /// "Frsp", so that somebody's own database is never taken for such a file, or emptied.
 const APPLICATION_ID: i32 = 0x4672_7370;
-/// A row's `value` is the whole row for a diff, and hashes of it and of its timestamp otherwise.
+/// Format 1, from which a new file is upgraded too. A subject's `form` says what its rows' `key` and `value` hold.
 const TABLES: &str = "
     create table state (identity text not null, newest integer not null, purged integer not null);
     insert into state values (hex(randomblob(8)), 0, 0);
@@ -29,6 +31,17 @@ const TABLES: &str = "
     create table changes (id integer primary key, poll integer not null, rank integer not null, layout integer not null,
                           op text not null, old blob not null, new blob not null);
     create index changes_in_order on changes (poll, rank);";
+const UPGRADE_TO_2: &str = "
+    alter table state add scrub_after integer;
+    alter table subjects add form text not null default 'whole';
+    alter table subjects add version integer not null default 0;
+    alter table changes add is_sealed integer not null default 0;
+    alter table changes add sent blob;
+    alter table changes add subject integer;
+    alter table changes add key blob;
+    alter table changes add before blob;
+    update state set scrub_after = newest where newest > 0;
+    pragma user_version = 2";
 /// The ids of the rows that a scan has met, each with the number of further rows that had the same key.
 const CONNECTION: &str = "
     pragma journal_mode = wal; pragma journal_size_limit = 67108864; pragma cache_size = -32000; pragma temp_store = file;
@@ -38,6 +51,33 @@ pub(super) struct Store {
     db: Connection,
     path: PathBuf,
     inode: Inode,
+    /// Whether polls stay in one transaction that is never committed.
+    is_trial: bool,
+}
+
+/// How the rows of a subject are stored.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Form {
+    /// As they are, under their keys. For `timestamp` this is format 1, which has digests in place of the row.
+    Whole,
+    /// As summaries, under digests of their keys.
+    Summaries,
+    /// Only digests of their keys, until the table's copy begins.
+    Uncopied,
+}
+
+impl Form {
+    fn name(self) -> &'static str {
+        match self {
+            Self::Whole => "whole",
+            Self::Summaries => "summaries",
+            Self::Uncopied => "uncopied",
+        }
+    }
+
+    fn named(name: &str) -> Option<Self> {
+        [Self::Whole, Self::Summaries, Self::Uncopied].into_iter().find(|form| form.name() == name)
+    }
 }
 
 /// A table, a view or a query that is being polled.
@@ -48,6 +88,9 @@ pub(super) struct Subject {
     pub layout: i64,
     pub enrolment: i64,
     pub window: Window,
+    pub form: Form,
+    /// That of the summariser which has last read all rows.
+    pub version: i64,
 }
 
 /// For what the file holds and cannot be read.
@@ -69,10 +112,37 @@ fn fault(path: &Path, error: rusqlite::Error) -> Fault {
     fault.at(format_args!("state file {}", path.display()))
 }
 
+/// False if a reader still needs the write-ahead log. It does not wait for that.
+fn empty_log(db: &Connection) -> rusqlite::Result<bool> {
+    db.busy_timeout(Duration::ZERO)?;
+    let is_blocked = db.query_row("pragma wal_checkpoint(truncate)", [], |row| row.get::<_, bool>(0));
+    db.busy_timeout(sqlite::BUSY_TIMEOUT)?;
+    Ok(!is_blocked?)
+}
+
+/// Creates or upgrades the tables, and gives the file's application id and format.
+fn prepare(db: &Connection) -> rusqlite::Result<(i32, i32)> {
+    let pragma = |name| db.pragma_query_value(None, name, |row| row.get(0));
+    let marks = || rusqlite::Result::Ok((pragma("application_id")?, pragma("user_version")?));
+    let is_empty = || db.query_row("select not exists (select 1 from sqlite_schema)", [], |row| row.get(0));
+    // Asked first without the lock, which a poll may hold for long.
+    if is_empty()? || marks()? == (APPLICATION_ID, 1) {
+        db.execute_batch("begin immediate")?;
+        if is_empty()? {
+            db.execute_batch(&format!("{TABLES}; pragma application_id = {APPLICATION_ID}; pragma user_version = 1"))?;
+        }
+        if marks()? == (APPLICATION_ID, 1) {
+            db.execute_batch(UPGRADE_TO_2)?;
+        }
+        db.execute_batch("commit")?;
+    }
+    marks()
+}
+
 impl Store {
     pub fn open(path: &Path) -> Result<Self> {
         let wrong = |problem: String| Fault::usage(format!("state file {}: {problem}", path.display()));
-        // It holds rows as no rule has masked them. Closing the file would drop this process's locks on one that exists.
+        // It holds the source's rows. Closing the file would drop this process's locks on one that exists.
         match OpenOptions::new().write(true).create_new(true).mode(0o600).open(path) {
             Err(error) if error.kind() != std::io::ErrorKind::AlreadyExists => {
                 return Err(wrong(format!(
@@ -81,22 +151,21 @@ impl Store {
             }
             created => drop(created),
         }
-        let store =
-            Self { db: block_in_place(|| sqlite::open(path, false))?, path: path.to_owned(), inode: Inode::of(path) };
-        let found = store.call(|db| {
-            let is_empty = || db.query_row("select not exists (select 1 from sqlite_schema)", [], |row| row.get(0));
-            if is_empty()? {
-                let marks = format!("pragma application_id = {APPLICATION_ID}; pragma user_version = {FORMAT}");
-                db.execute_batch(&format!("begin immediate; {TABLES}; {marks}; commit"))?;
-            }
-            let pragma = |name| db.pragma_query_value(None, name, |row| row.get(0));
-            Ok((pragma("application_id")?, pragma("user_version")?))
-        });
-        match found? {
-            (APPLICATION_ID, FORMAT) => store.run(CONNECTION).map(|()| store),
-            (APPLICATION_ID, other) => Err(wrong(format!("it has format {other}. Upgrade Freshet"))),
-            _ => Err(wrong("this database is not a capture's state. Set `state` to a new name".to_owned())),
+        let db = block_in_place(|| sqlite::open(path, false))?;
+        let store = Self { db, path: path.to_owned(), inode: Inode::of(path), is_trial: false };
+        match store.call(prepare)? {
+            (APPLICATION_ID, FORMAT) => {}
+            (APPLICATION_ID, other) => return Err(wrong(format!("it has format {other}. Upgrade Freshet"))),
+            _ => return Err(wrong("this database is not a capture's state. Set `state` to a new name".to_owned())),
         }
+        store.run(CONNECTION)?;
+        store.run(order::TABLES)?;
+        Ok(store)
+    }
+
+    /// For a command that polls while capture is stopped, and must leave the file as it is.
+    pub fn open_for_trial(path: &Path) -> Result<Self> {
+        Ok(Self { is_trial: true, ..Self::open(path)? })
     }
 
     /// False if there was none.
@@ -117,8 +186,27 @@ impl Store {
         self.call(|db| db.execute_batch(sql))
     }
 
-    pub fn snapshot(self) -> Result<Self> {
-        self.run("begin").and_then(|()| self.log()).map(|_| self)
+    pub fn begin(&self) -> Result<()> {
+        if self.db.is_autocommit() {
+            self.run("begin immediate")?;
+        }
+        self.run("savepoint work")
+    }
+
+    pub fn commit(&self) -> Result<()> {
+        self.run(if self.is_trial { "release work" } else { "commit" })
+    }
+
+    pub fn rollback(&self) -> Result<()> {
+        self.run(if self.is_trial { "rollback to work; release work" } else { "rollback" })
+    }
+
+    /// Another connection, which goes on seeing the file as it is now.
+    pub fn snapshot(&self) -> Result<Self> {
+        let snapshot = Self::open(&self.path)?;
+        snapshot.run("begin")?;
+        snapshot.log()?;
+        Ok(snapshot)
     }
 
     pub fn log(&self) -> Result<Log> {
@@ -135,32 +223,48 @@ impl Store {
                 "begin immediate; delete from rows; delete from subjects; delete from polls; delete from changes",
             )?;
             db.execute("update state set identity = hex(randomblob(8)), newest = ?1, purged = ?1", [position])?;
+            db.execute("update state set scrub_after = ?1", [position])?;
             db.execute_batch("commit")
         })
     }
 
     pub fn subject(&self, name: &QualifiedName) -> Result<Option<Subject>> {
         const SELECT: &str = "
-            select subjects.id, recipe, layout, enrolment, window from subjects, layouts where name = ?1 and layouts.id = layout";
+            select subjects.id, recipe, layout, enrolment, window, form, version
+            from subjects, layouts where name = ?1 and layouts.id = layout";
         let subject = |row: &rusqlite::Row| {
-            let (id, recipe, layout, enrolment, window): (_, _, _, _, String) = row.try_into()?;
-            Ok(Subject { id, recipe, layout, enrolment, window: serde_json::from_str(&window).map_err(damaged)? })
+            Ok(Subject {
+                id: row.get(0)?,
+                recipe: row.get(1)?,
+                layout: row.get(2)?,
+                enrolment: row.get(3)?,
+                window: serde_json::from_str(row.get_ref(4)?.as_str()?).map_err(damaged)?,
+                form: Form::named(row.get_ref(5)?.as_str()?).ok_or_else(|| damaged(()))?,
+                version: row.get(6)?,
+            })
         };
         self.call(|db| db.prepare_cached(SELECT)?.query_row([name.to_string()], subject).optional())
     }
 
+    pub fn has_other_form(&self, form: Form) -> Result<bool> {
+        self.call(|db| db.prepare_cached("select 1 from subjects where form <> ?1")?.exists([form.name()]))
+    }
+
     /// Adds a subject without rows, in place of any of that name.
-    pub fn enrol(&self, described: &Described, recipe: String) -> Result<Subject> {
+    pub fn enrol(&self, described: &Described, recipe: String, form: Form, version: i64) -> Result<Subject> {
+        const INSERT: &str =
+            "insert into subjects (name, recipe, layout, window, form, version) values (?1, ?2, ?3, ?4, ?5, ?6)";
         let name = described.shape.name.to_string();
         self.forget(|other| other == name)?;
         // Later than any that another file has given out.
         let enrolment = Time::now().0;
-        let (layout, window) = (self.add_layout(described, enrolment)?, Window::default());
+        let layout = self.add_layout(described, enrolment)?;
+        let window = Window::default();
         let id = self.call(|db| {
-            let values = (name, &recipe, layout, serde_json::to_string(&window).map_err(damaged)?);
-            db.query_row("insert into subjects values (null, ?1, ?2, ?3, ?4) returning id", values, |row| row.get(0))
+            let window = serde_json::to_string(&window).map_err(damaged)?;
+            db.prepare_cached(INSERT)?.insert((name, &recipe, layout, window, form.name(), version))
         })?;
-        Ok(Subject { id, recipe, layout, enrolment, window })
+        Ok(Subject { id, recipe, layout, enrolment, window, form, version })
     }
 
     pub fn add_layout(&self, described: &Described, enrolment: i64) -> Result<i64> {
@@ -179,46 +283,91 @@ impl Store {
         })
     }
 
-    pub fn save(&self, Subject { id, layout, window, .. }: &Subject) -> Result<()> {
-        const UPDATE: &str =
-            "update subjects set layout = ?2, window = ?3 where id = ?1 and (layout, window) <> (?2, ?3)";
+    pub fn layout_signature(&self, id: i64) -> Result<String> {
+        let select = "select described ->> 'signature' from layouts where id = ?1";
+        self.call(|db| db.prepare_cached(select)?.query_row([id], |row| row.get(0)))
+    }
+
+    pub fn save(&self, subject: &Subject) -> Result<()> {
+        const UPDATE: &str = "
+            update subjects set layout = ?2, window = ?3, form = ?4, version = ?5
+            where id = ?1 and (layout, window, form, version) <> (?2, ?3, ?4, ?5)";
         self.call(|db| {
-            db.prepare_cached(UPDATE)?.execute((id, layout, serde_json::to_string(window).map_err(damaged)?)).map(drop)
-        })
+            let window = serde_json::to_string(&subject.window).map_err(damaged)?;
+            db.prepare_cached(UPDATE)?.execute((
+                subject.id,
+                subject.layout,
+                window,
+                subject.form.name(),
+                subject.version,
+            ))
+        })?;
+        Ok(())
+    }
+
+    pub fn remove_rows(&self, subject: i64) -> Result<()> {
+        self.call(|db| db.execute("delete from rows where subject = ?1", [subject]))?;
+        Ok(())
+    }
+
+    /// Removes a table's rows, which its next copy stores again.
+    pub fn await_copy(&self, table: &QualifiedName) -> Result<()> {
+        let Some(subject) = self.subject(table)?.filter(|subject| subject.form != Form::Uncopied) else {
+            return Ok(());
+        };
+        self.begin()?;
+        self.remove_rows(subject.id)?;
+        self.save(&Subject { form: Form::Uncopied, window: Window::default(), ..subject })?;
+        self.order_scrub(self.log()?.newest.major)?;
+        self.commit()
     }
 
     /// Removes the subjects with such names, and their rows.
     pub fn forget(&self, is_gone: impl Fn(&str) -> bool) -> Result<()> {
-        self.call(|db| {
-            let mut select = db.prepare_cached("select id, name from subjects")?;
-            let subjects: Vec<(i64, String)> = select.query_map([], |row| row.try_into())?.collect::<Result<_, _>>()?;
-            for (id, _) in subjects.iter().filter(|(_, name)| is_gone(name)) {
-                db.execute("delete from rows where subject = ?1", [id])?;
-                db.execute("delete from subjects where id = ?1", [id])?;
-            }
-            Ok(())
-        })
+        let subjects: Vec<(i64, String)> = self.call(|db| {
+            db.prepare_cached("select id, name from subjects")?.query_map([], |row| row.try_into())?.collect()
+        })?;
+        for (id, _) in subjects.into_iter().filter(|(_, name)| is_gone(name)) {
+            self.call(|db| db.execute("delete from subjects where id = ?1", [id]))?;
+            self.remove_rows(id)?;
+            self.order_scrub(self.log()?.newest.major)?;
+        }
+        Ok(())
     }
 
-    /// Ends a poll's transaction. One that is no news gets no number.
-    pub fn end_poll(&self, number: i64, time: Time, is_news: bool) -> Result<()> {
+    /// Ends a poll's transaction. One that has found neither a change nor a new table gets no number.
+    pub fn end_poll(&self, number: i64, time: Time, has_new_table: bool) -> Result<()> {
         freshet_schemas::crash_point("poll-before-commit");
         self.call(|db| {
-            if is_news {
+            if has_new_table || db.prepare_cached("select 1 from changes where poll = ?1")?.exists([number])? {
                 db.execute("insert into polls values (?1, ?2)", [number, time.0])?;
                 db.execute("update state set newest = ?1", [number])?;
             }
-            db.execute_batch("commit")
-        })
+            Ok(())
+        })?;
+        self.commit()
     }
 
-    pub fn purge(&self, position: i64) -> Result<()> {
+    /// Has the file rewritten once the polls up to this one are purged, since its free space keeps what was deleted.
+    pub fn order_scrub(&self, poll: i64) -> Result<()> {
+        self.call(|db| db.execute("update state set scrub_after = max(coalesce(scrub_after, 0), ?1)", [poll]))?;
+        Ok(())
+    }
+
+    pub fn scrub_if_due(&self) -> Result<()> {
         self.call(|db| {
-            let tx = db.unchecked_transaction()?;
-            tx.execute("delete from changes where poll <= ?1", [position])?;
-            tx.execute("delete from polls where number <= ?1", [position])?;
-            tx.execute("update state set purged = ?1 where purged < ?1", [position])?;
-            tx.commit()
+            // That poll may have found nothing, and got no number.
+            if !db.prepare_cached("select 1 from state where purged >= min(scrub_after, newest)")?.exists([])? {
+                return Ok(());
+            }
+            // A copy may be reading the file, and then the log cannot be emptied.
+            if empty_log(db)? {
+                db.execute_batch("vacuum")?;
+                if empty_log(db)? {
+                    db.execute("update state set scrub_after = null", [])?;
+                }
+            }
+            Ok(())
         })
     }
 

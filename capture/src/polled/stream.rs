@@ -5,13 +5,13 @@ use std::collections::hash_map::Entry;
 use std::sync::Arc;
 
 use async_trait::async_trait;
-use freshet_queue::PIECE_WEIGHT;
-use freshet_schemas::{Change, Op, Position, Result, Row, RowChange, Shape, Time, Transaction};
+use freshet_schemas::{Change, Position, Result, RowChange, Shape, Time, Transaction};
 use tokio::sync::Mutex;
 use tokio::time::sleep_until;
 
+use super::journal::StoredChange;
+use super::order::Place;
 use super::poll::Poller;
-use super::store::{Store, damaged, row_of};
 use crate::known::Known;
 use crate::source::{Certainty, ChangeStream, Event, Sighting};
 
@@ -20,19 +20,11 @@ pub(super) struct Polls {
     source_name: String,
     /// The last poll that has been read whole.
     position: i64,
-    /// The rank and the id of the last change read, in the poll after that.
-    reading: Option<(i64, i64)>,
+    /// The last change read, in the poll after that.
+    reading: Option<Place>,
     /// The layouts that have been told.
     shapes: HashMap<i64, Shape>,
     purged: i64,
-}
-
-struct Stored {
-    place: (i64, i64),
-    layout: i64,
-    op: Op,
-    old: Row,
-    new: Row,
 }
 
 impl Polls {
@@ -40,34 +32,10 @@ impl Polls {
         Self { poller, source_name, position: from.major, reading: None, shapes: HashMap::new(), purged: 0 }
     }
 
-    fn next_changes(&self, store: &Store, (rank, id): (i64, i64)) -> Result<Vec<Stored>> {
-        // In two parts, since the index would not be searched by rank and id together.
-        const SELECT: &str = "
-            select rank, id, layout, op, old, new from changes where poll = ?1 and rank = ?2 and id > ?3 union all
-            select rank, id, layout, op, old, new from changes where poll = ?1 and rank > ?2 order by rank, id";
-        store.call(|db| {
-            let mut select = db.prepare_cached(SELECT)?;
-            let (mut rows, mut changes, mut weight) = (select.query([self.position + 1, rank, id])?, Vec::new(), 0);
-            while weight < PIECE_WEIGHT
-                && let Some(row) = rows.next()?
-            {
-                let (old, new) = (row.get_ref(4)?.as_blob()?, row.get_ref(5)?.as_blob()?);
-                let op = Op::named(row.get_ref(3)?.as_str()?).ok_or_else(|| damaged(()))?;
-                weight += 64 + old.len() + new.len();
-                changes.push(Stored {
-                    place: (row.get(0)?, row.get(1)?),
-                    layout: row.get(2)?,
-                    op,
-                    old: row_of(old)?,
-                    new: row_of(new)?,
-                });
-            }
-            Ok(changes)
-        })
-    }
-
-    fn read_poll(&mut self, store: &Store) -> Result<Vec<Event>> {
-        let (mut events, number) = (Vec::new(), self.position + 1);
+    fn read_poll(&mut self, poller: &Poller) -> Result<Vec<Event>> {
+        let store = &poller.store;
+        let number = self.position + 1;
+        let mut events = Vec::new();
         if self.reading.is_none() {
             let time = store
                 .call(|db| db.query_row("select time from polls where number = ?1", [number], |row| row.get(0)))?;
@@ -75,9 +43,9 @@ impl Polls {
                 Transaction::new(&self.source_name, number.to_string(), Position::counter(number), Time(time));
             events.push(Event::Begin(transaction));
         }
-        let changes = self.next_changes(store, self.reading.unwrap_or((i64::MIN, 0)))?;
+        let changes = store.changes_after(number, self.reading, &poller.seal)?;
         self.reading = changes.last().map(|change| change.place);
-        for Stored { layout, op, old, new, .. } in changes {
+        for StoredChange { layout, op, old, new, sent, .. } in changes {
             if let Entry::Vacant(untold) = self.shapes.entry(layout) {
                 let (enrolment, described) = store.layout(layout)?;
                 untold.insert(described.shape.clone());
@@ -85,7 +53,11 @@ impl Polls {
                     Sighting { described, enrolment: Some(enrolment), certainty: Certainty::Inferred }.into(),
                 ));
             }
-            events.push(Event::Change(Change::Row(RowChange { table: self.shapes[&layout].clone(), op, old, new })));
+            let change = Change::Row(RowChange { table: self.shapes[&layout].clone(), op, old, new });
+            events.push(match sent {
+                Some(sent) => Event::Redacted(change, sent),
+                None => Event::Change(change),
+            });
         }
         if self.reading.is_none() {
             self.position = number;
@@ -108,11 +80,11 @@ impl ChangeStream for Polls {
         Ok(())
     }
 
-    async fn read(&mut self, _: &Known) -> Result<Vec<Event>> {
+    async fn read(&mut self, known: &Known) -> Result<Vec<Event>> {
         let poller = self.poller.clone();
         let mut poller = poller.lock().await;
         if poller.store.log()?.newest.major > self.position {
-            let mut events = self.read_poll(&poller.store)?;
+            let mut events = self.read_poll(&poller)?;
             // The next poll may be long in coming, and the stream is not behind meanwhile.
             let is_all = self.reading.is_none() && poller.store.log()?.newest.major == self.position;
             events.extend(is_all.then_some(Event::Idle(Position::counter(self.position))));
@@ -122,16 +94,19 @@ impl ChangeStream for Polls {
             return Ok(vec![Event::Notice]);
         }
         if poller.is_due() {
+            poller.copying.clone_from(&known.copying);
             poller.poll(false).await?;
         }
         Ok(Vec::new())
     }
 
     async fn acknowledge(&mut self, position: Position) -> Result<()> {
-        if std::mem::replace(&mut self.purged, position.major) < position.major {
-            self.poller.lock().await.store.purge(position.major)?;
+        let poller = self.poller.lock().await;
+        if position.major > self.purged {
+            poller.store.purge(position.major)?;
+            self.purged = position.major;
         }
-        Ok(())
+        poller.store.scrub_if_due()
     }
 
     async fn close(&mut self) -> Result<()> {

@@ -7,11 +7,11 @@ use freshet_config::CaptureConfig;
 use freshet_databases::sqlite::catalog::{Relation, table_names};
 use freshet_databases::sqlite::{OWN_PREFIX, fault, literal};
 use freshet_databases::{join, quote};
-use freshet_runtime::Finding;
 use freshet_schemas::{Result, Table};
 use rusqlite::{Connection, OptionalExtension};
 use tokio::task::block_in_place;
 
+use super::blobs::WATCHED;
 use super::triggers::{Object, objects};
 use super::{FIXED_COLUMNS, FORMAT, Names, Triggers};
 use crate::source::{Installer, Plan, Step, unmatched};
@@ -131,27 +131,22 @@ impl Triggers {
         let surveyed = survey(&self.db, &self.names, &self.config)?;
         plan.findings =
             unmatched(&self.config.tables, &surveyed.iter().map(|(found, _)| &found.table.name).collect::<Vec<_>>());
-        let mut accounted: HashSet<_> = ["state", "layouts", "changes"].map(|part| self.names.plain(part)).into();
+        let mut accounted: HashSet<_> =
+            ["state", "layouts", "changes", WATCHED].map(|part| self.names.plain(part)).into();
+        let present: HashSet<_> = installed(&self.db, &self.names)?.into_iter().collect();
         for (relation, condition) in &surveyed {
             let table = &relation.table;
-            for index in
-                relation.unique_indexes.iter().filter(|index| index.columns.iter().any(|(name, _)| name.is_none()))
-            {
-                plan.findings.push(Finding::warning(format!(
-                    "a row of {} that OR REPLACE removes through the expression index {} is not captured. Delete such rows explicitly",
-                    table.name, index.name
-                )));
-            }
             let earlier = match *condition {
                 Condition::Missing => Vec::new(),
                 Condition::Outdated(layout) | Condition::Current(layout) => objects(&self.names, relation, layout),
             };
+            let is_intact = earlier.iter().all(|object| present.contains(object));
             accounted.extend(earlier.iter().map(|object| object.name.clone()));
             let mut sql: Vec<_> = earlier.iter().rev().map(|object| drop_object(object.kind, &object.name)).collect();
             let layout = match *condition {
                 Condition::Current(_) => continue,
-                Condition::Outdated(layout) if has_layout(&self.db, &self.names, layout, table)? => layout,
-                // A new number makes capture copy the table.
+                Condition::Outdated(layout) if is_intact && has_layout(&self.db, &self.names, layout, table)? => layout,
+                // A new number makes capture copy the table. Triggers that lacked an index have missed replaced rows.
                 Condition::Outdated(_) | Condition::Missing => {
                     last_layout += 1;
                     let earlier = if let Condition::Outdated(layout) = *condition { layout } else { 0 };

@@ -4,7 +4,10 @@
 //! the end of a transaction. Where transactions begin is not known, so all that one poll finds is one transaction,
 //! up to where the tag or the path changes. A connection sets those with a temporary trigger on the change table.
 
+mod blobs;
 mod install;
+mod nesting;
+mod snapshot;
 mod stream;
 mod triggers;
 
@@ -23,7 +26,9 @@ use tokio::task::block_in_place;
 use crate::source::{ChangeStream, Inventory, Log, Look, Source, SourceTable, not_set_up};
 use crate::state::{CaptureState, View};
 use crate::tables::Tables;
+use blobs::Blobs;
 use install::Condition;
+use snapshot::WatchingSnapshot;
 
 const FORMAT: i64 = 1;
 /// The change table's own columns, before the values.
@@ -178,12 +183,28 @@ impl Source for Triggers {
     }
 
     async fn horizon(&mut self) -> Result<Position> {
-        block_in_place(|| self.names.newest(&self.db)).map(Position::counter).map_err(fault)
+        let mut blobs = Blobs::new(self.names.clone(), 0);
+        block_in_place(|| blobs.catch_up(&self.db)).map_err(fault)?;
+        Ok(Position::counter(blobs.examined))
     }
 
     async fn look(&mut self) -> Result<Look> {
-        let (inventory, tables, newest) = self.take_stock().await?;
-        Ok(Look { view: View::up_to(Position::counter(newest)), inventory, snapshot: Box::new(tables) })
+        let (mut inventory, tables, newest) = self.take_stock().await?;
+        let mut lineages = HashMap::new();
+        for table in inventory.tables.iter_mut().filter(|table| table.is_settled) {
+            // The snapshot describes it as its layout does, and also tells what its columns hold.
+            table.described = None;
+            lineages.extend(table.listed.id.map(|lineage| (table.listed.name.clone(), lineage)));
+        }
+        let snapshot = WatchingSnapshot {
+            tables,
+            path: self.path.clone(),
+            names: self.names.clone(),
+            newest,
+            lineages,
+            scanned: None,
+        };
+        Ok(Look { view: View::up_to(Position::counter(newest)), inventory, snapshot: Box::new(snapshot) })
     }
 
     async fn stream(

@@ -4,16 +4,19 @@ use std::collections::HashMap;
 use std::time::{Duration, Instant};
 
 use async_trait::async_trait;
+use freshet_databases::sqlite::contents::is_about_contents;
 use freshet_databases::sqlite::fault;
 use freshet_databases::sqlite::values::read_row;
 use freshet_databases::{Described, origin};
 use freshet_queue::PIECE_WEIGHT;
 use freshet_schemas::{Change, Inode, Position, Result, Row, RowChange, Shape, Time, Transaction, Value};
-use rusqlite::{Connection, OptionalExtension, TransactionBehavior};
+use rusqlite::{Connection, ErrorCode, OptionalExtension, TransactionBehavior};
 use tokio::task::block_in_place;
 use tokio::time::sleep_until;
 
-use super::triggers::{DELETE, GONE, INSERT, NEW, OLD};
+use super::blobs::{Blobs, without_blobs};
+use super::nesting::{REACH, place_of};
+use super::triggers::{DELETE, GONE, INSERT, NEW, OLD, WRITTEN};
 use super::{FIXED_COLUMNS, Names, layouts, schema_version, tampered};
 use crate::known::Known;
 use crate::source::{Certainty, ChangeStream, Event, Sighting};
@@ -38,6 +41,9 @@ pub(super) struct ChangeTable {
     /// The last change of the transaction being read.
     transaction_end: Option<i64>,
     old_row: Option<Row>,
+    /// The last events of an unfinished transaction, before which a change may yet have to be put.
+    held: Vec<Event>,
+    blobs: Blobs,
     next_poll: Instant,
     acknowledged: i64,
     last_purge: Instant,
@@ -51,12 +57,17 @@ struct Layout {
 
 impl Layout {
     /// Takes the dropped columns out of a row, and tells its shape if that is not the last one.
-    fn shape_of(&mut self, number: i64, row: &mut Row, events: &mut Vec<Event>) -> Shape {
+    fn shape_of(&mut self, number: i64, row: &mut Row, known: &Known, events: &mut Vec<Event>) -> Shape {
         let is_there = |value: &Value| !matches!(value, Value::Bytes(bytes) if bytes == GONE);
         let told = self.told.take().filter(|(_, kept)| row.iter().map(is_there).eq(kept.iter().copied()));
         let (shape, _) = self.told.insert(told.unwrap_or_else(|| {
             let kept: Vec<_> = row.iter().map(is_there).collect();
-            let shape = Shape::new(self.whole.shape.narrowed(|column| kept[column]));
+            let mut table = self.whole.shape.narrowed(|column| kept[column]);
+            // A copy that is yet to begin needs what the look has found its columns to hold.
+            let attributes =
+                known.get(&table.name).into_iter().flat_map(|known| known.described.shape.attributes.clone());
+            table.attributes.extend(attributes.filter(|(name, _)| is_about_contents(name)));
+            let shape = Shape::new(table);
             let described =
                 Described { id: self.whole.id, ..Described::plain(shape.clone(), self.whole.signature.clone()) };
             events.push(Event::Shape(
@@ -75,6 +86,8 @@ impl ChangeTable {
             db,
             inode,
             landmark,
+            held: Vec::new(),
+            blobs: Blobs::new(names.clone(), from.major),
             names,
             cut: 0,
             layouts: HashMap::new(),
@@ -100,9 +113,17 @@ impl ChangeTable {
         if is_same { Ok(()) } else { Err(diverged(Position::counter(at))) }
     }
 
-    fn poll(&mut self) -> Result<Vec<Event>> {
+    /// The last change that can be read. While a writer holds the lock that watching blobs needs, that is an earlier one.
+    fn readable_end(&mut self) -> Result<i64> {
+        match self.blobs.catch_up(&self.db) {
+            Err(error) if error.sqlite_error_code() != Some(ErrorCode::DatabaseBusy) => Err(fault(error)),
+            _ => Ok(self.blobs.examined),
+        }
+    }
+
+    fn poll(&mut self, known: &Known) -> Result<Vec<Event>> {
         self.check_continuity()?;
-        let mut events = Vec::new();
+        let mut events = std::mem::take(&mut self.held);
         let end = match self.transaction_end {
             Some(end) => end,
             None => {
@@ -110,12 +131,12 @@ impl ChangeTable {
                 if std::mem::replace(&mut self.schema_version, version) != version {
                     return Ok(vec![Event::Notice]);
                 }
-                let newest = self.names.newest(&self.db).map_err(fault)?;
+                let newest = self.readable_end()?;
                 if newest <= self.position {
                     self.next_poll = Instant::now() + POLL;
                     return Ok(vec![Event::Idle(Position::counter(self.position))]);
                 }
-                let end = if self.cut > self.position { self.cut } else { newest };
+                let end = if self.cut > self.position { self.cut.min(newest) } else { newest };
                 let transaction = self.first_transaction(end)?;
                 let end = transaction.position.major;
                 events.push(Event::Begin(transaction));
@@ -123,10 +144,12 @@ impl ChangeTable {
                 end
             }
         };
-        self.read_changes(end, &mut events)?;
+        self.read_changes(end, known, &mut events)?;
         self.transaction_end = (self.position < end).then_some(end);
         if self.transaction_end.is_none() {
             events.push(Event::Commit(Position::counter(end), self.landmark));
+        } else {
+            self.held = events.split_off(place_to_hold_from(&events));
         }
         Ok(events)
     }
@@ -157,7 +180,7 @@ impl ChangeTable {
         Ok(())
     }
 
-    fn read_changes(&mut self, end: i64, events: &mut Vec<Event>) -> Result<()> {
+    fn read_changes(&mut self, end: i64, known: &Known, events: &mut Vec<Event>) -> Result<()> {
         let select =
             format!("select * from {} where seq > ?1 and seq <= ?2 order by seq", self.names.quoted("changes"));
         let mut select = self.db.prepare_cached(&select).map_err(fault)?;
@@ -173,21 +196,28 @@ impl ChangeTable {
             let layout = self.layouts.get_mut(&number).ok_or_else(tampered)?;
             let slots = FIXED_COLUMNS..FIXED_COLUMNS + layout.whole.shape.columns.len();
             let mut values = read_row(row, slots).map_err(|_| tampered())?;
-            let table = &layout.shape_of(number, &mut values, events);
+            let table = &layout.shape_of(number, &mut values, known, events);
+            let lineage = layout.whole.id.unwrap_or_default();
             let stamp = row.get(FIXED_COLUMNS - 1).map_err(|_| tampered())?;
             (self.position, self.landmark) = (position, Some(Landmark { at: position, stamp }));
-            let change = Change::Row(match (op, self.old_row.take()) {
+            let mut change = match (op, self.old_row.take()) {
                 (INSERT, None) => RowChange::insert(table, values),
                 (DELETE, None) => RowChange::delete(table, values),
                 (NEW, Some(old)) => RowChange::update(table, old, values),
+                (WRITTEN, None) => RowChange::update(table, values.clone(), values),
                 (OLD, None) => {
                     self.old_row = Some(values);
                     continue;
                 }
                 _ => return Err(tampered()),
-            });
+            };
+            let place = if op == WRITTEN { events.len() } else { place_of(&change, events) };
+            if op == WRITTEN || self.blobs.is_watched(&self.db, lineage, table, &change.old).map_err(fault)? {
+                change.old = without_blobs(table, change.old);
+            }
+            let change = Change::Row(change);
             weight += change.weight();
-            events.push(Event::Change(change));
+            events.insert(place, Event::Change(change));
         }
         Ok(())
     }
@@ -219,6 +249,19 @@ impl ChangeTable {
     }
 }
 
+/// Where the last changes begin, as far as they are few and small.
+fn place_to_hold_from(events: &[Event]) -> usize {
+    let mut weight = 0;
+    for (place, event) in events.iter().enumerate().rev() {
+        let Event::Change(change) = event else { return place + 1 };
+        if weight > PIECE_WEIGHT || events.len() - place > REACH {
+            return place + 1;
+        }
+        weight += change.weight();
+    }
+    0
+}
+
 #[async_trait]
 impl ChangeStream for ChangeTable {
     async fn ready(&mut self) -> Result<()> {
@@ -228,8 +271,8 @@ impl ChangeStream for ChangeTable {
         Ok(())
     }
 
-    async fn read(&mut self, _: &Known) -> Result<Vec<Event>> {
-        block_in_place(|| self.poll())
+    async fn read(&mut self, known: &Known) -> Result<Vec<Event>> {
+        block_in_place(|| self.poll(known))
     }
 
     fn cut(&mut self, position: Position) {

@@ -11,7 +11,7 @@
 
 use std::collections::BTreeSet;
 
-use freshet_databases::sqlite::catalog::Relation;
+use freshet_databases::sqlite::catalog::{Relation, UniqueIndex};
 use freshet_databases::{join, quote};
 
 use super::Names;
@@ -21,12 +21,15 @@ pub(super) const INSERT: &str = "insert";
 pub(super) const DELETE: &str = "delete";
 pub(super) const OLD: &str = "old";
 pub(super) const NEW: &str = "new";
+/// Capture logs this itself, with the whole row, when a blob has been written in place.
+pub(super) const WRITTEN: &str = "written";
 
 pub(super) const GONE: &[u8] = b"\xF7\x9C\x1Egone\xC1\x00";
 
 /// `UPDATE OR IGNORE` sets rows aside that nothing takes up, and each later row of it would read them all.
 const MOST_ASIDE: usize = 100;
 
+#[derive(PartialEq, Eq, Hash)]
 pub(super) struct Object {
     pub kind: &'static str,
     pub name: String,
@@ -174,21 +177,7 @@ impl Sql<'_> {
             )
         };
         let by_index = relation.unique_indexes.iter().filter_map(|index| {
-            let mut deciding: Vec<_> =
-                index.columns.iter().map(|(name, _)| name.as_deref().map(quote)).collect::<Option<_>>()?;
-            let mut collision = join(deciding.iter().zip(&index.columns), " and ", |(name, (_, collation))| {
-                format!("{found}.{name} = new.{name} collate {}", quote(collation))
-            });
-            if let Some(condition) = &index.condition {
-                // Without its condition the index could not be used, and every write would scan the table.
-                collision.push_str(&format!(" and ({condition}\n)"));
-                let may_use = |name: &&String| {
-                    name.contains(['"', '\'', '`']) || condition.to_lowercase().contains(&name.to_lowercase())
-                };
-                deciding.extend(
-                    relation.table.columns.iter().map(|column| &column.name).filter(may_use).map(|name| quote(name)),
-                );
-            }
+            let (collision, deciding) = self.collision(index)?;
             // An index's column can be dropped right after the index.
             let gone = join(BTreeSet::from_iter(&deciding), ", ", |name| format!("null as {name}"));
             let collision = self.same_row(found, |_, name| {
@@ -201,6 +190,57 @@ impl Sql<'_> {
             .chain(relation.rowid.map(|rowid| insert(format!("{found}.{rowid} = new.{rowid}"), vec![rowid.to_owned()])))
             .chain([fill])
             .collect()
+    }
+
+    /// The condition under which a row has the new row's entry in the index, and the columns that decide it.
+    fn collision(&self, index: &UniqueIndex) -> Option<(String, Vec<String>)> {
+        let mut conditions = Vec::new();
+        let mut deciding = Vec::new();
+        for (place, (column, collation)) in index.columns.iter().enumerate() {
+            let collation = quote(collation);
+            if let Some(name) = column {
+                conditions.push(format!(
+                    "{}.{} = {} collate {collation}",
+                    self.found,
+                    quote(name),
+                    self.new_value(name)
+                ));
+                deciding.push(quote(name));
+                continue;
+            }
+            let term = index.terms.get(place)?;
+            let mut used = self.columns_in(term);
+            if used.is_empty() {
+                // A constant allows one row, whatever its columns hold.
+                used.push(&self.relation.table.columns.first()?.name);
+            }
+            let new_row = join(&used, ", ", |name| format!("{} as {}", self.new_value(name), quote(name)));
+            conditions.push(format!("({term}) = (select {term} from (select {new_row})) collate {collation}"));
+            deciding.extend(used.into_iter().map(quote));
+        }
+        if let Some(condition) = &index.condition {
+            // Without its condition the index could not be used, and every write would scan the table.
+            conditions.push(format!("({condition}\n)"));
+            deciding.extend(self.columns_in(condition).into_iter().map(quote));
+        }
+        Some((conditions.join(" and "), deciding))
+    }
+
+    /// The columns that a piece of SQL may use.
+    fn columns_in(&self, sql: &str) -> Vec<&str> {
+        let sql = sql.to_lowercase();
+        let names = self.relation.table.columns.iter().map(|column| column.name.as_str());
+        names.filter(|name| name.contains(['"', '\'', '`']) || sql.contains(&name.to_lowercase())).collect()
+    }
+
+    /// What the new row will hold. A BEFORE trigger still sees NULL where `OR REPLACE` is to put the default.
+    fn new_value(&self, column: &str) -> String {
+        let Relation { table, replacements, .. } = self.relation;
+        let value = format!("new.{}", quote(column));
+        match table.column_index(column).and_then(|index| replacements[index].as_ref()) {
+            Some(default) => format!("coalesce({value}, {default})"),
+            None => value,
+        }
     }
 
     fn log_displaced(&self) -> String {

@@ -133,7 +133,7 @@ pub fn column_type(table: &Table, column: &Column) -> String {
     let native = Some(&*column.native_type).filter(|own| table.dialect == DIALECT && !own.is_empty());
     let given = table.chosen_type(&column.name).or(native).map(str::to_owned);
     let sized = || (table.dialect == oracle::DIALECT).then(|| sized_type(column)).flatten();
-    given.or_else(sized).unwrap_or_else(|| mapped_type(column.kind).to_owned())
+    given.or_else(sized).unwrap_or_else(|| mapped_type(sqlite::contents::kind_to_create(table, column)).to_owned())
 }
 
 /// For a column of Oracle's, as the catalog prints it.

@@ -3,6 +3,7 @@
 use freshet_schemas::{Column, ForeignKey, Kind, QualifiedName, Table};
 use rusqlite::{Connection, OptionalExtension, Result};
 
+use super::definition::{default_expression, index_condition, index_terms};
 use super::{DIALECT, OWN_PREFIX, SCHEMA};
 
 #[derive(Clone, Debug)]
@@ -12,6 +13,8 @@ pub struct Relation {
     pub rowid: Option<&'static str>,
     /// Whether each column is generated.
     pub generated: Vec<bool>,
+    /// For each column, the default that `OR REPLACE` puts in place of NULL.
+    pub replacements: Vec<Option<String>>,
     /// The primary key's own index is among them, unless the key is the row id.
     pub unique_indexes: Vec<UniqueIndex>,
 }
@@ -22,6 +25,8 @@ pub struct UniqueIndex {
     pub is_primary: bool,
     /// Each column's name and collation. An expression has no name.
     pub columns: Vec<(Option<String>, String)>,
+    /// The same as SQL, unless a constraint has made the index.
+    pub terms: Vec<String>,
     /// The condition of a partial index.
     pub condition: Option<String>,
 }
@@ -52,8 +57,9 @@ impl Relation {
             return Ok(None);
         };
         let (mut columns, mut generated, mut primary) = (Vec::new(), Vec::new(), Vec::new());
+        let mut replacements = Vec::new();
         let mut select =
-            db.prepare_cached(r#"select name, type, "notnull", pk, hidden from pragma_table_xinfo(?1)"#)?;
+            db.prepare_cached(r#"select name, type, "notnull", pk, hidden, dflt_value from pragma_table_xinfo(?1)"#)?;
         let mut rows = select.query([name])?;
         while let Some(row) = rows.next()? {
             let (name, declared): (String, String) = (row.get(0)?, row.get(1)?);
@@ -63,6 +69,9 @@ impl Relation {
             columns
                 .push(Column { nullable: !row.get::<_, bool>(2)?, ..Column::new(name, kind_of(&declared), declared) });
             generated.push(row.get::<_, i32>(4)? != 0);
+            let is_required: bool = row.get(2)?;
+            let default: Option<String> = row.get(5)?;
+            replacements.push(default.filter(|_| is_required).as_deref().map(default_expression));
         }
         primary.sort();
         let primary: Vec<_> = primary.into_iter().map(|(_, name)| name).collect();
@@ -82,7 +91,7 @@ impl Relation {
 
         let is_free = |alias: &&str| !table.columns.iter().any(|column| column.name.eq_ignore_ascii_case(alias));
         let rowid = ["rowid", "_rowid_", "oid"].into_iter().find(is_free).filter(|_| !without_rowid);
-        Ok(Some(Self { table, rowid, generated, unique_indexes }))
+        Ok(Some(Self { table, rowid, generated, replacements, unique_indexes }))
     }
 }
 
@@ -105,7 +114,7 @@ fn foreign_keys(db: &Connection, table: &str) -> Result<Vec<ForeignKey>> {
 
 fn unique_indexes(db: &Connection, table: &str) -> Result<Vec<UniqueIndex>> {
     let mut indexes = db.prepare_cached(
-        r#"select name, (select sql from sqlite_schema as s where s.name = list.name and partial), origin = 'pk'
+        r#"select name, (select sql from sqlite_schema as s where s.name = list.name), origin = 'pk'
            from pragma_index_list(?1) as list where "unique" order by name"#,
     )?;
     let mut columns = db.prepare_cached("select name, coll from pragma_index_xinfo(?1) where key order by seqno")?;
@@ -113,35 +122,16 @@ fn unique_indexes(db: &Connection, table: &str) -> Result<Vec<UniqueIndex>> {
         let name: String = index.get(0)?;
         let columns =
             columns.query_map([&name], |column| Ok((column.get(0)?, column.get(1)?)))?.collect::<Result<_>>()?;
+        let sql = index.get::<_, Option<String>>(1)?.unwrap_or_default();
         Ok(UniqueIndex {
             name,
             is_primary: index.get(2)?,
             columns,
-            condition: index.get::<_, Option<String>>(1)?.map(|sql| condition_of(&sql)),
+            terms: index_terms(&sql),
+            condition: index_condition(&sql),
         })
     });
     described?.collect()
-}
-
-/// What follows WHERE in a CREATE INDEX, which no pragma gives: the first such word outside quotes and comments.
-fn condition_of(mut sql: &str) -> String {
-    const ENCLOSURES: [(&str, &str); 6] =
-        [("'", "'"), ("\"", "\""), ("`", "`"), ("[", "]"), ("--", "\n"), ("/*", "*/")];
-    let is_word = |c: char| c.is_alphanumeric() || !c.is_ascii() || "_$".contains(c);
-    while !sql.is_empty() {
-        if let Some((rest, closing)) =
-            ENCLOSURES.iter().find_map(|(open, close)| Some((sql.strip_prefix(open)?, close)))
-        {
-            sql = rest.split_once(closing).map_or("", |(_, after)| after);
-            continue;
-        }
-        let (token, rest) = sql.split_at(sql.find(|c| !is_word(c)).unwrap_or(sql.len()).max(1));
-        if token.eq_ignore_ascii_case("where") {
-            return rest.to_owned();
-        }
-        sql = rest;
-    }
-    "1".to_owned()
 }
 
 /// SQLite's rules of affinity. Dates have no storage class there and no one format, so they stay what they are.

@@ -1,8 +1,11 @@
 //! SQLite, through the library that is built in. Its calls block: make them inside `block_in_place`.
 
 pub mod catalog;
+pub mod contents;
 pub mod create;
+mod definition;
 mod reader;
+mod side_files;
 pub mod values;
 
 use std::path::Path;
@@ -18,7 +21,7 @@ pub const DIALECT: &str = "sqlite";
 pub const SCHEMA: &str = "main";
 /// Freshet's own tables start with this, and never replicate.
 pub const OWN_PREFIX: &str = "freshet_";
-const BUSY_TIMEOUT: Duration = Duration::from_secs(5);
+pub const BUSY_TIMEOUT: Duration = Duration::from_secs(5);
 
 pub fn open(path: &Path, create: bool) -> Result<Connection> {
     let mut flags = OpenFlags::SQLITE_OPEN_READ_WRITE | OpenFlags::SQLITE_OPEN_NO_MUTEX;
@@ -29,7 +32,10 @@ pub fn open(path: &Path, create: bool) -> Result<Connection> {
         db.set_prepared_statement_cache_capacity(512);
         // Otherwise the quoted name of a column that is gone would be taken for a string.
         db.set_db_config(DbConfig::SQLITE_DBCONFIG_DQS_DML, false)?;
+        side_files::create(path);
+        // This is the first read.
         db.execute_batch("pragma synchronous = full")?;
+        side_files::correct(path);
         Ok(db)
     };
     open().map_err(|error| fault(error).at(path.display()))

@@ -11,7 +11,7 @@ use tokio::task::{JoinHandle, block_in_place, spawn_blocking};
 
 use super::catalog::{Relation, columns_of, is_users};
 use super::values::{bind, read_row};
-use super::{DIALECT, SCHEMA, fault};
+use super::{DIALECT, SCHEMA, contents, fault};
 use crate::reader::{BATCH_WEIGHT, Listed, OpenTransaction, Reader, Selection, Sequence};
 use crate::{Described, column_list, join, quote};
 
@@ -66,9 +66,28 @@ fn select(table: &Table, selection: Selection) -> (String, Row) {
         values.push(value.clone());
     }
     sql.extend(selection.condition.map(|condition| format!(" and ({condition})")));
-    sql.extend((selection.in_key_order && !table.key.is_empty()).then(|| format!(" order by {key}")));
+    if selection.in_key_order && !table.key.is_empty() {
+        sql = in_key_order(table, &sql, selection);
+    }
     sql.extend(selection.most_rows.map(|most| format!(" limit {most}")));
     (sql, values)
+}
+
+/// A key may hold NULL, and then tells nothing of whether its row has been read. So all such rows come first.
+fn in_key_order(table: &Table, select: &str, selection: Selection) -> String {
+    let key = column_list(table, &table.key);
+    let nullable = table.key_indexes().map(|index| &table.columns[index]).filter(|column| column.nullable);
+    let has_null = join(nullable, " or ", |column| format!("{} is null", quote(&column.name)));
+    // SQLite sorts NULL first.
+    if has_null.is_empty() || table.key.len() == 1 {
+        return format!("{select} order by {key}");
+    }
+    let others = format!("{select} and not ({has_null}) order by {key}");
+    if selection.after.is_some() {
+        return others;
+    }
+    // Without a limit, SQLite may ignore the order of a subquery.
+    format!("{select} and ({has_null}) union all select * from ({others} limit {})", i64::MAX)
 }
 
 fn send_rows(db: &Connection, (sql, values): (String, Row), out: &mpsc::Sender<Vec<Row>>) -> rusqlite::Result<()> {
@@ -130,7 +149,10 @@ impl Reader for SqliteReader {
     async fn describe(&mut self, name: &QualifiedName) -> Result<Option<Described>> {
         self.call(|db| {
             let table = match Relation::find(db, &name.name)? {
-                Some(relation) => relation.table,
+                Some(mut relation) => {
+                    contents::note(db, &mut relation.table)?;
+                    relation.table
+                }
                 None => Table::new(name.clone(), DIALECT, columns_of(db, &name.name)?, Vec::new()),
             };
             let signature = signature(db, &name.name)?;

@@ -77,6 +77,10 @@ impl Stage {
         });
     }
 
+    pub fn set_unpolled_tables(&self, count: usize) {
+        self.report.send_if_modified(|report| std::mem::replace(&mut report.unpolled_tables, count) != count);
+    }
+
     /// Call when the checkpoint has moved: whatever fault came before is over.
     pub fn progressed(&self) {
         self.progressed.store(true, Ordering::Relaxed);

@@ -36,6 +36,7 @@ pub fn to_text(kind: Kind, value: &Value) -> Option<Cow<'_, [u8]>> {
         Value::Float(value) if value.is_infinite() => value.to_string().replace("inf", "Infinity"),
         Value::Float(value) => value.to_string(),
         Value::Text(_) | Value::RawText { .. } if kind != Kind::Bytes => return value.as_bytes().map(Cow::Borrowed),
+        Value::Bytes(bytes) if kind == Kind::Uuid => hex::encode(bytes),
         Value::Text(_) | Value::RawText { .. } | Value::Bytes(_) => format!("\\x{}", hex::encode(value.as_bytes()?)),
     };
     Some(Cow::Owned(text.into_bytes()))

@@ -1,0 +1,94 @@
+//! The parts of a definition that no pragma gives, or gives only as it was written.
+
+use super::literal;
+
+/// A word, a sign, or something in quotes, and where it begins. Comments and spaces are left out.
+fn tokens(sql: &str) -> Vec<(usize, &str)> {
+    const ENCLOSURES: [(&str, &str); 6] =
+        [("'", "'"), ("\"", "\""), ("`", "`"), ("[", "]"), ("--", "\n"), ("/*", "*/")];
+    let mut tokens = Vec::new();
+    let mut start = 0;
+    while start < sql.len() {
+        let rest = &sql[start..];
+        let length = match ENCLOSURES.iter().find(|(open, _)| rest.starts_with(open)) {
+            Some((open, close)) => {
+                rest[open.len()..].find(close).map_or(rest.len(), |at| open.len() + at + close.len())
+            }
+            None => rest.find(|c| !is_in_word(c)).unwrap_or(rest.len()).max(1),
+        };
+        let token = &rest[..length];
+        if !token.trim_ascii().is_empty() && !token.starts_with("--") && !token.starts_with("/*") {
+            tokens.push((start, token));
+        }
+        start += length;
+    }
+    tokens
+}
+
+fn is_in_word(c: char) -> bool {
+    c.is_alphanumeric() || !c.is_ascii() || "_$".contains(c)
+}
+
+/// What follows WHERE in a CREATE INDEX.
+pub(super) fn index_condition(sql: &str) -> Option<String> {
+    let (start, word) = tokens(sql).into_iter().find(|(_, token)| token.eq_ignore_ascii_case("where"))?;
+    Some(sql[start + word.len()..].to_owned())
+}
+
+/// The columns and expressions of a CREATE INDEX, without ASC and DESC.
+pub(super) fn index_terms(sql: &str) -> Vec<String> {
+    let mut terms = Vec::new();
+    let mut depth = 0;
+    let mut start = 0;
+    let mut end = 0;
+    for (at, token) in tokens(sql).into_iter().skip_while(|(_, token)| *token != "(") {
+        match token {
+            "(" if depth == 0 => start = at + 1,
+            "," | ")" if depth == 1 => {
+                terms.push(sql[start..end.max(start)].trim_ascii().to_owned());
+                start = at + 1;
+            }
+            _ if token.eq_ignore_ascii_case("asc") || token.eq_ignore_ascii_case("desc") => {}
+            _ => end = at + token.len(),
+        }
+        depth += i32::from(token == "(") - i32::from(token == ")");
+        if depth == 0 {
+            break;
+        }
+    }
+    terms
+}
+
+/// A column's default as an expression. After DEFAULT a name is text, while elsewhere it would be a column.
+pub(super) fn default_expression(default: &str) -> String {
+    const KEYWORDS: [&str; 6] = ["null", "true", "false", "current_time", "current_date", "current_timestamp"];
+    for (open, close) in [("\"", "\""), ("`", "`"), ("[", "]")] {
+        if let Some(name) = default.strip_prefix(open).and_then(|rest| rest.strip_suffix(close)) {
+            return literal(&name.replace(&close.repeat(2), close));
+        }
+    }
+    let is_name = default.chars().all(is_in_word) && !default.starts_with(|c: char| c.is_ascii_digit());
+    if is_name && !KEYWORDS.iter().any(|keyword| keyword.eq_ignore_ascii_case(default)) {
+        return literal(default);
+    }
+    format!("({default}\n)")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn quotes_and_comments_hide_signs_and_keywords() {
+        let sql =
+            "create unique index \"a(\" on t (lower(a) desc, /* , */ substr([b,], 1, 2) || 'where)' -- c\n) where (d)";
+        assert_eq!(index_terms(sql), ["lower(a)", "/* , */ substr([b,], 1, 2) || 'where)'"]);
+        assert_eq!(index_condition(sql).as_deref(), Some(" (d)"));
+    }
+
+    #[test]
+    fn a_name_as_a_default_is_text() {
+        let expressions = ["none", "\"it's\"", "TRUE", "-1"].map(default_expression);
+        assert_eq!(expressions, ["'none'", "'it''s'", "(TRUE\n)", "(-1\n)"]);
+    }
+}
