@@ -89,6 +89,7 @@ fn a_version_column_finds_deletes_by_flag_and_by_key_and_rows_with_an_old_versio
         json!(["upsert", null, {"id": 5, "version": 0, "gone": null}]),
     ];
     assert_eq!(changes(&rig), expected);
+    rig.source.run("drop table other");
     rig.freshet("compare").expect(0);
     rig.freshet("teardown").expect(0).says("removed the state file");
     assert!(!rig.path("shop.state").exists());
