@@ -163,7 +163,11 @@ impl Redo {
     /// A table that is published with only its key logged is left as it is.
     pub(super) fn upkeep(&self, table: &SurveyedTable) -> Vec<Step> {
         let is_due = table.obstacle().is_none() && table.published().iter().any(|member| member.enrolment.is_none());
-        repairs(table).chain(if is_due { self.enrolment(table) } else { Vec::new() }).collect()
+        // A new partition has only the primary key as its identity, and would refuse updates if that were dropped.
+        let is_full = |leaf: &Member| leaf.identity.is_full;
+        let has_new_partition =
+            table.obstacle().is_none() && table.leaves.iter().any(is_full) && !table.leaves.iter().all(is_full);
+        repairs(table).chain(if is_due || has_new_partition { self.enrolment(table) } else { Vec::new() }).collect()
     }
 
     fn enrolment(&self, table: &SurveyedTable) -> Vec<Step> {

@@ -88,3 +88,12 @@ fn a_partition_that_takes_the_place_of_another_keeps_its_rows() {
     );
     rig.assert_same("select tableoid::regclass, id from t order by id");
 }
+
+#[test]
+#[ignore = "needs servers"]
+fn a_new_partition_takes_updates_after_the_primary_key_is_dropped() {
+    let rig = copied(Kind::Postgres, NO_EVENT_TRIGGER, OPT_IN, &partitioned("primary key"));
+    carry(&rig, &["create table part_3 partition of t for values from (20) to (30)", "insert into t values (21)"]);
+    carry(&rig, &["alter table t drop constraint t_pkey", "update t set id = 22 where id = 21"]);
+    rig.assert_same(ALL);
+}
