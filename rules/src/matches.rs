@@ -46,12 +46,3 @@ impl RuleSet {
         totals.collect()
     }
 }
-
-impl RuleSet {
-    /// A number that changes when the transforms of the table do.
-    pub fn transforms_fingerprint(&self, table: &freshet_schemas::QualifiedName) -> u64 {
-        let is_transform = |rule: &&crate::rule::Rule| matches!(rule.action, crate::rule::Action::Transform(_));
-        let transforms = self.rules.iter().filter(is_transform).filter(|rule| rule.is_about(table));
-        transforms.fold(0, |fingerprint, rule| fingerprint.rotate_left(1) ^ rule.wording)
-    }
-}

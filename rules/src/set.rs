@@ -5,7 +5,7 @@ use std::fmt::Display;
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::sync::PoisonError;
 
-use freshet_schemas::{Fault, Result};
+use freshet_schemas::{Fault, QualifiedName, Result};
 use rhai::{Dynamic, EvalAltResult, FuncArgs, ParseError, Position};
 
 use crate::handler;
@@ -74,6 +74,13 @@ impl RuleSet {
 
     pub fn has_transforms(&self) -> bool {
         self.rules.iter().any(|rule| matches!(rule.action, Action::Transform(_)))
+    }
+
+    /// A number that changes when the transforms of the table do.
+    pub fn transforms_fingerprint(&self, table: &QualifiedName) -> u64 {
+        let transforms = self.rules.iter().filter(|rule| matches!(rule.action, Action::Transform(_)));
+        let own = transforms.filter(|rule| rule.is_about(table));
+        own.fold(0, |fingerprint, rule| fingerprint.rotate_left(1) ^ rule.wording)
     }
 
     /// The patterns of the rules for rows that one of the two sets has and the other lacks.

@@ -4,7 +4,6 @@ use std::time::Duration;
 
 use freshet_capture::Backlog;
 use freshet_queue::{Checkpoint, Cursor, Mark, Outlet, StreamReader};
-use freshet_rules::Lineage;
 use freshet_runtime::{Errand, Report, Request, State, StreamState};
 use freshet_schemas::{Entry, Result};
 
@@ -41,16 +40,6 @@ impl<'a> Route<'a> {
             return self.cursor().await;
         }
         Ok(self.checkpoint(reader).await?.and_then(|checkpoint| checkpoint.state.inputs.get(stream).copied()))
-    }
-
-    /// Which tables an entry holds back, since they may have what its rules hide.
-    pub async fn lineage_of(&mut self, entry: &str) -> Result<Lineage> {
-        let progress = if entry == self.apply.name {
-            self.ledger.state().await?.map(|state| state.progress)
-        } else {
-            self.checkpoint(entry).await?.map(|checkpoint| checkpoint.state.progress)
-        };
-        Ok(progress.map(|progress| progress.lineage).unwrap_or_default())
     }
 
     async fn is_running(&self, entry: &str) -> Result<bool> {

@@ -68,10 +68,6 @@ fn without_handlers(apply: &ApplyConfig) -> ApplyConfig {
 impl Comparer<'_> {
     /// Gives the names of the tables that it has written.
     pub(super) async fn repair(&mut self, subjects: &mut [Subject]) -> Result<Vec<QualifiedName>> {
-        self.route.read_held_tables().await?;
-        for subject in subjects.iter_mut() {
-            self.route.bar_if_held(subject).await?;
-        }
         let needs_repair = |subject: &&mut Subject| {
             subject.is_due() && (subject.tally.differences() > 0 || subject.tally.missing_table)
         };

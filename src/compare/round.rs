@@ -102,7 +102,11 @@ impl Comparer<'_> {
             let from = if is_apply { start } else { self.route.cursor_of(stream, reader).await? };
             self.read_stream(batch, (stream, reader), from, is_apply).await?;
         }
-        self.give_up_held_tables(batch).await?;
+        // A stage that has caught up meanwhile may have begun to hold a table, which the streams then no longer tell.
+        self.route.read_held_tables().await?;
+        for subject in batch.iter_mut() {
+            self.route.bar_if_held(subject).await?;
+        }
         for subject in batch.iter_mut().filter(|subject| subject.is_due()) {
             self.read_claims(subject).await?;
             let extras = Extras::new(subject, &mut self.route, &mut self.returns);

@@ -38,29 +38,6 @@ impl<'a> Comparer<'a> {
         Ok(())
     }
 
-    /// Gives up the tables that a stage holds back: the rules do not cover their rows, which must be neither shown nor
-    /// written. Call it after reading the streams, which tell of a table that a stage has yet to see.
-    pub(super) async fn give_up_held_tables(&mut self, batch: &mut [Subject]) -> Result<()> {
-        for capture in self.route.captures() {
-            let entries = self.route.from(&capture.name);
-            for (place, entry) in entries.iter().enumerate() {
-                let lineage = self.route.lineage_of(entry).await?;
-                if lineage.is_empty() {
-                    continue;
-                }
-                for subject in batch.iter_mut() {
-                    for member in subject.members.iter().filter(|member| member.capture == capture.name) {
-                        let entering = self.route.shape(&entries[..place], &member.source)?;
-                        if entering.is_some_and(|table| lineage.holds(&capture.name, &table.name)) {
-                            subject.tally.error = Some(format!("{entry} holds it back. See `freshet status`"));
-                        }
-                    }
-                }
-            }
-        }
-        Ok(())
-    }
-
     /// Reads from a cursor to the stream's end, and gives the cursor there. Without `is_judged`, all counts as moving.
     pub(super) async fn read_stream(
         &mut self,

@@ -348,7 +348,7 @@ fn a_table_that_a_stage_holds_back_is_neither_shown_nor_repaired() {
         rig.freshet("run --once").expect(0);
         rig.source.run("alter table pay detach partition pay_1");
         rig.freshet("run --once");
-        let outcome = rig.freshet("compare --repair --json").expect(1).says("holds it back");
+        let outcome = rig.freshet("compare --repair --json").expect(1).says("public.pay_1 waits");
         assert!(!outcome.stdout.contains("secret"), "{stage}: {}", outcome.stdout);
         assert!(rig.target.try_rows("select * from pay_1").is_err(), "{stage}");
     }
