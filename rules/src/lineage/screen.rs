@@ -279,9 +279,11 @@ impl State {
             follow_column(&mut watched.column, change)
         });
         let Some(column) = &change.column else { return Vec::new() };
-        if change.action == SchemaAction::AddColumn
-            && change.described_column().is_some_and(|own| table.expression_of(own).is_none())
-        {
+        // A change of type can fill the column from any other.
+        let has_new_values = matches!(change.action, SchemaAction::AddColumn | SchemaAction::RetypeColumn);
+        let is_stored = change.described_column().is_some_and(|own| table.expression_of(own).is_none());
+        let is_watched = self.watched.iter().any(|own| own.id.is(source, &table.name) && own.column == *column);
+        if has_new_values && is_stored && !is_watched {
             let names = table.columns.iter().map(|own| own.name.clone());
             let secrets: Vec<_> = names.filter(|name| rules.is_secret(&table.name, name)).collect();
             if !secrets.is_empty() && !secrets.contains(column) {
