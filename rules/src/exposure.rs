@@ -1,6 +1,6 @@
 //! What the rules hide of a table, for a stage that stores rows before they have passed the rules.
 
-use freshet_schemas::{Shape, Value};
+use freshet_schemas::{Column, Shape, Value};
 
 use crate::RuleSet;
 use crate::lineage::is_repetition;
@@ -57,8 +57,9 @@ impl RuleSet {
             let leaves = reshape.as_ref().is_some_and(|reshape| reshape.outcome(name).is_some());
             !leaves || rules.iter().any(|rule| is_transform(rule) && rule.uses.may_edit(name))
         };
+        let hides = |column: &Column| is_hidden(&column.name) || self.secret_behind(table, column).is_some();
         Exposure {
-            hidden_columns: table.columns.iter().map(|column| column.carried && is_hidden(&column.name)).collect(),
+            hidden_columns: table.columns.iter().map(|column| column.carried && hides(column)).collect(),
             filters_rows: rules.iter().any(|rule| filters_rows(rule)),
             has_transform: rules.iter().any(|rule| is_transform(rule)),
             wordings: rules.iter().map(|rule| rule.wording).collect(),

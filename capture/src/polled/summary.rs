@@ -138,8 +138,9 @@ impl Summariser {
 
     fn visible(&self, row: &[Value]) -> Row {
         let mut visible = if self.timestamp.is_some() { self.table.only_key(row) } else { row.to_vec() };
-        for (value, is_hidden) in visible.iter_mut().zip(&self.exposure.hidden_columns) {
-            if *is_hidden {
+        for (index, value) in visible.iter_mut().enumerate() {
+            let is_key = self.table.key_indexes().any(|key| key == index);
+            if self.exposure.hidden_columns[index] || !is_key && self.exposure.repeats_hidden(row, index) {
                 *value = Value::Absent;
             }
         }

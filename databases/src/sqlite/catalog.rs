@@ -3,7 +3,7 @@
 use freshet_schemas::{Column, ForeignKey, Kind, QualifiedName, Table};
 use rusqlite::{Connection, OptionalExtension, Result};
 
-use super::definition::{default_expression, index_condition, index_terms};
+use super::definition::{default_expression, generation_expressions, index_condition, index_terms};
 use super::{DIALECT, OWN_PREFIX, SCHEMA};
 
 #[derive(Clone, Debug)]
@@ -77,6 +77,7 @@ impl Relation {
         let primary: Vec<_> = primary.into_iter().map(|(_, name)| name).collect();
 
         let mut table = Table::new(QualifiedName::new(SCHEMA, name), DIALECT, columns, Vec::new());
+        note_expressions(db, &mut table, &generated)?;
         let unique_indexes = unique_indexes(db, name)?;
         let mut unique_keys: Vec<_> = (unique_indexes.iter().filter(|index| index.condition.is_none()))
             .filter_map(|index| index.columns.iter().map(|(name, _)| name.clone()).collect::<Option<Vec<_>>>())
@@ -110,6 +111,22 @@ fn foreign_keys(db: &Connection, table: &str) -> Result<Vec<ForeignKey>> {
         columns: pairs.iter().map(|(_, _, own, other)| (own.clone(), other.clone())).collect(),
     };
     Ok(pairs.chunk_by(|a, b| a.0 == b.0).map(key).collect())
+}
+
+/// The rules must know what a generated column is computed from.
+fn note_expressions(db: &Connection, table: &mut Table, generated: &[bool]) -> Result<()> {
+    if !generated.contains(&true) {
+        return Ok(());
+    }
+    let definition = "select sql from sqlite_schema where type = 'table' and name = ?1 collate nocase";
+    let sql: String = db.query_row(definition, [&table.name.name], |row| row.get(0))?;
+    for (index, expression) in generation_expressions(&sql).into_iter().enumerate() {
+        if let Some(expression) = expression.filter(|_| generated.get(index) == Some(&true)) {
+            let column = table.columns[index].name.clone();
+            table.note_expression(&column, &expression);
+        }
+    }
+    Ok(())
 }
 
 fn unique_indexes(db: &Connection, table: &str) -> Result<Vec<UniqueIndex>> {

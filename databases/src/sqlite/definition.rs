@@ -59,6 +59,15 @@ pub(super) fn index_terms(sql: &str) -> Vec<String> {
     terms
 }
 
+/// For each column of a CREATE TABLE, what follows its AS: the expression, if it is generated.
+pub(super) fn generation_expressions(sql: &str) -> Vec<Option<String>> {
+    let expression = |definition: &String| {
+        let (start, word) = tokens(definition).into_iter().find(|(_, token)| token.eq_ignore_ascii_case("as"))?;
+        Some(definition[start + word.len()..].trim_ascii().to_owned())
+    };
+    index_terms(sql).iter().map(expression).collect()
+}
+
 /// A column's default as an expression. After DEFAULT a name is text, while elsewhere it would be a column.
 pub(super) fn default_expression(default: &str) -> String {
     const KEYWORDS: [&str; 6] = ["null", "true", "false", "current_time", "current_date", "current_timestamp"];

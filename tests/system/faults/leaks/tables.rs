@@ -196,7 +196,7 @@ fn a_repair_does_not_bring_a_table_that_waits() {
         let guarded = Guarded::new(Rig::sqlite(), stage, &mask("t", "card"), T);
         guarded.rig.source.run("alter table t add pan text; update t set pan = card");
         guarded.run_with_waiting("t");
-        let repaired = guarded.rig.freshet("compare --repair").says("waits");
+        let repaired = guarded.rig.freshet("compare --repair").says("main.t: not compared");
         assert_ne!(repaired.code, 0);
         super::assert_clean("the comparison", repaired.stdout.as_bytes());
         guarded.run(3);
