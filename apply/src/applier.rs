@@ -66,6 +66,7 @@ impl<'a> Applier<'a> {
                 return Ok(());
             }
             self.end_held_reloads().await?;
+            self.retry_released().await?;
             let Some(item) = self.next().await? else { return Ok(()) };
             self.executor.rules.adopt(self.stage.rules(), &mut self.state.progress.rules);
             let before = (self.queueing.next, self.queueing.open);

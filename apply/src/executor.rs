@@ -179,10 +179,18 @@ impl<'a> Executor<'a> {
     }
 
     fn is_home(&self, transaction: &Transaction, change: &Change) -> bool {
-        let mut passed = self.config.homes.iter().filter(|(capture, _)| transaction.path.contains(capture));
+        change.table().is_some_and(|table| self.has_come_from(transaction, table))
+    }
+
+    /// Whether the transaction has been captured from the very table that it would write.
+    pub fn has_come_from(&self, transaction: &Transaction, table: &Shape) -> bool {
+        // An apply that only its own capture feeds is refused instead, since all that it did would be to drop changes.
+        let is_source = |capture: &String| self.config.own_capture.is_none() && transaction.source == *capture;
+        let has_passed = |capture: &String| transaction.path.contains(capture) || is_source(capture);
+        let mut passed = self.config.homes.iter().filter(|(capture, _)| has_passed(capture));
         passed.any(|(_, patterns)| {
-            let name = change.table().map(|table| self.ledger.name_of(table));
-            name.is_some_and(|name| patterns.iter().any(|pattern| pattern.matches(&name)))
+            let name = self.ledger.name_of(table);
+            patterns.iter().any(|pattern| pattern.matches(&name))
         })
     }
 

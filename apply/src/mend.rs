@@ -1,6 +1,6 @@
 //! What `freshet compare` needs of a target: where a table's rows are, and a way to mend them.
 
-mod references;
+pub(crate) mod references;
 mod swap;
 mod writers;
 

@@ -229,18 +229,29 @@ impl Capture<'_> {
         Ok(())
     }
 
-    /// Where other sites write the table too, whole rows would overwrite their changes that are still on the way here.
+    /// The columns whose values the table's reload has yet to bring.
+    pub fn unknown_columns(&self, name: &QualifiedName) -> Vec<String> {
+        match self.known.get(name).map(|table| &table.standing) {
+            Some(Standing::Copying(copying)) => copying.unknown_columns.clone(),
+            _ => Vec::new(),
+        }
+    }
+
+    /// Where other sites write the table too, whole rows would meet their changes that are still on the way here.
     /// So a reload that only columns have called for brings just those.
-    pub fn narrow_reload(&mut self, name: &QualifiedName, columns: Vec<String>) {
-        if !self.config.is_written || columns.is_empty() {
+    pub fn note_unknown_columns(&mut self, name: &QualifiedName, columns: Vec<String>, lacks_rows: bool) {
+        if !self.known.copying.contains(name) {
             return;
         }
+        let is_written = self.config.is_written;
         self.known.edit(name, |table| {
             let Standing::Copying(copying) = &mut table.standing else { return };
-            if copying.is_automatic && copying.was_live && table.described.shape.has_steady_key() {
-                copying.only_columns = true;
-                copying.unknown_columns.extend(columns);
-            }
+            let has_new_ones = columns.len() > copying.unknown_columns.len();
+            let may_narrow =
+                is_written && copying.is_automatic && copying.was_live && table.described.shape.has_steady_key();
+            copying.lacks_rows |= lacks_rows;
+            copying.only_columns = may_narrow && !copying.lacks_rows && (copying.only_columns || has_new_ones);
+            copying.unknown_columns = columns;
         });
     }
 

@@ -187,16 +187,21 @@ impl Capture<'_> {
         }
         let Some(table) = table else { return Ok(()) };
         let is_in_copy = table.copied_at.iter().zip(self.open_transaction()).any(|(view, open)| view.contains(open));
+        // Without a steady key, the copy is one transaction. At another site, an upsert would pass the conflict handlers by.
+        let is_followed_as_usual = |copying: &Copying| {
+            let needs_old_values =
+                !table.described.shape.has_steady_key() || self.config.is_written && copying.is_automatic;
+            copying.was_live && needs_old_values && !is_in_copy
+        };
         match &table.standing {
             Standing::Live if !is_in_copy => self.push(change),
             Standing::Copying(Copying { replace: false, condition: None, bookmark: None, .. }) => Ok(()),
-            Standing::Copying(Copying { only_columns: true, unknown_columns, .. }) => {
-                let change = without_old_values(change, unknown_columns);
+            Standing::Copying(copying) if is_followed_as_usual(copying) => {
+                let change = without_old_values(change, &copying.unknown_columns);
                 self.push(change)
             }
             _ if table.described.shape.has_steady_key() => self.push_loosely(change).await,
-            // It is copied in one transaction, and targets follow it as usual until then.
-            Standing::Copying(Copying { was_live: true, .. }) if !is_in_copy => self.push(change),
+
             _ => Ok(()),
         }
     }

@@ -58,6 +58,9 @@ pub(crate) struct Copying {
     /// Whether targets have had every change of the table so far.
     #[serde(default)]
     pub was_live: bool,
+    /// Whether targets are known to lack more than the values of `unknown_columns`.
+    #[serde(default)]
+    pub lacks_rows: bool,
     /// Whether all that targets lack is the values of `unknown_columns`.
     #[serde(default)]
     pub only_columns: bool,
@@ -81,8 +84,8 @@ impl Copying {
         match earlier {
             Standing::Live => self.was_live = true,
             Standing::Copying(earlier) => {
-                let has_begun = earlier.bookmark.is_some() || earlier.condition.is_some();
-                self.was_live = earlier.was_live && (earlier.only_columns || !has_begun);
+                self.was_live = earlier.was_live && earlier.condition.is_none();
+                self.lacks_rows = earlier.lacks_rows || earlier.bookmark.is_some() && !earlier.only_columns;
                 self.is_automatic &= earlier.reason() != CopyReason::Requested;
                 self.unknown_columns.clone_from(&earlier.unknown_columns);
             }

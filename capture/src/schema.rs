@@ -209,7 +209,7 @@ impl Capture<'_> {
         let name = described.shape.name.clone();
         (table.described, table.enrolment) = (described, table.enrolment.max(enrolment.unwrap_or_default()));
         self.known.put(table);
-        let mut unknown_columns = Vec::new();
+        let mut unknown_columns = self.unknown_columns(&name);
         for mut change in changes {
             if awaits_copy && change.fill == Value::Null {
                 change.fill = Value::Absent;
@@ -217,6 +217,11 @@ impl Capture<'_> {
             let has_same_type =
                 change.column_before().map(Column::type_name) == change.described_column().map(Column::type_name);
             let only_adds_labels = has_same_type && needs == Need::Nothing;
+            if change.action == SchemaAction::RenameColumn
+                && unknown_columns.iter().any(|own| Some(own) == change.previous_name.as_ref())
+            {
+                unknown_columns.extend(change.column.clone());
+            }
             if leaves_values_unknown(&change) && !only_adds_labels {
                 unknown_columns.extend(change.column.clone());
             }
@@ -226,9 +231,7 @@ impl Capture<'_> {
             self.tell(change, certainty != Certainty::Inferred)?;
         }
         self.recopy(&name, needs, certainty != Certainty::Inferred);
-        if !is_another && !has_break {
-            self.narrow_reload(&name, unknown_columns);
-        }
+        self.note_unknown_columns(&name, unknown_columns, is_another || has_break);
         Ok(())
     }
 

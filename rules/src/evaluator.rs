@@ -139,7 +139,7 @@ impl Evaluator {
     }
 
     /// The change as far as it can be told without a closure. It says which row a change that a rule fails on is about.
-    /// Where only a transform could tell, it is a truncate: any row of the table.
+    /// Where only a transform that fails could tell, it is a truncate: any row of the table.
     pub fn outline(&mut self, transaction: &Transaction, mut change: Change) -> Result<Option<Change>> {
         let Some(table) = change.table() else { return Ok(Some(change)) };
         let plan = self.plans.entry(table.name.clone()).or_insert_with(|| Plan::of_table(&self.rules, &table.name));
@@ -150,10 +150,18 @@ impl Evaluator {
             let table = self.rules.reshape_loosely(table).map_err(Fault::rule)?.output;
             return Ok(Some(Change::Truncate(Truncate { table, partition: None })));
         }
+        let transforms = plan.transforms.clone();
         let reshape = plan.reshape(&self.rules, &table.clone()).map_err(Fault::rule)?;
         if reshape.rekeys {
-            return Ok(Some(Change::Truncate(Truncate { table: reshape.output.clone(), partition: None })));
+            let any_row = Change::Truncate(Truncate { table: reshape.output.clone(), partition: None });
+            let Change::Row(row) = change else { return Ok(Some(any_row)) };
+            let mut run = Run { rules: &self.rules, transaction, matches: &mut Matches::default(), steady: false };
+            match transforms.into_iter().try_fold(row, |row, index| run.transform(index, row)) {
+                Ok(row) => change = Change::Row(row),
+                Err(_) => return Ok(Some(any_row)),
+            }
         }
+
         reshape.apply(&self.rules, transaction, &mut change, false).map(|()| Some(change)).map_err(Fault::rule)
     }
 }

@@ -95,10 +95,11 @@ fn a_table_without_a_key_starts_again_and_is_never_doubled() {
 
     rig.freshet("teardown").expect(0);
     rig.freshet("setup").expect(0);
-    let run = rig.start("freshet run");
-    run.wait_for_log("item has no key and already holds rows", 1);
+    rig.freshet("run --once").expect(3);
+    rig.freshet("exceptions retry --all").expect(3).says("item has no key and already holds rows");
     rig.target.run("delete from item");
-    rig.wait_for_same("select count(*), sum(n) from item");
+    rig.freshet("exceptions retry --all").expect(0);
+    rig.assert_same("select count(*), sum(n) from item");
 }
 
 #[test]

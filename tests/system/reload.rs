@@ -17,7 +17,11 @@ fn follows_new_rules_and_clears_the_way(target: Kind) {
     let run = rig.start("freshet run");
     wait_for("the copy", || rig.target.number("select count(*) from t") == 2);
     rig.target.run("insert into t values ('stale', 'b', 'z'); insert into log values (2)");
-    rig.write("staging.rhai", &(rules("> \"a\"") + "\nexclude(\"log\", |change| change.op == \"truncate\");"));
+    // It drops truncates too, but not the one that starts a reload.
+    rig.write(
+        "staging.rhai",
+        &rules("> \"a\"").replace("include(\"log\")", "include(\"log\", |change| change.row.n > 0)"),
+    );
     run.wait_for_log("run `freshet reload 'log' 't'`", 1);
     rig.freshet("reload tt").expect(2).says("The nearest is main.t");
     rig.freshet("reload T log").expect(0);

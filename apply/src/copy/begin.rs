@@ -40,9 +40,11 @@ impl Executor<'_> {
         let mut copy = OpenCopy::new(reason);
         let stake = self.stake_of(Some(Copier { copy: Some(copy.clone()), ..copier.clone() }), table);
         copy.overwrites = self.may_overwrite(&stake, &copy.reason, begins_again);
-        copy.claims_chunks = may_merge_keys(table, &destination) || stake.share == Share::Unknown && mark.replace;
+        let begins_claiming =
+            matches!(stake.share, Share::Rest | Share::Unknown) && copy.reason == CopyReason::Requested;
+        copy.claims_chunks = begins_claiming || may_merge_keys(table, &destination);
         copy.sweep = self.sweep_for(mark, &stake);
-        copy.list_key = Some(destination.key_columns()).filter(|key| *key != table.key);
+
         copy.needs_empty_table = destination.key.is_empty()
             && if mark.replace { self.doubt_about_removal(mark).is_some() } else { copier.has_copied || !has_others };
 
@@ -114,9 +116,9 @@ impl Executor<'_> {
             return Sweep::Withheld(doubt.to_owned());
         }
         match stake.share {
-            Share::All | Share::Rest => Sweep::Unlisted,
+            Share::All => Sweep::Unlisted,
             Share::Claimed => Sweep::Claimed,
-            Share::Unknown => {
+            Share::Rest | Share::Unknown => {
                 Sweep::Withheld("it holds rows from elsewhere too. If it does not, set shared = false".to_owned())
             }
         }

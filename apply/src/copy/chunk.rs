@@ -212,6 +212,9 @@ impl Executor<'_> {
                 refused.push(RefusedRow { index, piece, failure, is_ruled: true });
             }
         }
+        if occasion == Occasion::Retry {
+            refused = self.exchange_values(refused, queueing, occasion).await?;
+        }
         if ends_large_chunk && let Err(trouble) = self.ledger.target.check_deferred().await {
             return Ok(Err((Failure::new(trouble.refusal()?, None), is_ruled)));
         }

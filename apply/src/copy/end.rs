@@ -1,34 +1,77 @@
 //! The end of a copy: the rows that a reload has not brought go, and the postponed ones are written.
 
-use freshet_schemas::{CopyMark, CopyReason, Result, Time, Transaction};
+use freshet_schemas::{CopyMark, CopyReason, QualifiedName, Result, Time, Transaction};
 
 use super::Accounts;
 use crate::executor::{Executor, Occasion};
-use crate::ledger::{Copier, Sweep};
-use crate::ownership::{GuardedTable, Share, claims, erase_claimed, list_claims_of_others, with_key};
+use crate::ledger::{Copier, RELEASED, Sweep};
+use crate::mend::references::References;
+use crate::ownership::{GuardedTable, Share, claims, erase_claimed};
 use crate::target::{Control, Target};
 use crate::trouble::{Cause, Trouble};
+
+/// What has become of the rows that a reload has not brought.
+enum Swept {
+    Done,
+    /// They stay, for this reason.
+    Withheld(String),
+    /// A foreign key of this table would refuse their removal, or cascade.
+    ReferredToBy(QualifiedName),
+}
 
 impl Executor<'_> {
     /// Gives what the operator should know.
     pub(super) async fn end_copy(&mut self, mark: &CopyMark, accounts: &mut Accounts<'_>) -> Result<Option<String>> {
         let name = self.ledger.name_of(&mark.table);
         let known = self.find_copier(&name, &mark.source, &mark.origin).cloned();
-        let Some(mut copier) = known.clone().filter(|copier| copier.copy.is_some()) else {
+        let Some(copier) = known.clone().filter(|copier| copier.copy.is_some()) else {
             return self.enter_uncopied(mark, known).await.map(|()| None);
         };
         let sweeps = copier.copy.as_ref().is_some_and(|copy| matches!(copy.sweep, Sweep::Claimed | Sweep::Unlisted));
         // The keys speak of the table as the held changes will leave it.
         if sweeps && self.ledger.holds_table(&name).await? {
             self.finish_postponed(copier.id, accounts).await?;
-            copier = self.find_copier(&name, &mark.source, &mark.origin).cloned().unwrap_or(copier);
-            if let Some(copy) = &mut copier.copy {
-                copy.held_end = Some(mark.clone());
-            }
-            self.ledger.save_copier(&copier).await?;
-            return Ok(Some(format!("the reload of {name} will end when that table has no open exception")));
+            self.hold_end(mark, false).await?;
+
+            return Ok(Some(format!("the reload of {name} will end when no open exception holds that table")));
         }
         self.close_copy(mark, accounts).await
+    }
+
+    async fn hold_end(&mut self, mark: &CopyMark, is_referred_to: bool) -> Result<()> {
+        let name = self.ledger.name_of(&mark.table);
+        let Some(mut copier) = self.find_copier(&name, &mark.source, &mark.origin).cloned() else { return Ok(()) };
+        if let Some(copy) = &mut copier.copy {
+            copy.held_end = Some(mark.clone());
+            copy.is_referred_to = is_referred_to;
+        }
+        self.ledger.save_copier(&copier).await
+    }
+
+    /// The rows that have kept other reloads from ending may have gone with this one.
+    async fn release_parents(&mut self) -> Result<()> {
+        let is_waiting = |copier: &&Copier| copier.copy.as_ref().is_some_and(|copy| copy.is_referred_to);
+        for mut copier in Vec::from_iter(self.ledger.own_copiers().filter(is_waiting).cloned()) {
+            if let Some(copy) = &mut copier.copy {
+                copy.is_referred_to = false;
+            }
+            self.ledger.save_copier(&copier).await?;
+        }
+        Ok(())
+    }
+
+    /// Has the table's exceptions retried that a stale row may have caused.
+    async fn release_refused_rows(&mut self, table: &QualifiedName) -> Result<()> {
+        let mut number = 0;
+        while let Some(next) = self.ledger.next_exception_in(table, number).await? {
+            number = next;
+            let report = self.ledger.exception(number).await?;
+            if report["kind"] == Cause::Constraint.name() && report["retried"].is_string() {
+                self.ledger.revise_exception(number, &[RELEASED], &report).await?;
+                self.has_revised_exceptions = true;
+            }
+        }
+        Ok(())
     }
 
     /// For a table whose changes travel from now on, with no copy before them.
@@ -48,9 +91,9 @@ impl Executor<'_> {
 
     /// The end of a reload that has had to wait for exceptions, and need wait no longer.
     pub async fn due_end(&mut self) -> Result<Option<CopyMark>> {
-        let held = |copier: &Copier| copier.copy.as_ref()?.held_end.clone();
+        let held = |copier: &Copier| copier.copy.as_ref().filter(|copy| !copy.is_referred_to)?.held_end.clone();
         for end in Vec::from_iter(self.ledger.own_copiers().filter_map(held)) {
-            if !self.ledger.has_exception_in(&self.ledger.name_of(&end.table)).await? {
+            if !self.ledger.holds_table(&self.ledger.name_of(&end.table)).await? {
                 return Ok(Some(end));
             }
         }
@@ -64,12 +107,25 @@ impl Executor<'_> {
         };
         // Rows move away from a parent before that goes, and take a unique value after its holder has gone.
         self.write_postponed(id, *accounts.queueing).await?;
-        let warning =
-            self.sweep(mark).await?.map(|cause| format!("the reload of {name} removes no rows, since {cause}"));
+        let swept = self.sweep(mark).await?;
+        if mark.replace {
+            self.release_refused_rows(&name).await?;
+        }
         self.finish_postponed(id, accounts).await?;
+        let warning = match swept {
+            Swept::Done => None,
+            Swept::Withheld(cause) => Some(format!("the reload of {name} removes no rows, since {cause}")),
+            Swept::ReferredToBy(child) => {
+                self.hold_end(mark, true).await?;
+                return Ok(Some(format!(
+                    "the reload of {name} has yet to remove rows, since rows of {child} refer to them. Reload that too"
+                )));
+            }
+        };
+        self.release_parents().await?;
 
         let stake = self.stake(&mark.source, &mark.origin, &mark.table);
-        let has_claimed_all = stake.share == Share::Unknown
+        let has_claimed_all = matches!(stake.share, Share::Rest | Share::Unknown)
             && stake.copy().is_some_and(|copy| copy.claims_chunks && copy.reason == CopyReason::Requested)
             && !self.ledger.target.prepare(&mark.table).await?.key.is_empty();
         let is_shared = !stake.others.is_empty() || self.settings(&mark.table, &name).shared() == Some(true);
@@ -89,8 +145,8 @@ impl Executor<'_> {
         Ok(warning)
     }
 
-    /// Removes the rows that a reload has not brought, or else gives the reason why not.
-    async fn sweep(&mut self, mark: &CopyMark) -> Result<Option<String>> {
+    /// Removes the rows that a reload has not brought.
+    async fn sweep(&mut self, mark: &CopyMark) -> Result<Swept> {
         let name = self.ledger.name_of(&mark.table);
         let sweep_of = |executor: &Self| {
             let copier = executor.find_copier(&name, &mark.source, &mark.origin);
@@ -100,33 +156,38 @@ impl Executor<'_> {
             self.spare_rows_of_exceptions(mark).await?;
         }
         match sweep_of(self) {
-            Sweep::Nothing => return Ok(None),
-            Sweep::Withheld(cause) => return Ok(Some(cause)),
+            Sweep::Nothing => return Ok(Swept::Done),
+            Sweep::Withheld(cause) => return Ok(Swept::Withheld(cause)),
             Sweep::Claimed | Sweep::Unlisted => {}
         }
         if self.ledger.target.describe(&mark.table).await?.is_none() {
-            return Ok(None);
+            return Ok(Swept::Done);
         }
         let stake = self.stake(&mark.source, &mark.origin, &mark.table);
-        let Some(list) = stake.copier.as_ref().map(|copier| self.ledger.key_list(copier)) else { return Ok(None) };
+        let Some(list) = stake.copier.as_ref().map(|copier| self.ledger.key_list(copier)) else {
+            return Ok(Swept::Done);
+        };
         let destination = self.ledger.target.prepare(&mark.table).await?;
         let table = GuardedTable { shape: mark.table.clone(), stake, destination };
+        let references =
+            if self.config.fire_triggers { References::to(self.config, &name).await? } else { References::default() };
 
         self.stamp(&Transaction::new(&mark.source, "", mark.position, Time::default())).await?;
         let target = &mut *self.ledger.target;
         target.control(Control::Savepoint).await?;
-        match remove_stale_rows(target, &table, &list).await {
-            Ok(removed) => {
-                tracing::info!("reloaded {name}, and removed {removed} rows that the source does not have");
-                target.control(Control::Keep).await?;
-                Ok(None)
-            }
+        let swept = match remove_stale_rows(target, &table, &list, &references).await {
+            Ok(Swept::Done) => return target.control(Control::Keep).await.map(|()| Swept::Done),
+            Ok(swept) => swept,
             Err(trouble) => {
-                let cause = trouble.refusal()?.message;
-                target.control(Control::Undo).await?;
-                Ok(Some(format!("{cause}. Mend that, and reload it again")))
+                let refusal = trouble.refusal()?;
+                match references.children().next() {
+                    Some(child) if refusal.kind == Cause::Constraint => Swept::ReferredToBy(child.clone()),
+                    _ => Swept::Withheld(format!("{}. Mend that, and reload it again", refusal.message)),
+                }
             }
-        }
+        };
+        target.control(Control::Undo).await?;
+        Ok(swept)
     }
 
     /// A row that an open exception is about is left to that exception.
@@ -146,20 +207,29 @@ impl Executor<'_> {
     }
 }
 
-async fn remove_stale_rows(target: &mut dyn Target, table: &GuardedTable, list: &str) -> Result<u64, Trouble> {
-    let (Some(own), Some(copy)) = (table.stake.id(), table.stake.copy()) else { return Ok(0) };
-    let listed = with_key(&table.shape, copy.list_key.clone().unwrap_or_else(|| table.shape.key.clone()));
+async fn remove_stale_rows(
+    target: &mut dyn Target,
+    table: &GuardedTable,
+    list: &str,
+    references: &References,
+) -> Result<Swept, Trouble> {
+    let (Some(own), Some(copy)) = (table.stake.id(), table.stake.copy()) else { return Ok(Swept::Done) };
+    let referring = references.count_referring_rows(target).await?;
     let removed = match table.stake.share {
         _ if copy.sweep == Sweep::Claimed => {
             erase_claimed(target, table, own, |claim| claim.stamp.abs() != copy.number).await?
         }
-        Share::All => target.sweep(&listed, list).await?,
-        Share::Rest if listed == table.keyed_shape() => {
-            list_claims_of_others(target, table, list).await?;
-            target.sweep(&listed, list).await?
-        }
-        _ => return Err(Cause::SchemaMismatch.because("it holds rows from elsewhere too").into()),
+        Share::All => target.sweep(&table.shape, list).await?,
+        _ => return Ok(Swept::Withheld("another source has begun to write it".to_owned())),
     };
     target.check_deferred().await?;
-    Ok(removed)
+    if removed > 0 {
+        let left = references.count_referring_rows(target).await?;
+        if let Some((child, _)) = references.children().zip(referring.iter().zip(&left)).find(|(_, (was, is))| is < was)
+        {
+            return Ok(Swept::ReferredToBy(child.clone()));
+        }
+    }
+    tracing::info!("reloaded {}, and removed {removed} rows that the source does not have", table.destination.name);
+    Ok(Swept::Done)
 }

@@ -16,7 +16,7 @@ mod supersede;
 pub(crate) use chunk::{RefusedRow, is_single_rows, join_rows, needs_empty_table, starts_with_truncate};
 use freshet_config::Mode;
 use freshet_runtime::Progress;
-use freshet_schemas::{Change, CopyMark, CopyReason, Edge, Result, SchemaAction, SchemaChange};
+use freshet_schemas::{Change, CopyMark, CopyReason, Edge, Result, SchemaAction, SchemaChange, Time, Transaction};
 
 use crate::executor::Executor;
 use crate::ledger::Copier;
@@ -35,6 +35,9 @@ impl Executor<'_> {
     pub async fn mark_copy(&mut self, mark: CopyMark, accounts: &mut Accounts<'_>) -> Result<Option<String>> {
         let Some(mark) = self.rules.mark(mark)? else { return Ok(None) };
         self.refuse_self_writes([&mark.table].into_iter())?;
+        if self.has_come_from(&Transaction::new(&mark.source, "", mark.position, Time::default()), &mark.table) {
+            return Ok(None);
+        }
         self.refresh_copiers().await?;
         if let Some(clash) = self.ledger.name_clash(&mark.table) {
             return Ok(Some(clash));
@@ -69,7 +72,7 @@ impl Executor<'_> {
             && change.column_before().map(|column| column.kind) != change.described_column().map(|column| column.kind);
 
         for mut copier in copiers.into_iter().filter(|copier| is_alone || is_own(copier)) {
-            let moves_keys = retypes_key || change.action == SchemaAction::ChangeKey;
+            let moves_keys = retypes_key && copier.is_listed || change.action == SchemaAction::ChangeKey;
             if moves_keys || change.action == SchemaAction::RenameTable {
                 self.withhold_sweep(copier.id, &format!("the source has {}", change.summary())).await?;
                 copier = self.ledger.own_copiers().find(|own| own.id == copier.id).cloned().unwrap_or(copier);

@@ -18,7 +18,7 @@ use crate::ownership::{ChangeId, GuardedTable, Rulings, row_of};
 use crate::rows::Handled;
 use crate::target::{Control, Target};
 use crate::trouble::Cause;
-use crate::writer::{Failure, Queueing};
+use crate::writer::Queueing;
 
 const TABLE: &str = "postponed";
 const ROWS_A_QUERY: usize = 200;
@@ -211,8 +211,7 @@ impl Executor<'_> {
             && !page.is_empty()
         {
             let refused = self.write_page(page, *accounts.queueing).await?;
-            let row = |(index, (piece, failure))| RefusedRow { index, piece, failure, is_ruled: true };
-            let refused = Vec::from_iter(refused.into_iter().enumerate().map(row));
+
             // They were counted as delivered when they were postponed.
             let counts = &mut accounts.progress.counts;
             counts.delivered = counts.delivered.saturating_sub(refused.len() as u64);
@@ -222,7 +221,7 @@ impl Executor<'_> {
     }
 
     /// Gives the rows that could not be written.
-    async fn write_page(&mut self, page: Vec<Piece>, queueing: Queueing) -> Result<Vec<(Piece, Failure)>> {
+    async fn write_page(&mut self, page: Vec<Piece>, queueing: Queueing) -> Result<Vec<RefusedRow>> {
         let queueing = Queueing { most_open: u64::MAX, ..queueing };
         let page = parents_first(&mut *self.ledger.target, page.into_iter().map(|piece| ((), piece)).collect()).await?;
         let mut page = Vec::from_iter(page.into_iter().map(|((), piece)| piece));
@@ -235,42 +234,50 @@ impl Executor<'_> {
         if destination.enforces_reference_to_itself {
             let mut together = Vec::from_iter(join_rows(page.iter().cloned()));
             self.ledger.target.control(Control::Savepoint).await?;
-            if self.try_all(&mut together, queueing, Grouping::OneStatement).await?.is_empty() {
+            if self.try_all(&mut together, queueing, Occasion::Postponed, Grouping::OneStatement).await?.is_empty() {
                 return Ok(Vec::new());
             }
         }
         let verdicts = self.write_as(&mut page, queueing, Occasion::Postponed, Grouping::SingleRows).await?;
-        let refused = page.into_iter().zip(verdicts).filter_map(|(piece, verdict)| Some((piece, verdict.err()?)));
-        let refused = Vec::from_iter(refused);
-
-        // A row may go for a moment only if nothing notices, and all that it has comes back.
-        let width = self.ledger.target.describe(&table).await?.map_or(0, |found| found.columns.len());
-        let is_harmless = !destination.ordered && destination.deleted_column.is_none() && width <= table.columns.len();
-        if is_harmless { self.exchange_values(refused, queueing).await } else { Ok(refused) }
+        let mut refused = Vec::new();
+        for (index, (piece, verdict)) in page.into_iter().zip(verdicts).enumerate() {
+            refused.extend(verdict.err().map(|failure| RefusedRow { index, piece, failure, is_ruled: true }));
+        }
+        self.exchange_values(refused, queueing, Occasion::Postponed).await
     }
 
     /// Rows that take each other's unique values are all removed, and then written. Gives those that still fail.
-    async fn exchange_values(
+    pub(super) async fn exchange_values(
         &mut self,
-        refused: Vec<(Piece, Failure)>,
+        refused: Vec<RefusedRow>,
         queueing: Queueing,
-    ) -> Result<Vec<(Piece, Failure)>> {
-        let is_candidate = |(piece, failure): &(Piece, Failure)| {
-            let is_own = piece.changes.iter().filter_map(row_of).all(|row| row.op == Op::Upsert);
-            failure.refusal.kind == Cause::Constraint && is_own
+        occasion: Occasion,
+    ) -> Result<Vec<RefusedRow>> {
+        let is_candidate = |row: &RefusedRow| {
+            let is_own = row.piece.changes.iter().filter_map(row_of).all(|row| row.op == Op::Upsert);
+            row.failure.refusal.kind == Cause::Constraint && is_own
         };
+        let first = refused.iter().find(|row| is_candidate(row)).and_then(|row| row.piece.changes.first()?.table());
+        let Some(table) = first else { return Ok(refused) };
+        // A row may go for a moment only if nothing notices, and all that it has comes back.
+        let destination = self.ledger.target.prepare(table).await?;
+        let width = self.ledger.target.describe(table).await?.map_or(0, |found| found.columns.len());
+        if destination.ordered || destination.deleted_column.is_some() || width > table.columns.len() {
+            return Ok(refused);
+        }
+
         let mut candidates = Vec::from_iter((0..refused.len()).filter(|&place| is_candidate(&refused[place])));
         for _ in 0..MOST_EXCHANGE_TRIES {
             if candidates.len() < 2 {
                 break;
             }
-            let mut pieces = Vec::from_iter(candidates.iter().map(|&place| refused[place].0.clone()));
+            let mut pieces = Vec::from_iter(candidates.iter().map(|&place| refused[place].piece.clone()));
             self.ledger.target.control(Control::Savepoint).await?;
             if !erase_rows(&mut *self.ledger.target, &pieces).await? {
                 self.ledger.target.control(Control::Undo).await?;
                 break;
             }
-            let failed = self.try_all(&mut pieces, queueing, Grouping::SingleRows).await?;
+            let failed = self.try_all(&mut pieces, queueing, occasion, Grouping::SingleRows).await?;
             if failed.is_empty() {
                 let is_left = |(place, _): &(usize, _)| candidates.binary_search(place).is_err();
                 return Ok(refused.into_iter().enumerate().filter(is_left).map(|(_, row)| row).collect());
@@ -286,9 +293,10 @@ impl Executor<'_> {
         &mut self,
         pieces: &mut [Piece],
         queueing: Queueing,
+        occasion: Occasion,
         grouping: Grouping,
     ) -> Result<BTreeSet<usize>> {
-        let verdicts = self.write_as(pieces, queueing, Occasion::Postponed, grouping).await?;
+        let verdicts = self.write_as(pieces, queueing, occasion, grouping).await?;
         let mut failed = BTreeSet::from_iter((0..verdicts.len()).filter(|&index| verdicts[index].is_err()));
         if let Err(trouble) = self.ledger.target.check_deferred().await {
             trouble.refusal()?;

@@ -6,6 +6,7 @@ use freshet_schemas::{Change, Piece, Result, Time, Transaction, json};
 use serde_json::{Map, Value as Json, json};
 
 use crate::ledger::Ledger;
+use crate::trouble::Cause;
 use crate::writer::Failure;
 
 /// A report must fit one message of the topic, so it shows only the start of a long value or transaction.
@@ -108,6 +109,12 @@ pub(super) fn blame(ledger: &Ledger, failure: &Failure, piece: &Piece, earlier: 
     let Failure { refusal, waits_for, .. } = failure;
     let awaited: Vec<_> = waits_for.iter().take(MOST_AWAITED).map(|&number| ledger.id(number)).collect();
     let error = match awaited.is_empty() {
+        true if piece.transaction.copy && refusal.kind == Cause::Constraint => {
+            format!(
+                "{}. If another row is in its way and out of date, reload the table",
+                refusal.message.trim_end_matches('.')
+            )
+        }
         true => refusal.message.clone(),
         false => format!("it waits for {}. Retry or discard that first", join(&awaited, ", ", String::clone)),
     };

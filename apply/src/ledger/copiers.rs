@@ -37,12 +37,14 @@ pub(crate) struct OpenCopy {
     /// Whether it claims the rows of its chunks, and not just those of the changes in between.
     pub claims_chunks: bool,
     pub sweep: Sweep,
-    /// The columns of the list of keys, where they are not the source's key.
-    pub list_key: Option<Vec<u16>>,
+
     /// For a table without a key, whose rows the copy would double.
     pub needs_empty_table: bool,
-    /// Its end, while that waits for an exception.
+    /// Its end, while that waits for an exception or for another table's reload.
     pub held_end: Option<CopyMark>,
+    /// Whether it waits because rows of another table refer to those that it is to remove.
+    #[serde(default)]
+    pub is_referred_to: bool,
 }
 
 /// Which rows go at a copy's end, if it has not brought them.
@@ -53,7 +55,7 @@ pub(crate) enum Sweep {
     Withheld(String),
     /// Those that this copier has claimed.
     Claimed,
-    /// All that no other copier has claimed. The keys that arrive are listed in a table of their own.
+    /// All, in a table that has no other writer. The keys that arrive are listed in a table of their own.
     Unlisted,
 }
 
@@ -65,7 +67,7 @@ impl OpenCopy {
             overwrites: false,
             claims_chunks: false,
             sweep: Sweep::Nothing,
-            list_key: None,
+            is_referred_to: false,
             needs_empty_table: false,
             held_end: None,
         }

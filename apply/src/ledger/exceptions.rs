@@ -138,10 +138,6 @@ impl Ledger {
         Ok(!self.holders([Footprint::of_table(table)].into(), i64::MAX).await?.is_empty())
     }
 
-    pub(crate) async fn has_exception_in(&mut self, table: &QualifiedName) -> Result<bool> {
-        Ok(!self.holders(Footprint::any_in(table).into(), i64::MAX).await?.is_empty())
-    }
-
     /// The first open exception after this one that touches the table.
     pub(crate) async fn next_exception_in(&mut self, table: &QualifiedName, after: i64) -> Result<Option<i64>> {
         let select = "select ordinal from {table} where apply = $1 and mark = $2 and ordinal > $3 order by ordinal";

@@ -1,4 +1,4 @@
-//! Keeps a repair from reaching other rows through the target's foreign keys.
+//! Keeps a repair or a reload from reaching other rows through the target's foreign keys.
 //!
 //! A row that others refer to is neither deleted nor given other values to be referred by: the foreign key would refuse
 //! that, or cascade. If those rows are wrong too, they are mended first, and then nothing stands in the way.
@@ -13,7 +13,7 @@ use crate::trouble::Trouble;
 
 /// Each foreign key of the target, with the table that has it.
 #[derive(Default)]
-pub(super) struct References(Vec<(QualifiedName, ForeignKey)>);
+pub(crate) struct References(Vec<(QualifiedName, ForeignKey)>);
 
 fn quoted(table: &QualifiedName) -> String {
     format!("{}.{}", quote(&table.schema), quote(&table.name))
@@ -37,19 +37,47 @@ fn affects(change: &RowChange, destination: &Destination, link: &ForeignKey) -> 
 
 impl References {
     pub async fn read(config: &ApplyConfig) -> Result<Self> {
+        Self::read_where(config, |_, _| true).await
+    }
+
+    /// Those of other tables that refer to this one.
+    pub async fn to(config: &ApplyConfig, table: &QualifiedName) -> Result<Self> {
+        Self::read_where(config, |child, parent| is_same(parent, table) && !is_same(child, table)).await
+    }
+
+    async fn read_where(
+        config: &ApplyConfig,
+        is_wanted: impl Fn(&QualifiedName, &QualifiedName) -> bool,
+    ) -> Result<Self> {
         let mut reader = reader::connect(&config.target.clone()?, "freshet compare").await?;
         let mut references = Vec::new();
         reader.begin().await?;
         for listed in reader.list(&|_| true).await? {
-            if listed.parents.is_empty() {
+            if !listed.parents.iter().any(|parent| is_wanted(&listed.name, parent)) {
                 continue;
             }
             if let Some(child) = reader.describe(&listed.name).await? {
-                references.extend(child.shape.foreign_keys().into_iter().map(|link| (listed.name.clone(), link)));
+                let links = child.shape.foreign_keys().into_iter().filter(|link| is_wanted(&listed.name, &link.parent));
+                references.extend(links.map(|link| (listed.name.clone(), link)));
             }
         }
         reader.end().await?;
         Ok(Self(references))
+    }
+
+    pub fn children(&self) -> impl Iterator<Item = &QualifiedName> {
+        self.0.iter().map(|(child, _)| child)
+    }
+
+    /// For each foreign key. A cascade lowers the number, whether it deletes rows or sets them to NULL.
+    pub async fn count_referring_rows(&self, target: &mut dyn Target) -> Result<Vec<f64>, Trouble> {
+        let mut counts = Vec::new();
+        for (child, link) in &self.0 {
+            let refers = join(&link.columns, " and ", |(own, _)| format!("{} is not null", quote(own)));
+            let counted = target.select(&format!("select count(*) from {} where {refers}", quoted(child)), &[]).await?;
+            counts.push(counted.rows.iter().flatten().filter_map(Value::as_float).sum());
+        }
+        Ok(counts)
     }
 
     /// Why the change must not be made now, if rows refer to its row.

@@ -7,7 +7,7 @@ use indexmap::IndexMap;
 
 use super::claims::{self, Claimants, Edits, MarkedKey};
 
-use super::{ChangeId, GuardedTable, Rulings, Share, row_of, with_key};
+use super::{ChangeId, GuardedTable, Rulings, Share, row_of};
 use crate::conflict::Winner;
 use crate::copy::postponed;
 use crate::executor::{Executor, Occasion};
@@ -166,8 +166,8 @@ impl Executor<'_> {
 
     async fn list_keys(&mut self, table: &GuardedTable, outcomes: &[Outcome<'_>]) -> Result<()> {
         let Some(copier) = table.stake.copier.as_ref().filter(|copier| copier.has_key_list()) else { return Ok(()) };
-        let list_key = table.stake.copy().and_then(|copy| copy.list_key.clone());
-        let shape = with_key(&table.shape, list_key.unwrap_or_else(|| table.shape.key.clone()));
+        let shape = &table.shape;
+
         let mut keys: Vec<Row> = Vec::new();
         for (piece, handled) in outcomes {
             for row in piece.changes.iter().filter_map(row_of).filter(|row| table.has(row)) {
@@ -186,7 +186,7 @@ impl Executor<'_> {
         let target = &mut self.ledger.target;
         let cause = if keys.iter().flatten().all(Value::is_present) {
             target.control(Control::Savepoint).await?;
-            let Err(trouble) = target.list_keys(&shape, &list, &keys).await else {
+            let Err(trouble) = target.list_keys(shape, &list, &keys).await else {
                 return target.control(Control::Keep).await;
             };
             let refusal = trouble.refusal()?;

@@ -36,7 +36,7 @@ use tokio_postgres::{Client, Statement};
 use crate::destination::{Catalogued, Destination};
 use crate::target::{Control, Found, Listed, RowSet, Target, json_array};
 use crate::trouble::{Cause, Refusal, Trouble};
-use pipeline::{PLANNING, Posted, in_order};
+use pipeline::{KEEP_PLANS, PLAN_AFRESH, PLANNING, Posted, in_order};
 use table::{TargetTable, Triggers};
 
 /// How long one of several connections waits for a lock, which another may be holding until the first has committed.
@@ -401,7 +401,11 @@ impl Target for PostgresTarget {
             table.destination.deleted_column.as_deref().map(|flag| format!("where {} is not true", quote(flag)));
         let select =
             format!("select count(*) from (select from {} {} limit {most}) t", table.rows, living.unwrap_or_default());
-        Ok(self.client.query_one(&select, &[]).await.map_err(trouble)?.get::<_, i64>(0).unsigned_abs())
+        // The key's index is far smaller than the table.
+        self.post(KEEP_PLANS);
+        let counted = self.client.query_one(&select, &[]).await.map_err(trouble)?;
+        self.post(PLAN_AFRESH);
+        Ok(counted.get::<_, i64>(0).unsigned_abs())
     }
 
     /// TRUNCATE ignores snapshots, so a reader could see the table empty beside older rows of others. DELETE does not.

@@ -20,8 +20,9 @@ use crate::trouble::Trouble;
 pub(super) const PLANNING: &str =
     "set plan_cache_mode = force_custom_plan; set random_page_cost = 1.1; set work_mem = '32MB'";
 /// Planning takes longer than writing thirty rows. A plan that may not scan can be kept.
-const KEEP_PLANS: &str = "set local plan_cache_mode = force_generic_plan; set local enable_seqscan = off";
-const PLAN_AFRESH: &str = "set local plan_cache_mode = force_custom_plan; set local enable_seqscan to default";
+pub(super) const KEEP_PLANS: &str = "set local plan_cache_mode = force_generic_plan; set local enable_seqscan = off";
+pub(super) const PLAN_AFRESH: &str =
+    "set local plan_cache_mode = force_custom_plan; set local enable_seqscan to default";
 const MOST_STATEMENTS: usize = 10_000;
 
 /// Requests that only the surroundings can make fail.

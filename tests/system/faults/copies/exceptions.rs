@@ -124,3 +124,36 @@ fn storing_a_large_exception_reads_each_mark_only_a_few_times() {
     let read = statistic("seq_tup_read + (select sum(idx_tup_read) from pg_stat_user_indexes where relid = t.relid)");
     assert!(read < 60_000, "{read} rows were read");
 }
+
+#[test]
+#[ignore = "needs servers"]
+fn a_held_reload_removes_the_stale_row_that_is_in_its_own_way() {
+    let rig = rig(Kind::Postgres, Kind::Postgres).with_source(
+        "create table t (id int primary key, v text unique, c int); insert into t values (1, 'a'), (5, 'b')",
+    );
+    rig.freshet("run --once").expect(0);
+    rig.source.run("alter table t drop c");
+    rig.source.run("update t set id = 2 where id = 1");
+    reload(&rig, "t", 3);
+    rig.configure("schema_changes = 'all'\n");
+    rig.freshet("exceptions retry --all");
+    rig.freshet("run --once").expect(0);
+    rig.assert_same(ROWS);
+}
+
+#[test]
+#[ignore = "needs servers"]
+fn values_that_a_reload_has_yet_to_bring_are_not_compared() {
+    let rig = rig(Kind::Postgres, Kind::Postgres)
+        .with_source("create table t (id int primary key deferrable, v text); insert into t values (1, 'a')");
+    rig.freshet("run --once").expect(0);
+    rig.source.run("alter table t add c float8 default random()");
+    rig.source.run("update t set v = 'b'");
+    rig.source.run("alter table t rename c to d");
+    rig.source.run("update t set v = 'c'");
+    rig.freshet("run --once").expect(3);
+    assert_eq!(rig.queue()[0], "1 schema_change");
+    rig.configure("schema_changes = 'all'\n");
+    rig.freshet("exceptions retry --all").expect(0);
+    rig.assert_same("select * from t");
+}

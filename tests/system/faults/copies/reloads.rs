@@ -112,3 +112,23 @@ fn a_history_has_the_values_that_the_source_did_not_log() {
         );
     }
 }
+
+#[test]
+#[ignore = "needs servers"]
+fn a_reloads_removal_does_not_cascade() {
+    for (target, action) in [(Kind::Postgres, "cascade"), (Kind::Postgres, "restrict"), (Kind::Sqlite, "set null")] {
+        let tables =
+            format!("{T}; create table child (id int primary key, parent int references t (id) on delete {action})");
+        let rig = rig(Kind::Sqlite, target);
+        rig.configure("fire_triggers = true\n");
+        let rig = rig.with_source(&format!("{tables}; insert into t values (1, 'a'); insert into child values (1, 1)"));
+        rig.target.run(&tables);
+        rig.freshet("run --once").expect(0);
+        rig.target.run("insert into t values (2, 'stale'); update child set parent = 2");
+        rig.freshet("reload t").expect(0);
+        rig.freshet("run --once").expect(0).says("child refer to them");
+        assert_eq!(rig.target.rows("select * from child"), ["1|2"]);
+        reload(&rig, "child", 0);
+        rig.assert_same("select * from t, child");
+    }
+}

@@ -19,6 +19,19 @@ const FAN_IN: &str = "
     schema_changes = 'all'
 ";
 
+const VERSIONED: &str = "create table t (id int primary key, v text, at int)";
+
+/// Only east copies, and the later `at` wins.
+fn two_way() -> String {
+    let handler = "[[apply.NAME.conflict]]\ntable = 't'\nmethod = 'maximum'\nresolution_column = 'at'\n";
+    format!(
+        "[capture.east]\nsource = '${{EAST}}'\ntables = ['*']\n[capture.west]\nsource = '${{WEST}}'\ntables = ['*']\ncopy = false\n\
+         [apply.to_west]\nfrom = 'east'\ntarget = '${{WEST}}'\n{}[apply.to_east]\nfrom = 'west'\ntarget = '${{EAST}}'\n{}",
+        handler.replace("NAME", "to_west"),
+        handler.replace("NAME", "to_east")
+    )
+}
+
 /// East is the rig's source, and has been copied. North has not.
 fn fan_in(settings: &str, east: &str, north: &str) -> (Rig, Database) {
     let mut rig = network(&FAN_IN.replace("tables", &format!("{settings}\ntables")), Kind::Postgres);
@@ -83,12 +96,15 @@ fn a_truncate_or_a_reload_removes_only_its_own_sources_rows() {
     rig.freshet("run --once").expect(0);
     assert_eq!(rig.target.rows(ROWS), ["3|east", "4|east", "15|north", "16|north"]);
 
+    // East has found the table empty, and so begins to record its rows only now.
+    reload(&rig, "t", 0);
+    rig.target.run("insert into t values (99, 'neither')");
     rig.freshet("teardown").expect(0);
     north.run("delete from t where id = 15");
     rig.source.run("delete from t where id = 3");
     rig.freshet("setup").expect(0);
     reload(&rig, "t", 0);
-    assert_eq!(rig.target.rows(ROWS), ["4|east", "16|north"]);
+    assert_eq!(rig.target.rows(ROWS), ["4|east", "16|north", "99|neither"]);
 }
 
 #[test]
@@ -130,15 +146,8 @@ fn two_tables_that_a_rule_makes_one_keep_their_rows_apart() {
 #[test]
 #[ignore = "needs servers"]
 fn a_new_columns_values_do_not_overwrite_the_other_sites_change() {
-    let handler = "[[apply.NAME.conflict]]\ntable = 't'\nmethod = 'maximum'\nresolution_column = 'at'\n";
-    let entries = format!(
-        "[capture.east]\nsource = '${{EAST}}'\ntables = ['*']\n[capture.west]\nsource = '${{WEST}}'\ntables = ['*']\ncopy = false\n\
-         [apply.to_west]\nfrom = 'east'\ntarget = '${{WEST}}'\n{}[apply.to_east]\nfrom = 'west'\ntarget = '${{EAST}}'\n{}",
-        handler.replace("NAME", "to_west"),
-        handler.replace("NAME", "to_east")
-    );
-    let rig = network(&entries, Kind::Postgres);
-    let table = "create table t (id int primary key, v text, at int)";
+    let rig = network(&two_way(), Kind::Postgres);
+    let table = VERSIONED;
     rig.target.run(table);
     let rig =
         rig.with_source(&format!("{table}; insert into t values (1, 'first', 1), (2, 'first', 1), (3, 'first', 1)"));
@@ -153,4 +162,33 @@ fn a_new_columns_values_do_not_overwrite_the_other_sites_change() {
     rig.freshet("resume to_east").expect(0);
     rig.wait_for_same("select * from t order by id");
     assert_eq!(rig.target.rows(ROWS), ["1|west", "3|east"]);
+}
+
+#[test]
+fn changes_during_a_reload_after_a_gap_meet_the_other_sites_handlers() {
+    let rig = network(&two_way(), Kind::Sqlite);
+    rig.target.run(VERSIONED);
+    let rig = rig.with_source(&format!("{VERSIONED}; insert into t values (1, 'first', 1)"));
+    rig.freshet("run --once").expect(0);
+    rig.source.run("alter table t add c int; update t set v = 'east', at = 2");
+    rig.target.run("update t set v = 'west', at = 3");
+    for _ in 0..3 {
+        rig.freshet("run --once").expect(0);
+    }
+    rig.assert_same(ROWS);
+    assert_eq!(rig.target.rows(ROWS), ["1|west"]);
+}
+
+#[test]
+fn a_site_that_reads_a_joined_stream_drops_its_own_changes() {
+    let entries = two_way().replace("from = 'east'", "from = 'both'").replace("from = 'west'", "from = 'both'");
+    let rig = network(&format!("{entries}[staging.both]\nfrom = ['east', 'west']\n"), Kind::Sqlite);
+    rig.target.run(VERSIONED);
+    let rig = rig.with_source(&format!("{VERSIONED}; insert into t values (1, 'first', 1)"));
+    rig.freshet("run --once").expect(0);
+    rig.source.run("insert into t values (2, 'east', 1)");
+    rig.target.run("insert into t values (3, 'west', 1)");
+    rig.freshet("run --once").expect(0);
+    rig.assert_same(ROWS);
+    rig.freshet("conflicts list --json").says("[]");
 }
