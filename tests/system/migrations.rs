@@ -22,7 +22,7 @@ fn a_reload_removes_rows_only_once_the_held_change_is_made() {
     ] {
         let rig = copied(Rig::postgres_without_kafka().capturing(method), TABLE, "");
         rig.source.run(migration);
-        rig.freshet("run --once").expect(3).says("will end when that table has no open exception");
+        rig.freshet("run --once").expect(3).says("will end when no open exception holds that table");
         assert_eq!(rig.target.rows("select * from t order by 1"), ["1|1", "2|2"]);
         rig.configure("schema_changes = 'all'");
         rig.freshet("exceptions retry --all").expect(0);

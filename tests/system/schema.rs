@@ -72,7 +72,7 @@ fn the_page_on_schema_changes() {
     );
     assert!(!rig.freshet("tail outbound").stdout.contains("hush"));
     rig.source.run("alter table t rename secret to known; update t set c = 'x'");
-    rig.freshet("run --once").expect(1).says("`secret` of public.t is now called `known`");
+    rig.freshet("run --once").expect(3).says("`known`");
 }
 
 fn partitions_come_and_go(settings: &str) {

@@ -321,14 +321,16 @@ impl Target for OracleTarget {
 
     async fn count_rows(&mut self, shape: &Shape, most: u64) -> Result<u64, Trouble> {
         let table = self.table(shape).await?;
-        let living = table.living().map(|living| format!(" and {living}")).unwrap_or_default();
-        let select =
-            format!("select count(*) from (select 1 as one from {} where rownum <= {most}{living}) q", table.name);
-        let count: Option<u64> = self.session.row(&select, &[]).await?.number(0);
-        Ok(count.unwrap_or(0))
+        let rows = format!("{} where {}", table.name, table.living().unwrap_or_else(|| "1 = 1".to_owned()));
+        if most == 1 {
+            let first = self.session.query(&format!("select 1 from {rows} and rownum <= 1"), &[]).await?;
+            return Ok(first.len() as u64);
+        }
+        let count: Option<u64> = self.session.row(&format!("select count(*) from {rows}"), &[]).await?.number(0);
+        Ok(count.unwrap_or(0).min(most))
     }
 
-    /// TRUNCATE would commit.
+/// TRUNCATE would commit.
     async fn truncate(&mut self, truncates: &[&Truncate]) -> Result<(), Trouble> {
         for truncate in truncates {
             if truncate.partition.as_ref().is_some_and(|partition| partition.is_left_to_reload()) {

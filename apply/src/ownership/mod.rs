@@ -15,7 +15,7 @@ use std::sync::Arc;
 
 use freshet_schemas::{Change, QualifiedName, Result, RowChange, Shape, Table};
 pub(crate) use guard::Rulings;
-pub(crate) use removal::{erase_claimed, truncate_own_rows};
+pub(crate) use removal::{erase_claimed, list_claims_of_others, truncate_own_rows};
 
 use crate::destination::Destination;
 use crate::executor::Executor;

@@ -109,7 +109,7 @@ impl PostgresTarget {
         let lock = client.query_one("select hashtextextended($1, 0)", &[&owner]).await.map_err(fault)?.get(0);
         Ok(Self {
             endpoint,
-            client: client.into(),
+            client,
             posted: Posted::default(),
             round_trip: Duration::MAX / 2,
             version,
