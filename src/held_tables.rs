@@ -8,7 +8,7 @@ use freshet_schemas::Result;
 
 use crate::monitor::progress_of;
 
-async fn lineage_of(config: &Config, queues: &Queues, entry: &str) -> Result<Lineage> {
+pub async fn lineage_of(config: &Config, queues: &Queues, entry: &str) -> Result<Lineage> {
     let (progress, _) = progress_of(config, entry, &*queues.of(entry)?, &mut None).await?;
     Ok(progress.lineage)
 }

@@ -7,8 +7,9 @@ use std::collections::HashMap;
 use freshet_apply::{Access, Ledger};
 use freshet_config::{ApplyConfig, CaptureConfig, Config};
 use freshet_queue::Queues;
-use freshet_rules::{Evaluator, HeldTable, RuleFile};
+use freshet_rules::{Evaluator, RuleFile};
 use freshet_schemas::{Change, Position, Result, Shape, Time, Transaction};
+use held::HeldTables;
 
 /// The transaction in which the rules see a row that has been read from a table.
 pub(super) fn reading(capture: &str) -> Transaction {
@@ -24,7 +25,7 @@ pub(super) struct Route<'a> {
     pub hops: Vec<(&'a str, &'a str)>,
     /// By entry: its rules as the stage runs them, and so that they give the same result at any time.
     rules: HashMap<&'a str, [Evaluator; 2]>,
-    held: Vec<HeldTable>,
+    held: HeldTables,
 }
 
 impl<'a> Route<'a> {
@@ -43,7 +44,7 @@ impl<'a> Route<'a> {
             let own = file.cloned().map(RuleFile::load).transpose()?.map(|(_, rules)| rules).unwrap_or_default();
             rules.insert(name, [Evaluator::new(own.clone()), Evaluator::steady(own)]);
         }
-        let mut route = Self { config, apply, queues, ledger, hops, rules, held: Vec::new() };
+        let mut route = Self { config, apply, queues, ledger, hops, rules, held: HeldTables::default() };
         route.read_held_tables().await?;
         Ok(route)
     }
@@ -64,7 +65,7 @@ impl<'a> Route<'a> {
             |table: Option<Shape>, entry: &&str| table.map_or(Ok(None), |table| self.rules[entry][0].shape(&table));
         let shaped = entries.iter().try_fold(Some(table.clone()), step);
         // The rules need not fit a table that waits for them. It is reported, and not compared.
-        let is_held = entries.first().is_some_and(|capture| self.find_held(capture, &table.name).is_some());
+        let is_held = entries.first().is_some_and(|capture| self.held.find(capture, &table.name).is_some());
         if is_held && shaped.is_err() { Ok(Some(table.clone())) } else { shaped }
     }
 

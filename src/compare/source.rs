@@ -101,7 +101,7 @@ impl<'a> Comparer<'a> {
     /// Gives the number of rows.
     pub(super) async fn read_source(&mut self, subject: &mut Subject, sources: &mut Sources) -> Result<u64> {
         self.sheet.start_round(subject)?;
-        self.route.bar_if_held(subject);
+        self.route.bar_if_held(subject).await?;
         let mut rows = 0;
         for member in 0..subject.members.len() {
             let capture = self.route.captures().find(|capture| capture.name == subject.members[member].capture);
