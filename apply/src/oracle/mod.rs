@@ -330,7 +330,7 @@ impl Target for OracleTarget {
         Ok(count.unwrap_or(0).min(most))
     }
 
-/// TRUNCATE would commit.
+    /// TRUNCATE would commit.
     async fn truncate(&mut self, truncates: &[&Truncate]) -> Result<(), Trouble> {
         for truncate in truncates {
             if truncate.partition.as_ref().is_some_and(|partition| partition.is_left_to_reload()) {
