@@ -64,6 +64,11 @@ fn right(table: &GuardedTable, claimants: Option<&Claimants>, is_chunk: bool) ->
     }
 }
 
+/// Whether the row is the writer's alone, and no chunk has brought it. A chunk's row may be another with the same key.
+fn is_claimed_by_change(claimants: &Claimants) -> bool {
+    claimants.others.is_empty() && claimants.own.is_some_and(|stamp| stamp <= 0)
+}
+
 /// The distinct shapes of the changes.
 fn shapes_of(pieces: &[Piece]) -> Vec<Shape> {
     let mut seen = HashSet::default();
@@ -142,9 +147,15 @@ async fn guard_table(
     for (index, ((row, is_copied), mark)) in rows.iter_mut().zip(marks).enumerate() {
         let is_chunk = *is_copied && occasion == Occasion::Stream;
         let is_repeated = if row.op.has_new() { !written.insert(mark) } else { written.contains(&mark) };
+        let is_retried_copy = *is_copied && occasion == Occasion::Retry;
+        if row.op == Op::Insert && is_retried_copy && found.get(&mark).is_some_and(is_claimed_by_change) {
+            // The change that wrote the row was itself in an exception when the copy came, and so had no claim yet.
+            row.op = Op::Upsert;
+            continue;
+        }
         let right = match row.op {
             // Somebody may have made the target's row equal meanwhile.
-            Op::Insert if *is_copied && occasion == Occasion::Retry => Right::Doubtful,
+            Op::Insert if is_retried_copy => Right::Doubtful,
             Op::Insert | Op::Update | Op::Delete => continue,
             Op::Upsert | Op::Erase if !is_repeated => right(table, found.get(&mark), is_chunk),
             Op::Upsert if is_chunk => Right::Vacant,

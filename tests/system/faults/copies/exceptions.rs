@@ -157,3 +157,24 @@ fn values_that_a_reload_has_yet_to_bring_are_not_compared() {
     rig.freshet("exceptions retry --all").expect(0);
     rig.assert_same("select * from t");
 }
+
+#[test]
+fn a_copied_row_follows_its_own_insert_out_of_an_exception() {
+    let rig = rig(Kind::Sqlite, Kind::Sqlite);
+    rig.configure("\n[[apply.warehouse.table]]\ntable = 't'\nshared = true\n");
+    rig.target.run(&format!("{T}; insert into t values (9, 'theirs')"));
+    let rig =
+        rig.with_source(&format!("{T}; create table o (id int primary key, v text); insert into o values (1, 'a')"));
+    rig.freshet("run --once").expect(0);
+
+    rig.target.run("update o set v = 'damaged'");
+    rig.source.run("update o set v = 'b'; insert into t values (1, 'ours')");
+    rig.freshet("run --once").expect(3);
+    // Capture reloads the table to bring the new column's values.
+    rig.source.run("alter table t add c int default 7");
+    rig.freshet("run --once").expect(3);
+
+    rig.target.run("update o set v = 'a'");
+    rig.freshet("exceptions retry --all").expect(0);
+    assert_eq!(rig.target.rows("select * from t order by id"), ["1|ours|7", "9|theirs|NULL"]);
+}
