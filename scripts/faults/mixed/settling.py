@@ -116,6 +116,10 @@ def follow_advice(world: World, exceptions: list[Any]) -> None:
             opt_in(world)
         if not world.setup.can_remove_partitions and "Discard this, then run `freshet reload`" in exception["error"]:
             discard_and_reload(world, exception)
+        if exception["kind"] == "constraint" and "out of date, reload the table" in exception["error"]:
+            name = exception["table"].split(".")[-1]
+            world.note(f"  reload {name}, as {exception['id']} advises")
+            world.command(f"reload {name}")
 
 
 def allow_waiting_tables(world: World, log: str) -> bool:
