@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use freshet_config::{CaptureConfig, Method};
 use freshet_queue::{Bid, StreamWriter};
 use freshet_rules::{Evaluator, Lineage};
-use freshet_runtime::{Heading, Progress, Stage, Tally};
+use freshet_runtime::{Heading, Stage, Tally};
 use freshet_schemas::{Change, CopyReason, Edge, Fault, Position, QualifiedName, Result, Severity, Shape, Transaction};
 
 use crate::cover::Seen;
@@ -16,7 +16,6 @@ use crate::known::Known;
 use crate::sent_row::SentRow;
 use crate::source::{Log, Source};
 use crate::state::CaptureState;
-use crate::visibility::PassedIds;
 
 const VISIBILITY_POLL: Duration = Duration::from_millis(50);
 const VISIBILITY_NOTICE: Duration = Duration::from_secs(1);
@@ -78,19 +77,8 @@ impl<'a> Capture<'a> {
         let mut source = crate::connect(stage.context.prefix(), config).await?;
         // The log is looked at first: a predecessor may move it and the checkpoint on until it is fenced.
         let log = source.log().await;
-        let first = log.as_ref().map_err(Fault::clone).map(|log| CaptureState {
-            source: log.identity.clone(),
-            position: log.oldest,
-            restart: None,
-            landmark: None,
-            tables: 0,
-            has_looked: false,
-            covered: Vec::new(),
-            has_told_heirs: false,
-            passed_ids: PassedIds::default(),
-            progress: Progress::default(),
-        });
-        let (output, mut state) = StreamWriter::open(bid, first).await?;
+        let first = log.as_ref().map_err(Fault::clone).map(CaptureState::at_start_of);
+let (output, mut state) = StreamWriter::open(bid, first).await?;
         let installs = !config.method.is_some_and(Method::polls);
         let log = log.map_err(|fault| match fault.severity {
             Severity::Usage if installs => Fault::gap("what `freshet setup` installed at the source has been removed, or the source has been restored or replaced"),

@@ -99,7 +99,9 @@ impl Tables {
         // A poll merges changes, so a unique value can pass from row to row in no order that a target would take.
         let mut table = Table { unique_keys: Vec::new(), key_deferrable: false, ..Table::clone(&described.shape) };
         self.declare(&mut table, *is_view).map_err(|problem| format!("{name} is not captured: {problem}"))?;
-        Ok(Described { shape: table.into(), storage: None, partitions: Default::default(), ..described })
+        // A diff sees what a rewrite has done to the rows. Timestamps stay as they were.
+        let storage = described.storage.filter(|_| self.config.method == Some(Method::Timestamp));
+        Ok(Described { shape: table.into(), storage, partitions: Default::default(), ..described })
     }
 
     fn declare(&self, table: &mut Table, is_view: bool) -> Result<(), String> {

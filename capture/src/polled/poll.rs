@@ -332,7 +332,11 @@ impl Poller {
 fn signed(described: Described) -> Described {
     let mut table = Table::clone(&described.shape);
     table.attributes.retain(|name, _| !is_about_contents(name));
-    Described { signature: digest(&(table, described.id)), ..described }
+    let signature = match described.storage {
+        Some(storage) => digest(&(table, described.id, storage)),
+        None => digest(&(table, described.id)),
+    };
+    Described { signature, ..described }
 }
 
 pub(super) fn undescribed(table: &QualifiedName) -> Fault {

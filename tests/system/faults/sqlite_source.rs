@@ -147,9 +147,7 @@ fn a_table_that_is_renamed_under_legacy_alter_table_takes_writes_once_capture_ha
 fn the_side_files_have_the_group_of_the_database() {
     const SHARED_GROUP: u32 = 64_001;
     let rig = Rig::sqlite();
-    if rig.folder.path().metadata().unwrap().uid() != 0 {
-        return eprintln!("skipped: it needs root");
-    }
+    assert_eq!(rig.folder.path().metadata().unwrap().uid(), 0, "this test needs root");
     let database = rig.path("shared.db");
     let tables = "pragma journal_mode = wal; create table t (id integer primary key)";
     rusqlite::Connection::open(&database).unwrap().execute_batch(tables).unwrap();

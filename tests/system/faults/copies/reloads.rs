@@ -132,3 +132,16 @@ fn a_reloads_removal_does_not_cascade() {
         rig.assert_same("select * from t, child");
     }
 }
+
+#[test]
+#[ignore = "needs servers"]
+fn values_that_a_rewrite_changes_arrive_under_timestamp() {
+    let rig = rig(Kind::Postgres, Kind::Postgres).capturing(crate::rig::TIMESTAMP).with_source(
+        "create table t (id int primary key, v text, at timestamptz);
+         insert into t values (1, 'a', now() - interval '1 day'), (2, 'b', now())",
+    );
+    rig.freshet("run --once").expect(0);
+    rig.source.run("alter table t alter v type text using upper(v)");
+    rig.freshet("run --once").expect(0);
+    assert_eq!(rig.target.rows(ROWS), ["1|A", "2|B"]);
+}
