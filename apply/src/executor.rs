@@ -232,6 +232,11 @@ impl<'a> Executor<'a> {
         let written = pieces.iter().zip(&verdicts).filter_map(|(piece, verdict)| Some((piece, verdict.as_ref().ok()?)));
         let written = Vec::from_iter(written.map(|(piece, handled)| (piece, Some(handled))));
         self.record_rows(&rulings, &written, occasion).await?;
+        for (piece, verdict) in pieces.iter_mut().zip(&verdicts) {
+            if verdict.as_ref().is_err_and(|failure| failure.refusal.kind == Cause::Held) {
+                rulings.restore_upserts(piece);
+            }
+        }
         for change in pieces.last().iter().flat_map(|piece| &piece.changes) {
             let Change::Schema(change) = change else { continue };
             freshet_schemas::crash_point("schema-change-applied");

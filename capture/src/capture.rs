@@ -78,7 +78,7 @@ impl<'a> Capture<'a> {
         // The log is looked at first: a predecessor may move it and the checkpoint on until it is fenced.
         let log = source.log().await;
         let first = log.as_ref().map_err(Fault::clone).map(CaptureState::at_start_of);
-let (output, mut state) = StreamWriter::open(bid, first).await?;
+        let (output, mut state) = StreamWriter::open(bid, first).await?;
         let installs = !config.method.is_some_and(Method::polls);
         let log = log.map_err(|fault| match fault.severity {
             Severity::Usage if installs => Fault::gap("what `freshet setup` installed at the source has been removed, or the source has been restored or replaced"),

@@ -107,6 +107,8 @@ pub struct ApplyConfig {
     pub homes: Vec<(String, Vec<Pattern>)>,
     /// The one of those that alone feeds this apply, if any. A hub's apply rightly writes what another capture reads.
     pub own_capture: Option<(String, Vec<Pattern>)>,
+    /// The captures whose changes reach its target, through any apply, and their tables.
+    pub feeders: Vec<(String, Vec<Pattern>)>,
     /// Whether what the target's own users write comes round to one of this apply's sources.
     pub is_two_way: bool,
     /// Whether schema changes other than additions are applied.

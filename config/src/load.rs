@@ -77,6 +77,7 @@ fn read(mut root: Section) -> Config {
     let sources: Vec<_> = captures.iter().map(|(_, section)| whereabouts(section, "source")).collect();
     let mut captures: Vec<_> = captures.into_iter().map(|(name, section)| read_capture(name, section)).collect();
     let sources: Vec<_> = sources.into_iter().zip(&captures).collect();
+    let targets = Vec::from_iter(applies.iter().map(|(_, section)| whereabouts(section, "target")));
     let applies: Vec<_> =
         applies.into_iter().map(|(name, section)| read_apply(name, section, &streams, &sources)).collect();
     for (apply, _) in applies.iter().zip(apply_places).filter(|(_, is_placed)| !is_placed) {
@@ -103,6 +104,11 @@ fn read(mut root: Section) -> Config {
             let apply = &config.applies[index];
             let is_two_way = config.leads(apply.onward_captures().collect(), &config.captures_behind(&apply.from));
             config.applies[index].is_two_way = is_two_way;
+            let peers = config.applies.iter().zip(&targets).filter(|(_, target)| **target == targets[index]);
+            let feeding = Vec::from_iter(peers.flat_map(|(peer, _)| config.captures_behind(&peer.from)));
+            let feeders = config.captures.iter().filter(|capture| feeding.contains(&capture.name.as_str()));
+            config.applies[index].feeders =
+                feeders.map(|capture| (capture.name.clone(), capture.tables.clone())).collect();
         }
     }
     config
@@ -241,6 +247,7 @@ fn read_apply(
         tag: section.text("tag").map_or_else(|| APPLIED_TAG.to_owned(), |tag| tag.text),
         homes,
         own_capture: None,
+        feeders: Vec::new(),
         is_two_way: false,
         destructive: read_schema_changes(&mut section).unwrap_or(false),
         parallelism: parallelism as usize,

@@ -37,6 +37,13 @@ impl Executor<'_> {
             claims::clear(&mut *self.ledger.target, copier.id).await?;
         }
 
+        let brings_all_rows = reason == CopyReason::Requested || reason == CopyReason::First && !begins_again;
+        if brings_all_rows && !is_shared {
+            let can_claim = !destination.key.is_empty() && !self.rules.rules().handles_rows(&table.name);
+            copier.claims_ahead = !copier.is_listed && can_claim && self.expects_others(&mark.source, table);
+            copier.is_listed |= copier.claims_ahead;
+        }
+
         let mut copy = OpenCopy::new(reason);
         let stake = self.stake_of(Some(Copier { copy: Some(copy.clone()), ..copier.clone() }), table);
         copy.overwrites = self.may_overwrite(&stake, &copy.reason, begins_again);

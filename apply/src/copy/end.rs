@@ -83,7 +83,9 @@ impl Executor<'_> {
             copier.is_listed = false;
         } else if mark.reason() == CopyReason::Empty && is_new && !self.has_all_rows(&mark.table) {
             let has_key = !self.ledger.target.prepare(&mark.table).await?.key.is_empty();
-            copier.is_listed = has_key && self.stake_of(Some(copier.clone()), &mark.table).share != Share::All;
+            let has_all = self.stake_of(Some(copier.clone()), &mark.table).share == Share::All;
+            copier.claims_ahead = has_key && has_all && self.expects_others(&mark.source, &mark.table);
+            copier.is_listed = has_key && !has_all || copier.claims_ahead;
         }
         copier.has_copied = true;
         self.ledger.save_copier(&copier).await
@@ -131,10 +133,11 @@ impl Executor<'_> {
         let is_shared = !stake.others.is_empty() || self.settings(&mark.table, &name).shared() == Some(true);
         let Some(mut copier) = stake.copier else { return Ok(warning) };
         copier.is_listed |= has_claimed_all;
-        if copier.is_listed && !is_shared {
+        if copier.is_listed && !is_shared && !copier.claims_ahead {
             let claimed = claims::count(&mut *self.ledger.target, id).await?;
             let has_strangers = self.count_rows(&mark.table, claimed + 1).await? > claimed;
-            copier.is_listed = has_strangers && !self.has_all_rows(&mark.table);
+            copier.claims_ahead = !has_strangers && self.expects_others(&mark.source, &mark.table);
+            copier.is_listed = has_strangers && !self.has_all_rows(&mark.table) || copier.claims_ahead;
         }
         if !copier.is_listed && !is_shared {
             claims::clear(&mut *self.ledger.target, id).await?;

@@ -23,6 +23,9 @@ pub(crate) struct Copier {
     pub has_copied: bool,
     /// Whether it has a claim on every row that it has written.
     pub is_listed: bool,
+    /// Whether it claims its rows only because another source may come. Until one does, it has them all.
+    #[serde(default)]
+    pub claims_ahead: bool,
     pub copy: Option<OpenCopy>,
 }
 
@@ -125,6 +128,7 @@ impl Ledger {
             origin: origin.to_owned(),
             has_copied: false,
             is_listed: false,
+            claims_ahead: false,
             copy: None,
         }
     }

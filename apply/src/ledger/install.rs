@@ -130,6 +130,7 @@ impl Ledger {
                 origin: text(&row, 3)?.to_owned(),
                 has_copied,
                 is_listed: false,
+                claims_ahead: false,
                 copy: if has_copied { None } else { Some(first_copy) },
             });
         }

@@ -22,11 +22,23 @@ pub(crate) struct Rulings {
     pub spared: HashSet<ChangeId>,
     /// The upserts whose row was there already, with the same values.
     pub equal: HashSet<ChangeId>,
+    /// The upserts that have become inserts because their writer had no claim on the row.
+    pub unclaimed: HashSet<ChangeId>,
 }
 
 impl Rulings {
     pub fn table(&self, shape: &Shape) -> Option<&GuardedTable> {
         self.tables.iter().find(|table| Arc::ptr_eq(&table.shape, shape))
+    }
+
+    /// For a piece that is held. What it waits for may yet claim its rows, so its retry decides again.
+    pub fn restore_upserts(&self, piece: &mut Piece) {
+        for change in &mut piece.changes {
+            match change {
+                Change::Row(row) if self.unclaimed.contains(&ChangeId::of(row)) => row.op = Op::Upsert,
+                _ => {}
+            }
+        }
     }
 
     pub fn spares(&self, change: &RowChange) -> bool {
@@ -186,6 +198,9 @@ async fn guard_table(
             row.op = Op::Upsert;
             rulings.equal.insert(ChangeId::of(row));
         } else {
+            if row.op == Op::Upsert && table.stake.share == Share::Claimed && !table.stake.others.is_empty() {
+                rulings.unclaimed.insert(ChangeId::of(row));
+            }
             row.op = Op::Insert;
         }
     }

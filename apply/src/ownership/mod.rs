@@ -13,7 +13,7 @@ mod removal;
 
 use std::sync::Arc;
 
-use freshet_schemas::{Change, QualifiedName, Result, RowChange, Shape, Table};
+use freshet_schemas::{Change, Pattern, QualifiedName, Result, RowChange, Shape, Table};
 pub(crate) use guard::Rulings;
 pub(crate) use removal::{erase_claimed, list_claims_of_others, truncate_own_rows};
 
@@ -51,9 +51,13 @@ impl Stake {
         self.copier.as_ref().map(|copier| copier.id)
     }
 
+    pub fn claims_ahead(&self) -> bool {
+        self.copier.as_ref().is_some_and(|copier| copier.is_listed && copier.claims_ahead)
+    }
+
     /// Whether its changes are written as they come, with nothing to look up or to record.
     pub fn is_plain(&self) -> bool {
-        self.share == Share::All && self.copy().is_none()
+        self.share == Share::All && self.copy().is_none() && !self.claims_ahead()
     }
 
     /// Whether a row that breaks a constraint can wait for the end of a copy.
@@ -118,7 +122,10 @@ impl Executor<'_> {
         }
         let is_other = |other: &&Copier| copier.as_ref().is_none_or(|own| own.id != other.id);
         let others = Vec::from_iter(self.ledger.copiers_of(&name).iter().filter(is_other).cloned());
-        let share = if is_listed {
+        let is_still_alone = copier.as_ref().is_some_and(|copier| copier.claims_ahead) && others.is_empty();
+        let share = if is_still_alone && is_declared_shared.is_none() {
+            Share::All
+        } else if is_listed {
             Share::Claimed
         } else if is_declared_shared == Some(true) {
             Share::Unknown
@@ -138,6 +145,15 @@ impl Executor<'_> {
         self.settings(table, &name).shared().map_or(self.config.is_two_way, |is_shared| !is_shared)
     }
 
+    /// Whether the configuration has another source that may come to write the table.
+    pub fn expects_others(&self, source: &str, table: &Shape) -> bool {
+        let Ok(origin) = table.origin().parse::<QualifiedName>() else { return false };
+        let mut others = self.config.feeders.iter().filter(|(capture, _)| capture != source);
+        let may_write_it =
+            |patterns: &Vec<Pattern>| origin != table.name || patterns.iter().any(|one| one.matches(&origin));
+        !self.has_all_rows(table) && others.any(|(_, patterns)| may_write_it(patterns))
+    }
+
     pub fn find_copier(&self, table: &QualifiedName, source: &str, origin: &str) -> Option<&Copier> {
         self.copiers_from(table, source).into_iter().find(|copier| copier.origin == origin)
     }
@@ -154,15 +170,25 @@ impl Executor<'_> {
         let known = self.find_copier(&name, source, &origin);
         let copier = match (known, self.copiers_from(&name, source).as_slice()) {
             (Some(copier), _) | (None, &[copier]) => Some(copier.clone()),
-            (None, []) if !self.ledger.copiers_of(&name).is_empty() && !self.has_all_rows(table) => {
-                let has_key = !self.ledger.target.prepare(table).await?.key.is_empty();
-                let copier = Copier { is_listed: has_key, ..self.ledger.new_copier(&name, source, &origin) };
-                self.ledger.save_copier(&copier).await?;
-                Some(copier)
-            }
+            (None, []) if !self.has_all_rows(table) => self.enter_copier(source, table).await?,
+
             (None, _) => None,
         };
         Ok(self.stake_of(copier, table))
+    }
+
+    /// Nothing for a writer that has the table to itself, and can expect to keep it.
+    async fn enter_copier(&mut self, source: &str, table: &Shape) -> Result<Option<Copier>> {
+        let name = self.ledger.name_of(table);
+        let is_alone = self.ledger.copiers_of(&name).is_empty();
+        if is_alone && !self.expects_others(source, table) {
+            return Ok(None);
+        }
+        let mut copier = self.ledger.new_copier(&name, source, &table.origin());
+        copier.is_listed = !self.ledger.target.prepare(table).await?.key.is_empty();
+        copier.claims_ahead = is_alone && copier.is_listed;
+        self.ledger.save_copier(&copier).await?;
+        Ok(Some(copier))
     }
 
     /// The shapes among these whose stakes are not plain. A history only gains rows, and a handler decides for itself.

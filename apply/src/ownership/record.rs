@@ -87,7 +87,7 @@ struct Written<'a> {
 fn claims_row(table: &GuardedTable, is_chunk: bool) -> bool {
     // A chunk of a first copy may overwrite only what the changes before it have written.
     let copy_needs_it = table.stake.copy().is_some_and(|copy| copy.claims_chunks || !copy.overwrites && !is_chunk);
-    table.stake.share == Share::Claimed || copy_needs_it
+    table.stake.share == Share::Claimed || table.stake.claims_ahead() || copy_needs_it
 }
 
 async fn store(target: &mut dyn Target, table: &GuardedTable, own: i64, mut fates: Fates) -> Result<()> {

@@ -145,27 +145,28 @@ fn compare_paths(database: &Database, cases: u32) {
     let settings =
         ProptestConfig { cases, rng_seed: RngSeed::Fixed(2), failure_persistence: None, ..Default::default() };
     proptest!(settings, |(transactions in any_transactions(), conflicts in any_conflicts())| {
-        let tables = [table("keyed", vec![0]), table("keyless", vec![])];
-        let pieces = pieces(transactions, &tables);
-        let config = ApplyConfig {
-            name: "a".into(),
-            from: "s".into(),
-            target: Ok(database.clone()),
-            rules: None,
-            fire_triggers: false,
-            conflicts,
-            most_open_exceptions: 1,
-            tag: String::new(),
-            homes: Vec::new(),
-            own_capture: None,
-            is_two_way: false,
-            destructive: false,
-            parallelism: 1,
-        };
-        let mut target = runtime.block_on(crate::connect("paths", &config, Access::Write)).unwrap();
-        let [sets, rows] = [true, false].map(|as_sets| runtime.block_on(outcome(&mut *target, &pieces, &tables, as_sets)));
-        prop_assert_eq!(sets, rows);
-    });
+            let tables = [table("keyed", vec![0]), table("keyless", vec![])];
+            let pieces = pieces(transactions, &tables);
+            let config = ApplyConfig {
+                name: "a".into(),
+                from: "s".into(),
+                target: Ok(database.clone()),
+                rules: None,
+                fire_triggers: false,
+                conflicts,
+                most_open_exceptions: 1,
+                tag: String::new(),
+                homes: Vec::new(),
+                own_capture: None,
+    feeders: Vec::new(),
+                is_two_way: false,
+                destructive: false,
+                parallelism: 1,
+            };
+            let mut target = runtime.block_on(crate::connect("paths", &config, Access::Write)).unwrap();
+            let [sets, rows] = [true, false].map(|as_sets| runtime.block_on(outcome(&mut *target, &pieces, &tables, as_sets)));
+            prop_assert_eq!(sets, rows);
+        });
 }
 
 #[test]

@@ -73,7 +73,8 @@ fn one_row_that_does_not_fit_is_an_exception_alone(target: Kind) {
 }
 
 fn rows_that_refer_to_later_ones_arrive(target: Kind) {
-    let table = "create table t (id int primary key, next int references t (id), v text)";
+    let table =
+        "create table t (id int primary key, next int references t (id), v text); create index by_next on t (next)";
     let rig = rig(Kind::Sqlite, target);
     rig.configure("fire_triggers = true\n");
     let rig = rig.with_source(&format!("{table}; {}", fill("t", "i, i % 20000 + 1, 'a ring'", 20_000)));

@@ -65,7 +65,8 @@ fn the_same_key_from_two_sources_is_a_conflict() {
         rig.freshet("run --once").expect(3);
         reload(&rig, "t", 3);
         assert_eq!(rig.target.rows(ROWS), expected);
-        assert_eq!(open(&rig), ["row_exists {id:1}"]);
+        // East's own row waits behind that if north is reloaded first.
+        assert_eq!(Vec::from_iter(open(&rig).into_iter().filter(|one| one != "held {id:1}")), ["row_exists {id:1}"]);
 
         rig.freshet("exceptions discard --all").expect(0);
         north.run("insert into t values (2, 'north', 2)");
@@ -96,8 +97,6 @@ fn a_truncate_or_a_reload_removes_only_its_own_sources_rows() {
     rig.freshet("run --once").expect(0);
     assert_eq!(rig.target.rows(ROWS), ["3|east", "4|east", "15|north", "16|north"]);
 
-    // East has found the table empty, and so begins to record its rows only now.
-    reload(&rig, "t", 0);
     rig.target.run("insert into t values (99, 'neither')");
     rig.freshet("teardown").expect(0);
     north.run("delete from t where id = 15");
@@ -190,5 +189,21 @@ fn a_site_that_reads_a_joined_stream_drops_its_own_changes() {
     rig.target.run("insert into t values (3, 'west', 1)");
     rig.freshet("run --once").expect(0);
     rig.assert_same(ROWS);
-    rig.freshet("conflicts list --json").says("[]");
+    assert_eq!(rig.freshet("conflicts list --json").json(), serde_json::json!([]));
+}
+
+#[test]
+#[ignore = "needs servers"]
+fn an_upsert_follows_its_own_sources_earlier_one_out_of_an_exception() {
+    let table = "create table t (id int primary key, v text, at int default 1)";
+    let (rig, north) = fan_in(TIMESTAMP, &format!("{table}; insert into t values (1, 'east')"), table);
+    rig.freshet("run --once").expect(0);
+    rig.target.run("alter table t add constraint small check (id < 10)");
+    for change in ["insert into t values (11, 'first', 2)", "update t set v = 'second', at = 3"] {
+        north.run(change);
+        rig.freshet("run --once").expect(3);
+    }
+    rig.target.run("alter table t drop constraint small");
+    rig.freshet("exceptions retry --all").expect(0);
+    assert_eq!(rig.target.rows(ROWS), ["1|east", "11|second"]);
 }
