@@ -45,8 +45,8 @@ impl Journal<'_> {
             values (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9, ?10, ?11)";
         // Removals come first, children before parents, so that what they free can be taken again.
         let rank = if diff.op.has_new() { self.rank } else { -self.rank };
-        let old = self.to_bytes(diff.old)?;
-        let new = self.to_bytes(diff.new)?;
+        let old = self.stored_form(diff.old)?;
+        let new = self.stored_form(diff.new)?;
         let has_sent_values = diff.op.has_old() && !diff.sent.values.is_empty();
         let sent = has_sent_values.then(|| postcard::to_stdvec(diff.sent)).transpose().map_err(damaged)?;
         let is_sealed = self.seal.is_some();
@@ -57,7 +57,7 @@ impl Journal<'_> {
         Ok(Place { change, rank })
     }
 
-    fn to_bytes(&mut self, row: &[Value]) -> rusqlite::Result<Vec<u8>> {
+    fn stored_form(&mut self, row: &[Value]) -> rusqlite::Result<Vec<u8>> {
         let packed = pack(row);
         let Some(seal) = &mut self.seal else { return Ok(packed) };
         seal.encrypt(&packed).map_err(|fault| rusqlite::Error::ToSqlConversionFailure(fault.into()))

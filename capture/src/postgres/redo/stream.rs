@@ -132,10 +132,9 @@ impl LogStream {
                 truncates.into_iter().for_each(|truncate| self.give(Change::Truncate(truncate), events));
                 return Ok(());
             }
-            Message::Emitted { prefix, content } if prefix != OWN_MESSAGES.as_bytes() => Change::Message(UserMessage {
-                subject: self.charset.decode_lossily(prefix).into(),
-                body: content.to_vec(),
-            }),
+            Message::Emitted { prefix, content } if prefix != OWN_MESSAGES.as_bytes() => {
+                Change::Message(UserMessage { subject: self.charset.decode_lossily(prefix), body: content.to_vec() })
+            }
             Message::Emitted { content, .. } => {
                 if let Some(note) = self.signed(content).await? {
                     self.add(read_note(&self.session, note).await?, events);

@@ -170,7 +170,7 @@ fn a_running_pipeline_fetches_the_table_once_a_saved_rule_covers_it() {
         run.wait_for_log("main.u waits", 1);
         guarded.set_rules(&(mask("t", "card") + &mask("u", "card")));
         wait_for("the copy", || guarded.rig.target.try_rows("select * from u") == Ok(vec!["1|****1111".to_owned()]));
-        wait_for("the warning to go", || guarded.rig.status(guarded.entry())["warnings"].to_string() == "[]");
+        wait_for("the warning to go", || guarded.rig.status(guarded.entry())["warnings"] == serde_json::json!([]));
         guarded.assert_no_leak();
     }
 }
