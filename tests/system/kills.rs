@@ -37,6 +37,17 @@ fn so_they_do_with_parallel_apply() {
     let rig = Rig::postgres();
     rig.configure("parallelism = 3\n");
     kill_under_load(&rig);
+    // The load need not have left a backlog of independent transactions, which gives every connection a share.
+    let _stages = ["freshet-capture", "freshet-staging"].map(|stage| rig.start(stage));
+    let delivered = || rig.status("outbound")["delivered"].as_u64().unwrap();
+    let before = delivered();
+    for block in 1..=6 {
+        rig.source
+            .run(&format!("insert into account select -({block} * 300 + i), 0, '' from generate_series(1, 300) i"));
+    }
+    wait_for("the backlog", || delivered() >= before + 1_800);
+    let _apply = rig.start("freshet-apply");
+    rig.wait_for_same(&digest("account"));
     assert_eq!(rig.target.number("select count(*) from freshet.origin"), 4, "a connection has committed nothing");
 }
 

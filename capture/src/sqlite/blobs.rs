@@ -12,7 +12,7 @@ use freshet_databases::{join, quote};
 use freshet_schemas::{Row, Shape, Table, Value, pack, unpack};
 use rusqlite::types::ValueRef;
 use rusqlite::{Connection, OptionalExtension, Result, Transaction, TransactionBehavior, params_from_iter};
-use siphasher::sip128::SipHasher13;
+use sha2::{Digest, Sha256};
 
 use super::triggers::{NEW, OLD, WRITTEN};
 use super::{FIXED_COLUMNS, Names, layouts};
@@ -63,11 +63,18 @@ fn is_blob(value: &Value) -> bool {
 }
 
 fn digest(row: &[Value]) -> Vec<u8> {
-    SipHasher13::new().hash(&pack(row.iter().filter(|value| is_blob(value)))).as_bytes().to_vec()
+    let mut hasher = Sha256::new();
+    for bytes in row.iter().filter(|value| is_blob(value)).filter_map(Value::as_bytes) {
+        hasher.update((bytes.len() as u64).to_le_bytes());
+        hasher.update(bytes);
+    }
+    hasher.finalize().to_vec()
 }
 
 pub(super) fn has_zeroblob(row: &[Value]) -> bool {
-    row.iter().any(|value| matches!(value, Value::Bytes(bytes) if !bytes.is_empty() && bytes.iter().all(|&b| b == 0)))
+    const ZEROS: [u8; 4096] = [0; 4096];
+    let is_zeros = |bytes: &[u8]| bytes.chunks(ZEROS.len()).all(|chunk| *chunk == ZEROS[..chunk.len()]);
+    row.iter().any(|value| matches!(value, Value::Bytes(bytes) if !bytes.is_empty() && is_zeros(bytes)))
 }
 
 /// The old row without its blobs, whose last write the targets may not have had.
