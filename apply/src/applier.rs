@@ -275,13 +275,9 @@ impl<'a> Applier<'a> {
 
     async fn end_held_reloads(&mut self) -> Result<()> {
         while self.executor.due_end().await?.is_some() {
-            self.executor.begin_patiently().await?;
-            // A retry may have altered the table, or done away with its reload.
-            self.executor.forget_tables();
-            if let Some(end) = self.executor.due_end().await? {
-                let table = (end.source.to_string(), end.origin.clone());
-                let accounts = &mut Accounts { progress: &mut self.state.progress, queueing: &mut self.queueing };
-                let warning = self.executor.close_copy(&end, accounts).await?;
+            let accounts = &mut Accounts { progress: &mut self.state.progress, queueing: &mut self.queueing };
+            if let Some((end, warning)) = self.executor.close_due_copy(accounts).await? {
+                let table = (end.source.to_string(), end.origin);
                 self.warnings.remove(&table);
                 self.warnings.extend(warning.map(|warning| (table, warning)));
             }

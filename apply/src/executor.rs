@@ -222,7 +222,8 @@ impl<'a> Executor<'a> {
         grouping: Grouping,
     ) -> Result<Vec<Verdict>> {
         self.announce(pieces).await?;
-        let rulings = self.guard(pieces, occasion).await?;
+        let mut rulings = self.guard(pieces, occasion).await?;
+        rulings.retried = (occasion == Occasion::Retry).then_some(queueing.next);
         // A truncate or a schema change must find every row before it written.
         let has_only_rows = || pieces.iter().flat_map(|piece| &piece.changes).all(|change| !is_of_whole_table(change));
         let may_postpone = occasion == Occasion::Stream && !rulings.tables.is_empty() && has_only_rows();

@@ -66,11 +66,13 @@ pub(crate) fn count_written(progress: &mut Progress, piece: &Piece, handled: &Ha
     handled.resolved.iter().for_each(|heading| *resolved.entry(heading.clone()).or_default() += 1);
     progress.count(piece.changes.iter().map(Heading::of).map(|heading| {
         let left = resolved.get_mut(&heading).filter(|left| **left > 0);
-        (heading, left.map(|left| *left -= 1).map_or(Counts::DELIVERED, |()| Counts::RESOLVED))
+        let counts = left.map(|left| *left -= 1).map_or(Counts::DELIVERED, |()| Counts::RESOLVED);
+        (heading.in_transaction(&piece.transaction), counts)
     }));
     handled.matches.add_to(&mut progress.rules);
 }
 
 pub(crate) fn count_parked(progress: &mut Progress, piece: &Piece) {
-    progress.count(piece.changes.iter().map(|change| (Heading::of(change), Counts::PARKED)));
+    let headings = piece.changes.iter().map(|change| Heading::of(change).in_transaction(&piece.transaction));
+    progress.count(headings.map(|heading| (heading, Counts::PARKED)));
 }

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::hash::{Hash, Hasher};
 
 use freshet_rules::{Evaluator, Lineage, RuleSet};
-use freshet_schemas::{Change, QualifiedName, Result, Shape, Transaction};
+use freshet_schemas::{Change, Op, QualifiedName, Result, Shape, Transaction};
 
 use crate::Counts;
 
@@ -25,6 +25,15 @@ pub struct Heading {
 impl Heading {
     pub fn of(change: &Change) -> Self {
         Self { table: change.table().cloned(), op: change.op_name() }
+    }
+
+    /// A copied row with a key counts as an upsert, however the target has had to write it.
+    #[must_use]
+    pub fn in_transaction(mut self, transaction: &Transaction) -> Self {
+        if transaction.copy && self.table.as_ref().is_some_and(|table| !table.key.is_empty()) {
+            self.op = Op::Upsert.name();
+        }
+        self
     }
 
     fn key(&self) -> (Option<&QualifiedName>, &str) {

@@ -44,7 +44,7 @@ impl Executor<'_> {
             copier.is_listed |= copier.claims_ahead;
         }
 
-        let mut copy = OpenCopy::new(reason);
+        let mut copy = OpenCopy { first_exception: accounts.queueing.next, ..OpenCopy::new(reason) };
         let stake = self.stake_of(Some(Copier { copy: Some(copy.clone()), ..copier.clone() }), table);
         copy.overwrites = self.may_overwrite(&stake, &copy.reason, begins_again);
         let begins_claiming =

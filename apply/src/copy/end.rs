@@ -102,7 +102,17 @@ impl Executor<'_> {
         Ok(None)
     }
 
-    pub async fn close_copy(&mut self, mark: &CopyMark, accounts: &mut Accounts<'_>) -> Result<Option<String>> {
+    /// Begins a transaction, and ends a reload in it that is due. Gives its end, and what the operator should know.
+    pub async fn close_due_copy(&mut self, accounts: &mut Accounts<'_>) -> Result<Option<(CopyMark, Option<String>)>> {
+        self.begin_patiently().await?;
+        // A retry may have altered the table, or done away with its reload.
+        self.forget_tables();
+        let Some(end) = self.due_end().await? else { return Ok(None) };
+        let warning = self.close_copy(&end, accounts).await?;
+        Ok(Some((end, warning)))
+    }
+
+    async fn close_copy(&mut self, mark: &CopyMark, accounts: &mut Accounts<'_>) -> Result<Option<String>> {
         let name = self.ledger.name_of(&mark.table);
         let Some(id) = self.find_copier(&name, &mark.source, &mark.origin).map(|copier| copier.id) else {
             return Ok(None);

@@ -3,10 +3,14 @@
 use freshet_config::ApplyConfig;
 use freshet_queue::{Outlet, Queues};
 use freshet_rules::{Evaluator, RuleFile};
+use freshet_runtime::Progress;
 use freshet_schemas::Result;
 
 use super::{Edited, Outcome, Publisher};
+use crate::copy::Accounts;
 use crate::executor::Executor;
+use crate::target::Control;
+use crate::writer::Queueing;
 use crate::{Access, Ledger};
 
 pub struct Desk<'a> {
@@ -50,6 +54,21 @@ impl<'a> Desk<'a> {
 
     /// With `edited`, its changes are applied in place of the stored ones.
     pub async fn retry(&mut self, number: i64, edited: Option<&Edited>) -> Result<Outcome> {
+        self.end_held_reloads().await?;
         self.executor.retry(number, edited).await
+    }
+
+    /// The exception that held a reload may just have been closed. Its stale rows must go before its own are retried.
+    async fn end_held_reloads(&mut self) -> Result<()> {
+        while self.executor.due_end().await?.is_some() {
+            // A reload whose end is held has no postponed rows, so nothing is counted or becomes an exception.
+            let mut queueing = Queueing { next: 0, open: 0, most_open: u64::MAX };
+            let mut accounts = Accounts { progress: &mut Progress::default(), queueing: &mut queueing };
+            if let Some((_, Some(warning))) = self.executor.close_due_copy(&mut accounts).await? {
+                tracing::warn!("{warning}");
+            }
+            self.executor.ledger.target.control(Control::Commit).await?;
+        }
+        Ok(())
     }
 }

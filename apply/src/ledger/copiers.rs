@@ -35,6 +35,9 @@ pub(crate) struct OpenCopy {
     pub reason: CopyReason,
     /// Positive. It tells this copy's claims from those of earlier ones.
     pub number: i64,
+    /// The exceptions with lower numbers are from before its begin.
+    #[serde(default)]
+    pub first_exception: i64,
     /// Whether its rows may overwrite those on which nobody has a claim.
     pub overwrites: bool,
     /// Whether it claims the rows of its chunks, and not just those of the changes in between.
@@ -67,6 +70,7 @@ impl OpenCopy {
         Self {
             reason,
             number: new_id(),
+            first_exception: 0,
             overwrites: false,
             claims_chunks: false,
             sweep: Sweep::Nothing,

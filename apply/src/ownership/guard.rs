@@ -18,6 +18,8 @@ use crate::target::{Action, Control, RowSet, SetRow, Target};
 #[derive(Default)]
 pub(crate) struct Rulings {
     pub tables: Vec<GuardedTable>,
+    /// The number of the exception that the batch is a retry of.
+    pub retried: Option<i64>,
     /// The changes that are not to be written, since their row is not the writer's.
     pub spared: HashSet<ChangeId>,
     /// The upserts whose row was there already, with the same values.

@@ -11,7 +11,7 @@ use super::{ChangeId, GuardedTable, Rulings, Share, row_of};
 use crate::conflict::Winner;
 use crate::copy::postponed;
 use crate::executor::{Executor, Occasion};
-use crate::ledger::Sweep;
+use crate::ledger::{OpenCopy, Sweep};
 use crate::rows::Handled;
 use crate::target::{Control, Target};
 
@@ -153,7 +153,11 @@ impl Executor<'_> {
             if table.stake.may_postpone() && occasion != Occasion::Retry {
                 postponed::update(&mut *self.ledger.target, table, own, outcomes).await?;
             }
-            self.list_keys(table, outcomes).await?;
+            // A key from before the reload may be gone at the source by now.
+            let is_older = |copy: &OpenCopy| rulings.retried.is_some_and(|number| number < copy.first_exception);
+            if !table.stake.copy().is_some_and(is_older) {
+                self.list_keys(table, outcomes).await?;
+            }
         }
         Ok(())
     }

@@ -136,8 +136,7 @@ fn a_held_reload_removes_the_stale_row_that_is_in_its_own_way() {
     rig.source.run("update t set id = 2 where id = 1");
     reload(&rig, "t", 3);
     rig.configure("schema_changes = 'all'\n");
-    rig.freshet("exceptions retry --all");
-    rig.freshet("run --once").expect(0);
+    rig.freshet("exceptions retry --all").expect(0);
     rig.assert_same(ROWS);
 }
 
