@@ -239,8 +239,9 @@ fn what_a_transform_may_edit_is_not_relied_on() {
         ("helper(row)", true, true),
         ("for name in names { row[name] = () } row", true, true),
     ] {
-        let mut rules =
-            evaluator(&format!("fn helper(r) {{ r }} let names = []; transform(\"customer\", |row| {{ {body} }});"));
+        let mut rules = evaluator(&format!(
+            "fn helper(r) {{ r }} let names = []; transform(\"customer\", |row| {{ if true {{ throw 1 }} {body} }});"
+        ));
         let partition = Partition::new(QualifiedName::new("public", "eu"), Some("(region = 'EU')".into()));
         let truncate = Change::Truncate(Truncate { table: customer(), partition: Some(partition.into()) });
         let Ok(Some(Change::Truncate(passed))) = rules.run(&transaction, truncate) else { panic!() };
@@ -248,4 +249,13 @@ fn what_a_transform_may_edit_is_not_relied_on() {
         let outline = rules.outline(&transaction, Change::Row(RowChange::insert(&customer(), row("EU", ""))));
         assert_eq!(matches!(outline, Ok(Some(Change::Truncate(_)))), edits_key, "{body}");
     }
+}
+
+#[test]
+fn an_outline_has_the_key_that_a_sound_transform_gives() {
+    let transaction = Transaction::new("s", "1", Position::lsn(1), Time(0));
+    let mut rules = evaluator("transform(\"customer\", |row| { row.id = 77; row });");
+    let outline = rules.outline(&transaction, Change::Row(RowChange::insert(&customer(), row("EU", ""))));
+    let Ok(Some(Change::Row(outline))) = outline else { panic!("{outline:?}") };
+    assert_eq!(outline.table.key_of(&outline.new), [Value::Int(77)]);
 }
