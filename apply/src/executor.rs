@@ -10,6 +10,7 @@ use freshet_runtime::Heading;
 use freshet_schemas::{Change, Fault, Piece, QualifiedName, Result, Severity, Shape, Table, Transaction};
 
 use crate::conflict::Settings;
+use crate::copy::NullKeyRows;
 use crate::exceptions::{Footprint, Parking};
 use crate::ledger::Ledger;
 use crate::modes::Histories;
@@ -35,6 +36,7 @@ pub(crate) struct Executor<'a> {
     has_fresh_copiers: bool,
     /// Set when a reload has changed or closed exceptions.
     pub has_revised_exceptions: bool,
+    pub null_key_rows: NullKeyRows,
 }
 
 /// Where pieces come from.
@@ -74,6 +76,7 @@ impl<'a> Executor<'a> {
             catalog_version: 0,
             has_fresh_copiers: false,
             has_revised_exceptions: false,
+            null_key_rows: NullKeyRows::new(),
         }
     }
 

@@ -105,7 +105,9 @@ impl<'a> Mender<'a> {
         let is_free = !self.executor.ledger.holds_table(&name).await?;
         if is_free {
             self.executor.stamp(&repair_from(source)).await?;
-            self.executor.ledger.target.create(table).await?;
+            if let Err(trouble) = self.executor.ledger.target.create(table).await {
+                return Err(Fault::fatal(trouble.refusal()?.message));
+            }
         }
         self.commit().await?;
         Ok(is_free)

@@ -102,8 +102,8 @@ pub(crate) trait Target: Send {
     /// How rows of this shape are written. It creates nothing: a missing table is created by the first write.
     async fn prepare(&mut self, table: &Shape) -> Result<Arc<Destination>>;
 
-    /// Creates the table for this shape, unless it exists.
-    async fn create(&mut self, table: &Shape) -> Result<()>;
+    /// Creates the table for this shape, unless it exists. After a refusal, the caller must go back to a savepoint.
+    async fn create(&mut self, table: &Shape) -> Result<(), Trouble>;
 
     /// The table for this shape as the target has it now.
     async fn describe(&mut self, table: &Shape) -> Result<Option<Table>>;

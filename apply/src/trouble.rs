@@ -6,6 +6,7 @@ use freshet_schemas::{Fault, Partition, QualifiedName, Result, Value};
 /// The rows that a handler's query may give.
 pub(crate) const MOST_SELECTED: usize = 10_000;
 
+#[derive(Debug)]
 pub(crate) enum Trouble {
     /// Of the surroundings: the stage starts again.
     Fault(Fault),

@@ -26,7 +26,8 @@ impl Backlog {
         let known = Known::read(queue, outlet).await?;
         let never_run =
             || Fault::fatal("it has never run, so the target has nothing to compare. Run `freshet run --once`");
-        let Checkpoint { end, state, .. } = Checkpoint::read(queue, outlet).await?.ok_or_else(never_run)?;
+        let checkpoint = Checkpoint::<CaptureState>::read(queue, outlet).await?;
+        let Checkpoint { end, state, .. } = checkpoint.filter(|found| found.state.has_looked).ok_or_else(never_run)?;
         let settled = known.names(|table| matches!(table.standing, Standing::Live)).into_iter().collect();
         Ok(Self { end, settled, state, known })
     }

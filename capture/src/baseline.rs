@@ -1,7 +1,7 @@
-//! The tables as `setup` found them, for a capture with `copy = false`.
+//! The tables as `setup` found them, from which the first run tells what has changed since.
 //!
-//! A copy brings each table in the shape that it has by then. Without one, the target has the tables as they were when
-//! the log began, so the first run must tell what has changed since. For that it needs to know how they were.
+//! With `copy = false`, the target has the tables as they were when the log began, and needs their changes. With rules,
+//! a table that has appeared since may have its rows from a hidden one.
 
 use freshet_config::{CaptureConfig, Database, Method};
 use freshet_databases::Described;
@@ -15,11 +15,12 @@ use crate::state::CaptureState;
 
 /// Stores the descriptions of the tables with the stream, unless that has begun. It sends no record, so the rules may
 /// still change before the first run.
-pub async fn record_baseline(queue: &dyn Queue, prefix: &str, config: &CaptureConfig) -> Result<()> {
+pub async fn record_baseline(queue: &dyn Queue, prefix: &str, config: &CaptureConfig, has_rules: bool) -> Result<()> {
     // A poll has no log before its first run, and Oracle's log is read with the descriptions of that run.
     let has_early_log = !config.method.is_some_and(Method::polls) && !matches!(config.source, Ok(Database::Oracle(_)));
     let outlet = Outlet::stream(prefix, &config.name);
-    if config.copy || !has_early_log || has_begun(queue, &outlet).await? {
+    let is_needed = !config.copy || has_rules;
+    if !is_needed || !has_early_log || has_begun(queue, &outlet).await? {
         return Ok(());
     }
     let mut source = crate::connect(prefix, config).await?;
@@ -68,8 +69,8 @@ impl Capture<'_> {
         }
         for name in self.known.names(|table| table.is_baseline) {
             if self.config.copy {
-                // The setting has changed since `setup`, so the table gets a first copy like any other.
-                self.known.take(&name);
+                // Nothing of it is sent before its first copy.
+                self.known.set_standing(&name, Standing::Lapsed);
                 continue;
             }
             self.state.has_looked = true;
@@ -80,6 +81,18 @@ impl Capture<'_> {
             // since, and the mark then waits for the first look.
             let marked = self.mark(Edge::End, &shape, 0, &CopyReason::Skipped);
             self.known.edit(&name, |table| table.is_baseline = marked.is_err());
+        }
+    }
+
+    /// With a copy, every table is introduced afresh. Those of the baseline only tell where others may come from.
+    pub fn retire_baseline(&mut self) {
+        if !self.config.copy || self.state.has_looked {
+            return;
+        }
+        for name in self.known.names(|table| table.is_baseline) {
+            if let Some(table) = self.known.take(&name) {
+                self.seen.add_to_baseline(&table.described);
+            }
         }
     }
 

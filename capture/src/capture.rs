@@ -12,9 +12,9 @@ use freshet_schemas::{Change, CopyReason, Edge, Fault, Position, QualifiedName, 
 use crate::cover::Seen;
 use crate::errands::Waiting;
 use crate::follow::{Follower, Goal};
-use crate::known::Known;
+use crate::known::{Known, Standing};
 use crate::sent_row::SentRow;
-use crate::source::{Log, Source};
+use crate::source::{Log, Snapshot, Source};
 use crate::state::CaptureState;
 
 const VISIBILITY_POLL: Duration = Duration::from_millis(50);
@@ -201,11 +201,20 @@ impl<'a> Capture<'a> {
         if self.follow(Goal::View(&look.view)).await? {
             self.reconcile(&mut look).await?;
             self.run_due_errands(true)?;
-            let held = self.lineage.held_tables(self.rules.rules()).into_iter().filter(|table| !table.is_covered);
-            if self.config.copy {
-                look.snapshot.withhold(held.map(|table| table.at_source).collect()).await?;
-            }
+            self.tell_what_may_be_stored(&mut *look.snapshot).await?;
             self.copy_for_a_while(look).await?;
+        }
+        Ok(())
+    }
+
+    async fn tell_what_may_be_stored(&mut self, snapshot: &mut dyn Snapshot) -> Result<()> {
+        let held = self.lineage.held_tables(self.rules.rules()).into_iter().filter(|table| !table.is_covered);
+        snapshot.withhold(held.map(|table| table.at_source).collect()).await?;
+        if !self.config.copy {
+            let live = self.known.names(|table| matches!(table.standing, Standing::Live));
+            for name in live.difference(&self.unsettled) {
+                snapshot.admit(name).await?;
+            }
         }
         Ok(())
     }

@@ -271,10 +271,15 @@ impl Capture<'_> {
             };
             new = lookup.complete(&table, change.latest_row()).await?;
         }
-        let gone = (new.is_none() || change.changes_key()).then(|| RowChange::erase(&table, change.old));
-        gone.into_iter()
-            .chain(new.map(|new| RowChange::upsert(&table, new)))
-            .try_for_each(|one| self.push(Change::Row(one)))
+        if change.changes_key() {
+            self.push(Change::Row(RowChange::erase_moved(&table, change.old)))?;
+        } else if new.is_none() {
+            self.push(Change::Row(RowChange::erase(&table, change.old)))?;
+        }
+        match new {
+            Some(new) => self.push(Change::Row(RowChange::upsert(&table, new))),
+            None => Ok(()),
+        }
     }
 }
 

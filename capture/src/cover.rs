@@ -3,7 +3,7 @@
 //! Most tables are known from the stream. Those that capture's own rules exclude never get there, so their ids and the
 //! names of their columns are remembered here.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeMap, HashMap, HashSet};
 
 use freshet_config::Database;
 use freshet_databases::Described;
@@ -14,7 +14,7 @@ use freshet_schemas::{Change, CopyMark, QualifiedName, Result, SchemaAction, Sch
 use serde::{Deserialize, Serialize};
 
 use crate::capture::Capture;
-use crate::known::Standing;
+use crate::known::{KnownTable, Standing};
 use crate::source::Inventory;
 use crate::tables::Tables;
 
@@ -38,6 +38,20 @@ pub(crate) struct Seen {
     described: HashMap<QualifiedName, (Option<i64>, String)>,
     /// The known tables that the last inventory had in another form or not at all, as they were before it.
     changed: Vec<Covered>,
+    /// The tables as `setup` found them, during the first look.
+    baseline: BTreeMap<QualifiedName, Covered>,
+}
+
+impl Seen {
+    pub fn add_to_baseline(&mut self, Described { shape, id, .. }: &Described) {
+        let columns = Some(ColumnNames::of(shape));
+        self.baseline
+            .insert(shape.name.clone(), Covered { name: shape.name.clone(), id: *id, is_gone: false, columns });
+    }
+
+    fn is_new_since_setup(&self, table: &Described) -> bool {
+        !self.baseline.is_empty() && self.baseline.get(&table.shape.name).is_none_or(|earlier| earlier.id != table.id)
+    }
 }
 
 fn all_tables(inventory: &Inventory) -> impl Iterator<Item = &Listed> {
@@ -116,6 +130,7 @@ impl Capture<'_> {
     /// Call it when no new table is waiting to be told of.
     pub fn forget_uncovered(&mut self, inventory: &Inventory) {
         self.seen.changed.clear();
+        self.seen.baseline.clear();
         let ids: HashSet<_> = all_tables(inventory).filter_map(|table| table.id).collect();
         let is_waiting = !self.unsettled.is_empty()
             || inventory.others.iter().any(|table| !table.is_view && self.config.wants(&table.name));
@@ -132,9 +147,17 @@ impl Capture<'_> {
         self.lineage.retain(|name| self.known.get(name).is_some());
     }
 
-    /// The record of a table's creation, with the tables that it may have its rows from.
-    pub fn creation_of(&self, new: &Described) -> SchemaChange {
-        SchemaChange::new(SchemaAction::CreateTable, None, &self.kinship_of(new).attach(&new.shape))
+    /// The record of a table's creation, with the tables that it may have its rows from. The first look has one only
+    /// for a table that has come since `setup`, and has such relatives.
+    pub fn creation_of(&self, new: &Described) -> Option<SchemaChange> {
+        if !self.state.has_looked && !self.seen.is_new_since_setup(new) {
+            return None;
+        }
+        let kinship = self.kinship_of(new);
+        if !self.state.has_looked && kinship.is_empty() {
+            return None;
+        }
+        Some(SchemaChange::new(SchemaAction::CreateTable, None, &kinship.attach(&new.shape)))
     }
 
     /// A record for the stages to judge, where a table has taken the name of another, or its columns each other's.
@@ -174,6 +197,7 @@ impl Capture<'_> {
             }
         };
         self.seen.changed.iter().chain(&self.state.covered).for_each(&mut compare);
+        self.seen.baseline.values().filter(|table| self.known.get(&table.name).is_none()).for_each(&mut compare);
         for Described { shape, id, .. } in self.known.all().map(|known| &known.described) {
             compare(&Covered {
                 name: shape.name.clone(),
@@ -203,7 +227,8 @@ impl Capture<'_> {
             if own.is_empty() || self.rules.drops_table(&listed.name) {
                 continue;
             }
-            let known = self.known.get(&listed.name).map(|table| table.described.shape.clone());
+            let is_told = |table: &&KnownTable| !(table.is_baseline && self.config.copy);
+            let known = self.known.get(&listed.name).filter(is_told).map(|table| table.described.shape.clone());
             let shape = match &known {
                 Some(shape) => Some(shape.clone()),
                 None => {

@@ -89,6 +89,7 @@ impl Capture<'_> {
         self.take_stock(inventory);
         self.describe_covered(inventory).await?;
         self.begin(Transaction::new(&self.stage.name, "schema", self.state.position, Time::now()))?;
+        self.retire_baseline();
         let is_due = |table: &&SourceTable| table.is_settled && self.sends(&table.listed.name);
         let mut due: Vec<_> = inventory.tables.iter().filter(is_due).filter(|t| !is_current(&self.known, t)).collect();
         // A table that has moved to a free name makes room for another.
@@ -137,8 +138,8 @@ impl Capture<'_> {
     }
 
     fn introduce(&mut self, described: Described, enrolment: i64, is_empty: bool) -> Result<()> {
-        if self.state.has_looked {
-            self.tell(self.creation_of(&described), true)?;
+        if let Some(creation) = self.creation_of(&described) {
+            self.tell(creation, true)?;
         }
         let needs_no_copy = is_empty || !self.config.copy;
         if needs_no_copy && !is_empty && self.state.has_looked {

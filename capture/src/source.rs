@@ -200,6 +200,11 @@ pub(crate) trait Snapshot: Send {
         Ok(())
     }
 
+    /// Says that a table's changes travel without a copy before them. A method that stores rows may now store its.
+    async fn admit(&mut self, _table: &QualifiedName) -> Result<()> {
+        Ok(())
+    }
+
     /// Starts reading a table in an order that `after` can go on from. False if it will pass `most_rows`.
     async fn scan(&mut self, table: &Shape, part: Part<'_>) -> Result<bool>;
 

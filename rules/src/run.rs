@@ -55,6 +55,17 @@ impl Run<'_> {
     }
 
     pub fn filter(&mut self, plan: &Plan, change: Change) -> Passed {
+        match &change {
+            // It is no delete, so it passes wherever the row itself has.
+            Change::Row(erase) if erase.is_moved() => {
+                let row = Change::Row(RowChange::upsert(&erase.table, erase.old.clone()));
+                Ok(self.ask_filters(plan, row)?.and(Some(change)))
+            }
+            _ => self.ask_filters(plan, change),
+        }
+    }
+
+    fn ask_filters(&mut self, plan: &Plan, change: Change) -> Passed {
         let (rules, matches) = (self.rules, &mut *self.matches);
         let is_schema = matches!(change, Change::Schema(_));
         let mut passes = |view: Option<&ChangeView>| {

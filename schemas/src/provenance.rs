@@ -4,11 +4,12 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Column, CopyMark, Edge, Shape, Table};
+use crate::{Column, CopyMark, Edge, Op, Row, RowChange, Shape, Table};
 
 const COPY_REASON: &str = "copy reason";
 const EXPRESSION: &str = "expression of ";
 const KEEPS_ROWS: &str = "keeps rows";
+const MOVED: &str = "moved";
 const ORIGIN: &str = "origin";
 const REWRITTEN_KEY: &str = "rewritten key";
 
@@ -57,6 +58,20 @@ impl CopyMark {
 
     fn set_attribute(&mut self, name: &str, value: String) {
         Shape::make_mut(&mut self.table).attributes.insert(name.to_owned(), value);
+    }
+}
+
+impl RowChange {
+    /// The first half of a key change that travels as an erase and an upsert.
+    pub fn erase_moved(table: &Shape, old: Row) -> Self {
+        let mut erase = Self::erase(table, old);
+        Shape::make_mut(&mut erase.table).attributes.insert(MOVED.to_owned(), "true".to_owned());
+        erase
+    }
+
+    /// Whether it erases a row that lives on under another key.
+    pub fn is_moved(&self) -> bool {
+        self.op == Op::Erase && self.table.attributes.contains_key(MOVED)
     }
 }
 

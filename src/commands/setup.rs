@@ -14,6 +14,12 @@ fn place(capture: &CaptureConfig) -> impl Fn(Fault) -> Fault {
     move |fault| fault.at(format_args!("capture {}", capture.name))
 }
 
+fn has_rules(config: &Config) -> bool {
+    config.captures.iter().any(|capture| capture.rules.is_some())
+        || config.stagings.iter().any(|staging| staging.rules.is_some())
+        || config.applies.iter().any(|apply| apply.rules.is_some())
+}
+
 /// Logs the plan's findings.
 async fn plan(config: &Config, capture: &CaptureConfig) -> Result<(Box<dyn Installer>, Plan)> {
     let mut installer = freshet_capture::installer(&config.queue.prefix, capture).await.map_err(place(capture))?;
@@ -73,7 +79,8 @@ pub async fn setup(config: &Config, tell: fn(&str)) -> Result<Exit> {
             installer.execute(&step).await.map_err(|fault| place(capture)(fault.at(&step.purpose)))?;
         }
         let queue = queues.of(&capture.name)?;
-        freshet_capture::record_baseline(&*queue, &config.queue.prefix, capture).await.map_err(place(capture))?;
+        let prefix = &config.queue.prefix;
+        freshet_capture::record_baseline(&*queue, prefix, capture, has_rules(config)).await.map_err(place(capture))?;
     }
     tell("The sources and the topics are ready.");
     Ok(Exit::Done)

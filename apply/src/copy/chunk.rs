@@ -104,6 +104,7 @@ impl Executor<'_> {
             return Ok(Err((failure, true)));
         }
 
+        self.skip_present_null_keys(piece).await?;
         let pieces = std::slice::from_mut(piece);
         let mut verdicts = self.write_as(pieces, *accounts.queueing, occasion, Grouping::Transactions).await?;
         let failure = match verdicts.pop() {

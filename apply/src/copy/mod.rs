@@ -16,12 +16,16 @@ mod supersede;
 pub(crate) use chunk::{RefusedRow, is_single_rows, join_rows, needs_empty_table, starts_with_truncate};
 use freshet_config::Mode;
 use freshet_runtime::Progress;
-use freshet_schemas::{Change, CopyMark, CopyReason, Edge, Result, SchemaAction, SchemaChange, Time, Transaction};
+use freshet_schemas::{
+    Change, CopyMark, CopyReason, Edge, Result, SchemaAction, SchemaChange, Shape, Time, Transaction,
+};
+pub(crate) use null_keys::NullKeyRows;
 
 use crate::executor::Executor;
 use crate::ledger::Copier;
 use crate::modes::history_of;
 use crate::ownership::claims;
+use crate::target::Control;
 use crate::writer::Queueing;
 
 /// What writing copied rows adds to.
@@ -47,7 +51,7 @@ impl Executor<'_> {
         // A table that a held transaction is to rename or to create must not be there before it.
         if mark.edge == Edge::Begin && !self.ledger.holds_table(&name).await? {
             let table = if is_history { history_of(&mark.table) } else { mark.table.clone() };
-            self.ledger.target.create(&table).await?;
+            self.create_if_possible(&table).await?;
         }
         match mark.edge {
             _ if is_history => Ok(None),
@@ -57,6 +61,19 @@ impl Executor<'_> {
             }
             Edge::End => self.end_copy(&mark, accounts).await,
         }
+    }
+
+    /// Where it is not, the table's rows become exceptions, and the other tables go on.
+    async fn create_if_possible(&mut self, table: &Shape) -> Result<()> {
+        let target = &mut *self.ledger.target;
+        if target.describe(table).await?.is_some() {
+            return Ok(());
+        }
+        target.control(Control::Savepoint).await?;
+        let Err(trouble) = target.create(table).await else { return target.control(Control::Keep).await };
+        let refusal = trouble.refusal()?;
+        tracing::warn!("{}", refusal.message);
+        target.control(Control::Undo).await
     }
 
     /// Keeps what is known of a table's writers in step with a schema change that has been made.

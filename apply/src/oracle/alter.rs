@@ -79,7 +79,7 @@ fn statements(change: &SchemaChange, found: &Relation, new_name: &str) -> Result
 impl OracleTarget {
     pub(super) async fn alter_table(&mut self, change: &SchemaChange) -> Result<(), Trouble> {
         if change.action == SchemaAction::CreateTable {
-            return Ok(self.create(&change.table).await?);
+            return self.create(&change.table).await;
         }
         let [old, new] = [change.table_before(), &change.table].map(|table| self.name_of(&table.name, &table.dialect));
         let name = if change.action == SchemaAction::RenameTable { old } else { new.clone() };

@@ -253,8 +253,9 @@ impl Target for OracleTarget {
         }
     }
 
-    async fn create(&mut self, table: &Shape) -> Result<()> {
-        self.table(table).await.map(drop)
+    async fn create(&mut self, table: &Shape) -> Result<(), Trouble> {
+        self.table(table).await?;
+        Ok(())
     }
 
     async fn describe(&mut self, table: &Shape) -> Result<Option<Table>> {

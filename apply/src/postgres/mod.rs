@@ -27,7 +27,7 @@ use freshet_databases::{join, quote};
 use freshet_rules::Rows;
 use freshet_runtime::Finding;
 use freshet_schemas::{
-    Column, Fault, Kind, QualifiedName, Result, Row, RowChange, SchemaChange, Shape, Table, Truncate, Value,
+    Column, Fault, Kind, QualifiedName, Result, Row, RowChange, SchemaChange, Severity, Shape, Table, Truncate, Value,
 };
 use tokio_postgres::error::SqlState;
 use tokio_postgres::types::{ToSql, Type};
@@ -78,6 +78,14 @@ fn trouble(error: tokio_postgres::Error) -> Trouble {
     };
     let message = join([refusal.message()].into_iter().chain(refusal.detail()), ". ", str::to_owned);
     Refusal { kind, code: Some(code.to_owned()), message }.into()
+}
+
+/// What the server refuses to create concerns one table. Where the surroundings have failed, all of apply waits.
+fn creation_trouble(fault: Fault) -> Trouble {
+    match fault.severity {
+        Severity::Passing => fault.into(),
+        _ => Cause::SchemaMismatch.because(fault.message).into(),
+    }
 }
 
 fn bind(value: &Value) -> Box<dyn ToSql + Sync + Send + '_> {
@@ -135,15 +143,15 @@ impl PostgresTarget {
     }
 
     /// The table to write, which is created if it is missing.
-    async fn table(&mut self, shape: &Shape) -> Result<Arc<TargetTable>> {
+    async fn table(&mut self, shape: &Shape) -> Result<Arc<TargetTable>, Trouble> {
         let mut found = self.find_table(shape).await?;
         if found.is_none() {
             let destination = self.prepare(shape).await?;
             let name = &destination.name;
-            let remedy = |fault| {
-                Fault::passing(format!(
-                    "cannot create {name}: {fault}. Create what is missing, or the table, at the target"
-                ))
+            let remedy = |fault: Fault| {
+                let message =
+                    format!("cannot create {name}: {fault}. Create what is missing, or the table, at the target");
+                creation_trouble(Fault { message, ..fault })
             };
             self.is_altered = true;
             create_table(&self.client, &destination.to_create(shape, &self.conflicts)).await.map_err(remedy)?;
@@ -151,7 +159,7 @@ impl PostgresTarget {
             found = self.find_table(shape).await?;
         }
         let table = found.ok_or_else(|| Fault::passing(format!("the table for {} was dropped again", shape.name)))?;
-        table.obstacle(self.triggers).map_or(Ok(table), |problem| Err(Fault::passing(problem)))
+        table.obstacle(self.triggers).map_or(Ok(table), |problem| Err(Fault::passing(problem).into()))
     }
 
     async fn run(
@@ -311,7 +319,7 @@ impl Target for PostgresTarget {
         }
     }
 
-    async fn create(&mut self, table: &Shape) -> Result<()> {
+    async fn create(&mut self, table: &Shape) -> Result<(), Trouble> {
         self.table(table).await.map(drop)
     }
 

@@ -73,7 +73,7 @@ impl PostgresTarget {
         if table.dialect != DIALECT {
             return Ok(());
         }
-        create_types(&self.client, table).await?;
+        create_types(&self.client, table).await.map_err(super::creation_trouble)?;
         for user_type in table.types.iter().filter(|user_type| user_type.form == TypeForm::Enum) {
             self.add_labels(user_type).await?;
         }

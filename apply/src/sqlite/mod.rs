@@ -120,13 +120,18 @@ impl SqliteTarget {
     }
 
     /// The table to write, which is created if it is missing.
-    fn table(&mut self, shape: &Shape) -> Result<Arc<TargetTable>> {
+    fn table(&mut self, shape: &Shape) -> Result<Arc<TargetTable>, Trouble> {
         let mut found = self.find_table(shape)?;
         if found.is_none() {
             let destination = self.expected(shape)?;
             let name = &destination.name.name;
-            let remedy =
-                |error| Fault::passing(format!("cannot create {name}: {error}. Create the table at the target"));
+            let remedy = |error| match trouble(error) {
+                Trouble::Refusal(Refusal { message, .. }) => {
+                    let problem = format!("cannot create {name}: {message}. Create the table at the target");
+                    Cause::SchemaMismatch.because(problem).into()
+                }
+                fault => fault,
+            };
             self.is_altered = true;
             block_in_place(|| self.db.execute_batch(&create_table(&destination.to_create(shape, &self.conflicts))))
                 .map_err(remedy)?;
@@ -134,7 +139,7 @@ impl SqliteTarget {
             found = self.find_table(shape)?;
         }
         let table = found.ok_or_else(|| Fault::passing(format!("the table for {} was dropped again", shape.name)))?;
-        table.obstacle.clone().map_or(Ok(table), |problem| Err(Fault::passing(problem)))
+        table.obstacle.clone().map_or(Ok(table), |problem| Err(Fault::passing(problem).into()))
     }
 }
 
@@ -183,7 +188,9 @@ impl Target for SqliteTarget {
 
     async fn query(&mut self, sql: &str, values: &[Value]) -> Result<Vec<Row>> {
         let run = || {
-            let mut statement = self.db.prepare_cached(&sql.replace('$', "?"))?;
+            // Only a query without values has users' names in it, which may have a dollar sign.
+            let sql = if values.is_empty() { sql.to_owned() } else { sql.replace('$', "?") };
+            let mut statement = self.db.prepare_cached(&sql)?;
             let width = statement.column_count();
             statement
                 .query_map(params_from_iter(values.iter().map(bind)), |row| read_row(row, 0..width))?
@@ -244,7 +251,7 @@ impl Target for SqliteTarget {
             .map_or_else(|| self.expected(table).map(Arc::new), |found| Ok(found.destination.clone()))
     }
 
-    async fn create(&mut self, table: &Shape) -> Result<()> {
+    async fn create(&mut self, table: &Shape) -> Result<(), Trouble> {
         self.table(table).map(drop)
     }
 
@@ -264,7 +271,7 @@ impl Target for SqliteTarget {
 
     async fn alter(&mut self, change: &SchemaChange) -> Result<(), Trouble> {
         if change.action == SchemaAction::CreateTable {
-            return Ok(self.create(&change.table).await?);
+            return self.create(&change.table).await;
         }
         if change.action == SchemaAction::DropPartition {
             return self

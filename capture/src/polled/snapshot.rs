@@ -61,13 +61,16 @@ impl Snapshot for PollSnapshot {
         Ok(())
     }
 
-    async fn scan(&mut self, table: &Shape, part: Part<'_>) -> Result<bool> {
-        let mut poller = self.poller.lock().await;
-        if let Some(source) = &mut self.source
-            && !self.withheld.contains(&table.name)
-        {
-            poller.begin_copy(source, &table.name).await?;
+    async fn admit(&mut self, table: &QualifiedName) -> Result<()> {
+        match &mut self.source {
+            Some(source) if !self.withheld.contains(table) => self.poller.lock().await.begin_copy(source, table).await,
+            _ => Ok(()),
         }
+    }
+
+    async fn scan(&mut self, table: &Shape, part: Part<'_>) -> Result<bool> {
+        self.admit(&table.name).await?;
+        let mut poller = self.poller.lock().await;
         poller.copying.insert(table.name.clone());
         let store = poller.store.snapshot()?;
         drop(poller);

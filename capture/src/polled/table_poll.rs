@@ -96,16 +96,17 @@ impl TablePoll<'_> {
         let breaks_copy = |subject: &Subject| {
             self.is_being_copied && !self.by_timestamp() && subject.form == Form::Whole && form == Form::Summaries
         };
-        let awaits_in_vain = |subject: &Subject| subject.form == Form::Uncopied && !self.config.copy;
-        Ok(subject.filter(|subject| !breaks_copy(subject) && !awaits_in_vain(subject)))
+        Ok(subject.filter(|subject| !breaks_copy(subject)))
     }
 
     pub async fn run(mut self) -> Result<Outcome, ScanError> {
         let summariser = self.summariser();
         let form = self.form(&summariser);
         let Some(mut subject) = self.stored_subject(form)? else {
-            // A new table may hold what a rule hides in another. Only its copy shows that capture lets it through.
-            let awaits_copy = self.config.copy && self.round.rules.may_hide_values();
+            // A new table may hold what a rule hides in another, so its rows are stored once capture lets it through.
+            // Without a copy, those of the first poll are needed at once, since its changes travel from there on.
+            let is_first_poll = self.round.number == 1;
+            let awaits_copy = self.round.rules.may_hide_values() && (self.config.copy || !is_first_poll);
             let form = if awaits_copy { Form::Uncopied } else { form };
             let subject = self.store.enrol(self.described, self.recipe(), form, summariser.version)?;
             return self.scan(subject, summariser, true).await;

@@ -89,7 +89,7 @@ async fn require_types(client: &Client, names: impl IntoIterator<Item = &String>
         .query_opt("select name from unnest($1::text[]) name where to_regtype(name) is null limit 1", &[&names])
         .await;
     match missing.map_err(fault)? {
-        Some(row) => Err(Fault::passing(format!("the type {} does not exist", row.get::<_, &str>(0)))),
+        Some(row) => Err(Fault::fatal(format!("the type {} does not exist at the target", row.get::<_, &str>(0)))),
         None => Ok(()),
     }
 }

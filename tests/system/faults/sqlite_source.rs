@@ -110,6 +110,20 @@ fn a_reload_keeps_the_number_of_rows_with_null_in_their_key() {
 }
 
 #[test]
+fn so_does_one_that_may_not_remove_rows() {
+    let rig = under_way(
+        "create table t (k text primary key, v$);
+         insert into t values (null, 1), (null, 1), (null, 2), (null, 3), ('k', 4)",
+    );
+    rig.write("capture.rhai", r#"exclude("t", |change| change.op == "delete");"#);
+    rig.source.run("delete from t where v$ = 3");
+    rig.target.run("delete from t where rowid = (select min(rowid) from t where v$ = 1)");
+    rig.freshet("reload t").expect(0);
+    rig.freshet("run --once").expect(0);
+    assert_eq!(rig.target.rows("select v$ from t order by 1"), ["1", "1", "2", "3", "4"]);
+}
+
+#[test]
 #[ignore = "needs servers"]
 fn a_created_column_holds_what_the_source_has() {
     let rig = Rig::new(Kind::Sqlite, Kind::Postgres, &on_embedded_queue(PIPELINE)).with_source(

@@ -33,7 +33,7 @@ def step(
     """Registers a step, which is given one of the tables that it suits.
 
     A step that does not need the stages may also be taken while one of them is down or paused. One that moves
-    secrets to a table that no rule names waits for the first run, before which Freshet cannot know where they are from.
+    secrets to a table that no rule names waits for a poll's first run, before which it knows nothing of the source.
     """
 
     def register(action: Action) -> Action:
@@ -46,7 +46,7 @@ def step(
 def take_one(world: World, has_stages: bool = True) -> None:
     choices = []
     for candidate in STEPS:
-        if candidate.moves_secrets and not world.has_flowed:
+        if candidate.moves_secrets and world.setup.is_polled and not world.has_flowed:
             continue
         tables = [table for table in world.tables if candidate.suits(world.setup, table)]
         if tables and (has_stages or not candidate.needs_stages):

@@ -133,3 +133,39 @@ fn an_insert_may_double_a_deferred_key_for_a_moment() {
         assert_eq!(open(&rig), ["row_exists {id:4}"]);
     }
 }
+
+#[test]
+#[ignore = "needs servers"]
+fn a_table_that_cannot_be_created_holds_only_itself() {
+    let rig = rig(Kind::Postgres, Kind::Postgres).with_source(&format!(
+        "create extension citext; create table first (id int primary key, v citext); insert into first values (1, 'a');
+         {T}; insert into t values (1, 'a'); create table wider (id int primary key)"
+    ));
+    rig.freshet("run --once").expect(3).says("cannot create public.first");
+    rig.source.run("create table later (id int primary key, v citext); insert into later values (1, 'a')");
+    rig.source.run("alter table wider add v citext; insert into wider values (1, 'a')");
+    rig.source.run("insert into first values (2, 'b')");
+    rig.source.run("insert into t values (2, 'b')");
+    rig.freshet("run --once").expect(3);
+    rig.assert_same(ROWS);
+
+    rig.target.run("create extension citext");
+    rig.freshet("exceptions retry --all").expect(0);
+    for table in ["first", "later", "wider"] {
+        rig.assert_same(&format!("select * from {table} order by id"));
+    }
+}
+
+#[test]
+fn so_does_one_whose_name_an_index_has() {
+    let rig = rig(Kind::Sqlite, Kind::Sqlite).with_source(&format!(
+        "create table first (id int primary key); insert into first values (1); {T}; insert into t values (1, 'a')"
+    ));
+    rig.target.run("create table own (n); create index first on own (n)");
+    rig.freshet("run --once").expect(3).says("cannot create first");
+    rig.assert_same(ROWS);
+
+    rig.target.run("drop index first");
+    rig.freshet("exceptions retry --all").expect(0);
+    rig.assert_same("select * from first");
+}

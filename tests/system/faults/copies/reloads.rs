@@ -145,3 +145,25 @@ fn values_that_a_rewrite_changes_arrive_under_timestamp() {
     rig.freshet("run --once").expect(0);
     assert_eq!(rig.target.rows(ROWS), ["1|A", "2|B"]);
 }
+
+#[test]
+fn a_key_that_changes_during_a_copy_is_no_delete_to_a_rule() {
+    for stage in ["capture", "staging", "apply"] {
+        let mut rig = rig(Kind::Sqlite, Kind::Sqlite);
+        rig.write(&format!("{stage}.rhai"), r#"exclude("t", |change| change.op == "delete");"#);
+        rig.variables.push(("FRESHET_CRASH_POINTS", rig.folder.path().display().to_string()));
+        let rig = rig.with_source(&format!(
+            "create table big (id int primary key); {}; create table t (id int primary key, v text unique);
+             insert into t values (1, 'moved'), (2, 'kept')",
+            fill("big", "i", 5_000)
+        ));
+        rig.freshet("run --once").expect(0);
+        rig.freshet("reload *").expect(0);
+        rig.write("copying.KILL", "");
+        rig.start("freshet run --once").exit_code();
+        rig.source.run("update t set id = 3 where id = 1; delete from t where id = 2");
+        rig.freshet("run --once").expect(0);
+        assert!(rig.freshet("tail shop").json_lines().iter().any(|change| change["op"] == "erase"), "{stage}");
+        assert_eq!(rig.target.rows(ROWS), ["2|kept", "3|moved"], "{stage}");
+    }
+}

@@ -202,3 +202,43 @@ fn a_repair_does_not_bring_a_table_that_waits() {
         guarded.run(3);
     }
 }
+
+#[test]
+#[ignore = "needs servers"]
+fn what_is_detached_or_copied_between_setup_and_the_first_run_waits() {
+    for (method, stage) in [("", "capture"), (WITHOUT_EVENTS, "staging"), (TRIGGER, "apply")] {
+        let rig = Rig::postgres_without_kafka().capturing(method);
+        let guarded = Guarded::before_first_run(rig, stage, &mask("pay", "card"), PAY);
+        guarded.rig.source.run("alter table pay detach partition pay_1; create table spare as select * from pay");
+        guarded.run_with_waiting("pay_1");
+        assert_eq!(guarded.target("select * from pay"), ["11|****2222"]);
+
+        guarded.set_rules(&(mask("pay*", "card") + &mask("spare", "card")));
+        guarded.run(0);
+        assert_eq!(guarded.target("select * from pay_1"), ["1|****1111"]);
+        assert_eq!(guarded.target("select * from spare"), ["11|****2222"]);
+    }
+}
+
+#[test]
+fn a_poll_without_a_copy_stores_no_row_of_a_waiting_table() {
+    let rig = Rig::sqlite().capturing(&format!("{DIFF}\ncopy = false"));
+    rig.write("capture.rhai", &mask("t", "card"));
+    let guarded = Guarded { rig: rig.with_source(&format!("pragma journal_mode = wal; {T}")), stage: "capture" };
+    let rig = &guarded.rig;
+    rig.freshet("run --once").expect(0);
+    rig.source.run("create table t_new (id int primary key, card text); insert into t_new select * from t");
+    rig.source.run("create table later (id int primary key, title text)");
+    rig.freshet("run --once").expect(3).says("t_new waits");
+    guarded.assert_no_leak();
+
+    rig.source.run("insert into later values (1, 'a'); insert into t_new values (2, 'hush2222')");
+    rig.freshet("run --once").expect(3);
+    rig.assert_same("select * from later");
+    guarded.assert_no_leak();
+
+    guarded.set_rules(&mask("t*", "card"));
+    rig.freshet("run --once").expect(0);
+    assert_eq!(guarded.target("select * from t_new order by id"), ["1|****1111", "2|****2222"]);
+    guarded.assert_no_leak();
+}
