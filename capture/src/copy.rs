@@ -220,6 +220,10 @@ impl Capture<'_> {
             replace: matches!(reason, CopyReason::Requested | CopyReason::Gap),
         };
         mark.set_reason(reason);
+        let standing = self.known.get(&table.name).map(|known| &known.standing);
+        if matches!(standing, Some(Standing::Copying(copying)) if copying.lacks_no_row) {
+            mark.set_lacks_no_row();
+        }
         if !self.screen_mark(&mark)? {
             return Ok(());
         }

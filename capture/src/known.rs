@@ -61,6 +61,9 @@ pub(crate) struct Copying {
     /// Whether targets are known to lack more than the values of `unknown_columns`.
     #[serde(default)]
     pub lacks_rows: bool,
+    /// Whether the stream is known to have had every insert all the same.
+    #[serde(default)]
+    pub lacks_no_row: bool,
     /// Whether all that targets lack is the values of `unknown_columns`.
     #[serde(default)]
     pub only_columns: bool,

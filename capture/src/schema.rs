@@ -7,7 +7,7 @@ use std::collections::HashMap;
 
 use freshet_config::Method;
 use freshet_databases::reader::Listed;
-use freshet_databases::{Described, postgres};
+use freshet_databases::{Described, postgres, sqlite};
 use freshet_schemas::{Change, Column, QualifiedName, Result, SchemaAction, SchemaChange, Time, Transaction, Value};
 
 use crate::capture::Capture;
@@ -205,6 +205,8 @@ impl Capture<'_> {
         if is_another || has_break || table.is_lapsed() || is_partial && changes.iter().any(is_upset) {
             needs = Need::Everything;
         }
+        let has_had_all_inserts = !table.is_lapsed() && copying.is_none_or(|copying| copying.lacks_no_row);
+        let lacks_no_row = has_had_all_inserts && !is_another && self.logs_inserts_of_any_shape(&described);
         let awaits_copy = copying.is_some_and(|copying| copying.replace && !is_partial);
         self.known.take(&table.name().clone());
         let name = described.shape.name.clone();
@@ -233,7 +235,17 @@ impl Capture<'_> {
         }
         self.recopy(&name, needs, certainty != Certainty::Inferred);
         self.note_unknown_columns(&name, unknown_columns, is_another || has_break);
+        self.known.edit(&name, |table| {
+            if let Standing::Copying(copying) = &mut table.standing {
+                copying.lacks_no_row = lacks_no_row;
+            }
+        });
         Ok(())
+    }
+
+    /// SQLite's triggers fire on when their table is altered. They miss only new columns, and some replaced rows.
+    fn logs_inserts_of_any_shape(&self, described: &Described) -> bool {
+        described.shape.dialect == sqlite::DIALECT && !self.config.method.is_some_and(Method::polls)
     }
 
     /// No record drops them: a target that is partitioned alike attaches its own copy.

@@ -9,6 +9,7 @@ use crate::{Column, CopyMark, Edge, Op, Row, RowChange, Shape, Table};
 const COPY_REASON: &str = "copy reason";
 const EXPRESSION: &str = "expression of ";
 const KEEPS_ROWS: &str = "keeps rows";
+const LACKS_NO_ROW: &str = "lacks no row";
 const MOVED: &str = "moved";
 const ORIGIN: &str = "origin";
 const REWRITTEN_KEY: &str = "rewritten key";
@@ -54,6 +55,15 @@ impl CopyMark {
 
     pub fn set_keeps_rows(&mut self) {
         self.set_attribute(KEEPS_ROWS, "true".to_owned());
+    }
+
+    /// Whether the stream has had every insert of the table, so that a row which a target lacks was removed there.
+    pub fn lacks_no_row(&self) -> bool {
+        self.table.attributes.contains_key(LACKS_NO_ROW)
+    }
+
+    pub fn set_lacks_no_row(&mut self) {
+        self.set_attribute(LACKS_NO_ROW, "true".to_owned());
     }
 
     fn set_attribute(&mut self, name: &str, value: String) {

@@ -47,6 +47,7 @@ impl Executor<'_> {
         let mut copy = OpenCopy { first_exception: accounts.queueing.next, ..OpenCopy::new(reason) };
         let stake = self.stake_of(Some(Copier { copy: Some(copy.clone()), ..copier.clone() }), table);
         copy.overwrites = self.may_overwrite(&stake, &copy.reason, begins_again);
+        copy.skips_missing_rows = self.config.is_two_way && copy.reason == CopyReason::Gap && mark.lacks_no_row();
         let begins_claiming =
             matches!(stake.share, Share::Rest | Share::Unknown) && copy.reason == CopyReason::Requested;
         copy.claims_chunks = begins_claiming || may_merge_keys(table, &destination);
@@ -138,7 +139,11 @@ impl Executor<'_> {
         if copy.reason != CopyReason::Requested && !follows_gap || self.rules.rules().handles_rows(&mark.table.name) {
             return None;
         }
+        let name = self.ledger.name_of(&mark.table);
+        let keeps_deleted_rows = self.settings(&mark.table, &name).deleted_column().is_some();
         match copy.sweep {
+            // Only the exceptions have the last values of the rows that the source has deleted.
+            Sweep::Claimed | Sweep::Unlisted if keeps_deleted_rows => Some(Superseding::Loosen),
             Sweep::Claimed | Sweep::Unlisted => Some(Superseding::Drop),
             Sweep::Withheld(_) => Some(Superseding::Loosen),
             Sweep::Nothing if stake.share == Share::Unknown || self.doubt_about_removal(mark).is_some() => None,

@@ -2,7 +2,7 @@
 //!
 //! Left as they are, they would hold the reload's rows, and could never be retried after it.
 
-use freshet_schemas::{Change, Op, Piece, Result, RowChange, Shape};
+use freshet_schemas::{Change, Op, Piece, Result, RowChange, SchemaAction, Shape};
 use serde_json::json;
 
 use crate::exceptions::{Fate, Listing};
@@ -13,7 +13,7 @@ use crate::ownership::Share;
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Superseding {
     Drop,
-    /// For a reload that removes no rows. The changes stay, and no longer depend on what the target has.
+    /// For a table that keeps deleted rows. The changes stay, and no longer depend on what the target has.
     Loosen,
 }
 
@@ -23,6 +23,11 @@ struct Reload<'a> {
     share: Share,
     superseding: Superseding,
     is_ruled: bool,
+}
+
+fn passes_on_a_name(change: &Change) -> bool {
+    let Change::Schema(change) = change else { return false };
+    matches!(change.action, SchemaAction::CreateTable | SchemaAction::DropTable | SchemaAction::RenameTable)
 }
 
 fn loosened(row: RowChange) -> Vec<RowChange> {
@@ -53,7 +58,7 @@ impl Executor<'_> {
         Ok(())
     }
 
-    /// The number of the last open exception that creates, drops, renames or otherwise takes from the table, or 0.
+    /// The number of the last open exception that holds the table, and creates, drops or renames one. Or 0.
     async fn last_held_alteration(&mut self, copier: &Copier) -> Result<i64> {
         let mut last = 0;
         if !self.ledger.holds_table(&copier.table).await? {
@@ -64,7 +69,7 @@ impl Executor<'_> {
             number = next;
             let mut index = 0;
             while let Some(piece) = self.ledger.exception_piece(number, index).await? {
-                if piece.changes.iter().any(|change| matches!(change, Change::Schema(_))) {
+                if piece.changes.iter().any(passes_on_a_name) {
                     last = number;
                 }
                 index += 1;

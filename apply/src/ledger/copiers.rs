@@ -40,6 +40,9 @@ pub(crate) struct OpenCopy {
     pub first_exception: i64,
     /// Whether its rows may overwrite those on which nobody has a claim.
     pub overwrites: bool,
+    /// Whether a row that the target lacks stays away, since the target's own site has deleted it.
+    #[serde(default)]
+    pub skips_missing_rows: bool,
     /// Whether it claims the rows of its chunks, and not just those of the changes in between.
     pub claims_chunks: bool,
     pub sweep: Sweep,
@@ -72,6 +75,7 @@ impl OpenCopy {
             number: new_id(),
             first_exception: 0,
             overwrites: false,
+            skips_missing_rows: false,
             claims_chunks: false,
             sweep: Sweep::Nothing,
             is_referred_to: false,

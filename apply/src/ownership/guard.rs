@@ -95,6 +95,13 @@ fn is_blind(change: &Change) -> bool {
     row_of(change).is_none_or(|row| matches!(row.op, Op::Upsert | Op::Erase))
 }
 
+fn has_blind_rows(table: &GuardedTable, pieces: &[Piece]) -> bool {
+    pieces.iter().any(|piece| {
+        let mut rows = piece.changes.iter().filter_map(row_of).filter(|row| table.has(row));
+        rows.any(|row| piece.transaction.copy || matches!(row.op, Op::Upsert | Op::Erase))
+    })
+}
+
 impl Executor<'_> {
     /// The pieces have one source.
     pub async fn guarded_tables_of(&mut self, pieces: &[Piece]) -> Result<Vec<GuardedTable>> {
@@ -111,7 +118,13 @@ impl Executor<'_> {
         let mut rulings = Rulings::default();
         // By writer and mark: the keys that earlier changes of the batch are about to claim.
         let mut written = HashMap::default();
-        for table in tables.iter().filter(|table| !table.destination.key.is_empty()) {
+        // A table may come in several shapes, and what one of them writes counts for the next.
+        let blind_writers = tables.iter().filter(|table| has_blind_rows(table, pieces));
+        let blind_writers = HashSet::from_iter(blind_writers.map(|table| table.stake.id()));
+        for table in &tables {
+            if table.destination.key.is_empty() || !blind_writers.contains(&table.stake.id()) {
+                continue;
+            }
             let target = &mut *self.ledger.target;
             let written = written.entry(table.stake.id()).or_default();
             match table.stake.copy().map(|copy| &copy.reason) {
@@ -119,6 +132,10 @@ impl Executor<'_> {
                     narrow_to_columns(target, table, names, pieces, &mut rulings).await?;
                 }
                 _ => guard_table(target, table, pieces, occasion, written, &mut rulings).await?,
+            }
+            let skips_missing_rows = table.stake.copy().is_some_and(|copy| copy.skips_missing_rows);
+            if skips_missing_rows && occasion == Occasion::Stream && pieces[0].transaction.copy {
+                spare_missing_rows(target, table, pieces, &mut rulings).await?;
             }
         }
         rulings.tables = tables;
@@ -149,9 +166,6 @@ async fn guard_table(
     rulings: &mut Rulings,
 ) -> Result<()> {
     let mut rows = rows_mut(table, pieces);
-    if !rows.iter().any(|(row, is_copied)| *is_copied || matches!(row.op, Op::Upsert | Op::Erase)) {
-        return Ok(());
-    }
     let marks = Vec::from_iter(rows.iter().map(|(row, _)| MarkedKey::latest(row, &table.destination).mark));
     let copiers = claims::claimants_in(target, &table.stake).await?;
     let wanted = if copiers.is_empty() { BTreeSet::new() } else { marks.iter().copied().collect() };
@@ -200,7 +214,7 @@ async fn guard_table(
             row.op = Op::Upsert;
             rulings.equal.insert(ChangeId::of(row));
         } else {
-            if row.op == Op::Upsert && table.stake.share == Share::Claimed && !table.stake.others.is_empty() {
+            if row.op == Op::Upsert && table.stake.share == Share::Claimed && !table.stake.is_promised_all {
                 rulings.unclaimed.insert(ChangeId::of(row));
             }
             row.op = Op::Insert;
@@ -217,18 +231,30 @@ async fn narrow_to_columns(
     pieces: &mut [Piece],
     rulings: &mut Rulings,
 ) -> Result<()> {
-    let only = |row: &Row, is_kept: &dyn Fn(usize) -> bool| -> Row {
-        (0..row.len()).map(|column| if is_kept(column) { row[column].clone() } else { Value::Absent }).collect()
-    };
     let is_key = |column: usize| table.destination.key.contains(&column);
     let is_due = |column: usize| is_key(column) || names.contains(&table.shape.columns[column].name);
-    let mut rows = rows_mut(table, pieces);
-    for (row, _) in &mut rows {
-        row.old = only(&row.new, &is_key);
-        row.new = only(&row.new, &is_due);
+    for (row, _) in rows_mut(table, pieces) {
+        row.old = only_columns(&row.new, is_key);
+        row.new = only_columns(&row.new, is_due);
         row.op = Op::Update;
     }
-    let keys = Vec::from_iter(rows.iter().map(|(row, _)| row.old.as_slice()));
+    spare_missing_rows(target, table, pieces, rulings).await
+}
+
+fn only_columns(row: &Row, is_kept: impl Fn(usize) -> bool) -> Row {
+    (0..row.len()).map(|column| if is_kept(column) { row[column].clone() } else { Value::Absent }).collect()
+}
+
+async fn spare_missing_rows(
+    target: &mut dyn Target,
+    table: &GuardedTable,
+    pieces: &mut [Piece],
+    rulings: &mut Rulings,
+) -> Result<()> {
+    let is_key = |column: usize| table.destination.key.contains(&column);
+    let rows = rows_mut(table, pieces);
+    let keys = Vec::from_iter(rows.iter().map(|(row, _)| only_columns(&row.new, is_key)));
+    let keys = Vec::from_iter(keys.iter().map(Vec::as_slice));
     let is_there = find_equal(target, &table.shape, &keys).await?;
     for ((row, _), is_there) in rows.iter().zip(is_there) {
         if !is_there {

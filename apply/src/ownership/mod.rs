@@ -40,6 +40,8 @@ pub(crate) struct Stake {
     pub copier: Option<Copier>,
     /// The writers whose rows it must leave alone.
     pub others: Vec<Copier>,
+    /// Whether the configuration gives it every row, once its first copy has ended.
+    pub is_promised_all: bool,
 }
 
 impl Stake {
@@ -118,7 +120,7 @@ impl Executor<'_> {
             // Until its first copy has ended, the rows that were there before are not its own.
             let is_copying = copier.as_ref().is_some_and(|copier| copier.copy.is_some());
             let share = if is_listed && is_copying { Share::Claimed } else { Share::All };
-            return Stake { share, copier, others: Vec::new() };
+            return Stake { share, copier, others: Vec::new(), is_promised_all: true };
         }
         let is_other = |other: &&Copier| copier.as_ref().is_none_or(|own| own.id != other.id);
         let others = Vec::from_iter(self.ledger.copiers_of(&name).iter().filter(is_other).cloned());
@@ -136,7 +138,7 @@ impl Executor<'_> {
         } else {
             Share::Unknown
         };
-        Stake { share, copier, others }
+        Stake { share, copier, others, is_promised_all: false }
     }
 
     /// Whether the configuration says that the source has every row of the table. Sites that write each other do.

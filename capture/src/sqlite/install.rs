@@ -134,6 +134,7 @@ impl Triggers {
         let mut accounted: HashSet<_> =
             ["state", "layouts", "changes", WATCHED].map(|part| self.names.plain(part)).into();
         let present: HashSet<_> = installed(&self.db, &self.names)?.into_iter().collect();
+        let present_names: HashSet<_> = present.iter().map(|object| &object.name).collect();
         for (relation, condition) in &surveyed {
             let table = &relation.table;
             let earlier = match *condition {
@@ -141,6 +142,7 @@ impl Triggers {
                 Condition::Outdated(layout) | Condition::Current(layout) => objects(&self.names, relation, layout),
             };
             let is_intact = earlier.iter().all(|object| present.contains(object));
+            let has_all_triggers = earlier.iter().all(|object| present_names.contains(&object.name));
             accounted.extend(earlier.iter().map(|object| object.name.clone()));
             let mut sql: Vec<_> = earlier.iter().rev().map(|object| drop_object(object.kind, &object.name)).collect();
             let layout = match *condition {
@@ -149,7 +151,11 @@ impl Triggers {
                 // A new number makes capture copy the table. Triggers that lacked an index have missed replaced rows.
                 Condition::Outdated(_) | Condition::Missing => {
                     last_layout += 1;
-                    let earlier = if let Condition::Outdated(layout) = *condition { layout } else { 0 };
+                    // With a trigger gone, anything may have been missed, so it counts as another table.
+                    let earlier = match *condition {
+                        Condition::Outdated(layout) if has_all_triggers => layout,
+                        _ => 0,
+                    };
                     let lineage =
                         format!("coalesce((select lineage from {layouts} where id = {earlier}), {last_layout})");
                     sql.push(format!(

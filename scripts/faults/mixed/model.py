@@ -51,6 +51,8 @@ class Table:
     failing_id: int | None = field(default=None, repr=False)
     # It has the columns of other tables that rules hide, so under a new name it waits until it is let through.
     is_allowed: bool = field(default=False, repr=False)
+    # Capture cannot tell it from a new table of its name.
+    may_seem_new: bool = field(default=False, repr=False)
     # The rules cover these too.
     former_names: list[str] = field(default_factory=list, repr=False)
 
@@ -79,6 +81,11 @@ class Table:
     @property
     def is_replicated(self) -> bool:
         return self.hiding != "exclude"
+
+    @property
+    def may_miss_entering_rows(self) -> bool:
+        """An update that enters a subset may not have logged all of the row."""
+        return self.logs_only_key and self.may_have_subset
 
     def put(self, op: str, row_id: int, row: Row) -> None:
         self.rows[row_id] = row

@@ -5,6 +5,7 @@ reloads or repairs of its own accord, since that would hide a loss.
 """
 
 import json
+import re
 import time
 from typing import Any
 
@@ -110,21 +111,34 @@ def discard_and_reload(world: World, exception: Any) -> None:
         world.command(f"reload {' '.join(sorted(touched))}")
 
 
+def add_own_column(world: World, name: str, column: str) -> None:
+    for table in world.tables:
+        if table.name == name and table.mode == "own_rows":
+            world.at_target(f"alter table {name} add column {column} {table.columns[column]}")
+
+
 def follow_advice(world: World, exceptions: list[Any]) -> None:
     for exception in exceptions:
         if exception["kind"] == "schema_change":
             opt_in(world)
         if not world.setup.can_remove_partitions and "Discard this, then run `freshet reload`" in exception["error"]:
             discard_and_reload(world, exception)
-        if exception["kind"] == "constraint" and "out of date, reload the table" in exception["error"]:
-            name = exception["table"].split(".")[-1]
-            world.note(f"  reload {name}, as {exception['id']} advises")
+        name = (exception["table"] or "").split(".")[-1]
+        if missing := re.search(r"has no column (\w+)\. Add it", exception["error"]):
+            add_own_column(world, name, missing[1])
+        is_in_way = exception["kind"] == "constraint" and "out of date, reload the table" in exception["error"]
+        is_missed = exception["kind"] == "row_missing" and any(
+            table.name == name and table.may_miss_entering_rows for table in world.tables
+        )
+        if is_in_way or is_missed:
+            world.note(f"  reload {name}, to cure {exception['id']}")
             world.command(f"reload {name}")
 
 
 def allow_waiting_tables(world: World, log: str) -> bool:
-    """Only a table that has been renamed or swapped has cause to wait."""
-    waiting = [table for table in world.tables if table.is_moving and f".{table.name} waits" in log]
+    """Only a table that has been renamed or swapped, or seems so, has cause to wait."""
+    suspects = [table for table in world.tables if table.is_moving or table.may_seem_new]
+    waiting = [table for table in suspects if f".{table.name} waits" in log]
     newly_allowed = [table for table in waiting if not table.is_allowed]
     for table in newly_allowed:
         world.note(f"  allow {table.name}")
@@ -170,7 +184,7 @@ def carry_over_and_check(world: World) -> None:
             oracle.check(table, target)
         oracle.note_settled(table)
         table.reports_every_change = not world.setup.is_polled
-    world.expects_exceptions = False
+    world.expects_exceptions = any(table.has_subset and table.may_miss_entering_rows for table in world.tables)
 
 
 def settle(world: World) -> None:

@@ -22,6 +22,11 @@ def expect_opt_in(world: World) -> None:
         world.expects_exceptions = True
 
 
+def expect_lost_column(world: World, table: Table) -> None:
+    expect_opt_in(world)
+    table.may_seem_new = world.setup.source == "sqlite" and world.setup.is_polled
+
+
 def read_back(world: World, table: Table, column: str) -> None:
     for site in world.sites:
         for row in site.database.query(f"select id, {column} from {table.name}"):
@@ -36,6 +41,9 @@ def add_column(world: World, table: Table) -> None:
     defaults = ["null", literal(constant)]
     if world.setup.source == "postgres":
         defaults.append(f"(random() * 1000)::integer::{kind}")
+    if table.mode == "own_rows" and not world.has_flowed:
+        # The first copy alters no table that the target's owner has made.
+        world.expects_exceptions = True
     world.alter_sources(f"alter table {table.name} add column {column} {kind} default {world.random.choice(defaults)}")
     table.columns[column] = kind
     read_back(world, table, column)
@@ -59,7 +67,7 @@ def add_column_at_one_site(world: World, table: Table) -> None:
 @step(weight=7, suits=has_added_column, needs_stages=False)
 def drop_column(world: World, table: Table) -> None:
     column = world.random.choice(table.added_columns)
-    expect_opt_in(world)
+    expect_lost_column(world, table)
     world.alter_sources(f"alter table {table.name} drop column {column}")
     del table.columns[column]
     for row in table.rows.values():
@@ -70,7 +78,7 @@ def drop_column(world: World, table: Table) -> None:
 def rename_column(world: World, table: Table) -> None:
     column = world.random.choice(table.added_columns)
     name = f"c{next(world.numbers)}"
-    expect_opt_in(world)
+    expect_lost_column(world, table)
     world.alter_sources(f"alter table {table.name} rename column {column} to {name}")
     table.columns = {name if own == column else own: kind for own, kind in table.columns.items()}
     for row in table.rows.values():

@@ -1,9 +1,13 @@
 //! Open exceptions, and the reloads that come after them.
 
 use super::{ROWS, T, fill, on_both, open, reload, rig};
-use crate::rig::{Kind, wait_for};
+use crate::rig::{Kind, TIMESTAMP, wait_for};
 
-on_both!(an_exception_can_be_retried_after_one_of_its_tables_is_reloaded, a_reload_cures_what_a_new_mask_has_broken);
+on_both!(
+    an_exception_can_be_retried_after_one_of_its_tables_is_reloaded,
+    a_reload_cures_what_a_new_mask_has_broken,
+    a_reload_keeps_the_last_values_of_soft_deleted_rows
+);
 
 const TWO_TABLES: &str = "create table t (id int primary key, v text); create table o (id int primary key, v text);
     insert into t values (1, 'a'), (2, 'b'); insert into o values (1, 'a')";
@@ -22,6 +26,20 @@ fn an_exception_can_be_retried_after_one_of_its_tables_is_reloaded(kind: Kind) {
     rig.target.run("update o set v = 'a'");
     rig.freshet("exceptions retry --all").expect(0);
     rig.assert_same("select * from t, o");
+}
+
+fn a_reload_keeps_the_last_values_of_soft_deleted_rows(kind: Kind) {
+    let rig = rig(kind, kind);
+    rig.configure("\n[[apply.warehouse.table]]\ntable = 't'\nmode = 'soft_delete'\n");
+    let rig = rig.with_source(TWO_TABLES);
+    rig.freshet("run --once").expect(0);
+    rig.target.run("update t set v = 'changed here' where id = 1");
+    rig.source.run("begin; update t set v = 'last'; insert into t values (3, 'brief'); commit");
+    rig.source.run("delete from t where id > 1");
+    rig.freshet("run --once").expect(3);
+    reload(&rig, "t", 0);
+    assert_eq!(rig.target.rows("select id, v from t where not freshet_deleted"), ["1|last"]);
+    assert_eq!(rig.target.rows("select id, v from t where freshet_deleted order by id"), ["2|last", "3|brief"]);
 }
 
 fn a_reload_cures_what_a_new_mask_has_broken(kind: Kind) {
@@ -176,4 +194,38 @@ fn a_copied_row_follows_its_own_insert_out_of_an_exception() {
     rig.target.run("update o set v = 'a'");
     rig.freshet("exceptions retry --all").expect(0);
     assert_eq!(rig.target.rows("select * from t order by id"), ["1|ours|7", "9|theirs|NULL"]);
+}
+
+#[test]
+fn a_polled_update_follows_its_rows_insert_out_of_an_exception() {
+    let rig = rig(Kind::Sqlite, Kind::Sqlite).capturing(TIMESTAMP);
+    rig.target.run("create table t (id int primary key, at int check (at <> 2)); insert into t values (9, 0)");
+    let rig = rig.with_source("create table t (id int primary key, at int); insert into t values (1, 1)");
+    rig.freshet("run --once").expect(0);
+    rig.source.run("insert into t values (2, 2), (3, 3)");
+    rig.freshet("run --once").expect(3);
+    rig.source.run("update t set at = 4 where id = 3");
+    rig.freshet("run --once").expect(3);
+
+    rig.target.run(
+        "create table mended (id int primary key, at int); insert into mended select * from t;
+         drop table t; alter table mended rename to t",
+    );
+    rig.freshet("exceptions retry --all").expect(0);
+    assert_eq!(rig.target.rows("select * from t order by id"), ["1|1", "2|2", "3|4", "9|0"]);
+}
+
+#[test]
+fn a_reload_cures_an_exception_that_holds_a_new_column() {
+    let rig = rig(Kind::Sqlite, Kind::Sqlite).with_source(TWO_TABLES);
+    rig.freshet("run --once").expect(0);
+    rig.target.run("update t set v = 'changed here' where id = 1");
+    rig.source.run("update t set v = 'c' where id = 1");
+    rig.freshet("run --once").expect(3);
+    rig.source.run("update t set v = 'd' where id = 1; alter table t add c int");
+    rig.freshet("setup").expect(0);
+    rig.source.run("update t set c = 1");
+    rig.freshet("run --once").expect(3);
+    reload(&rig, "t", 0);
+    rig.assert_same("select * from t order by id");
 }

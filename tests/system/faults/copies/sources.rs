@@ -1,6 +1,6 @@
 //! Several sources that write one table.
 
-use super::{ROWS, T, open, reload};
+use super::{ROWS, T, open, reload, rig};
 use crate::rig::{Database, Kind, Rig, TIMESTAMP};
 use crate::topologies::network;
 
@@ -179,6 +179,22 @@ fn changes_during_a_reload_after_a_gap_meet_the_other_sites_handlers() {
 }
 
 #[test]
+fn a_reload_after_an_altered_table_brings_back_no_row_that_the_other_site_has_deleted() {
+    let rig = network(&two_way(), Kind::Sqlite);
+    rig.target.run(VERSIONED);
+    let rig = rig.with_source(&format!("{VERSIONED}; insert into t values (1, 'first', 1), (2, 'first', 1)"));
+    rig.freshet("run --once").expect(0);
+    rig.target.run("delete from t where id = 2");
+    rig.source.run("alter table t add c int");
+    let capture = rig.start("freshet-capture");
+    capture.wait_for_log("copied main.t: 2 rows", 1);
+    drop(capture);
+    rig.freshet("run --once").expect(0);
+    rig.assert_same(ROWS);
+    assert_eq!(rig.target.rows(ROWS), ["1|first"]);
+}
+
+#[test]
 fn a_site_that_reads_a_joined_stream_drops_its_own_changes() {
     let entries = two_way().replace("from = 'east'", "from = 'both'").replace("from = 'west'", "from = 'both'");
     let rig = network(&format!("{entries}[staging.both]\nfrom = ['east', 'west']\n"), Kind::Sqlite);
@@ -206,4 +222,18 @@ fn an_upsert_follows_its_own_sources_earlier_one_out_of_an_exception() {
     rig.target.run("alter table t drop constraint small");
     rig.freshet("exceptions retry --all").expect(0);
     assert_eq!(rig.target.rows(ROWS), ["1|east", "11|second"]);
+}
+
+#[test]
+fn a_row_of_a_shared_table_is_its_writers_across_a_schema_change() {
+    let rig = rig(Kind::Sqlite, Kind::Sqlite);
+    rig.configure("\n[[apply.warehouse.table]]\ntable = 't'\nshared = true\n");
+    rig.target.run(&format!("{T}; insert into t values (9, 'theirs')"));
+    let rig = rig.with_source(T);
+    rig.freshet("run --once").expect(0);
+    rig.source.run("insert into t values (1, 'a'); alter table t add c int");
+    rig.freshet("setup").expect(0);
+    rig.source.run("update t set v = 'b'");
+    rig.freshet("run --once").expect(0);
+    assert_eq!(rig.target.rows(ROWS), ["1|b", "9|theirs"]);
 }
