@@ -315,7 +315,7 @@ impl<'a> Executor<'a> {
     }
 
     /// The piece as the rules leave it, as far as that can be told if one fails.
-    fn outline<'p>(&mut self, piece: &'p Piece, is_ruled: bool) -> Result<Cow<'p, Piece>> {
+    pub fn outline<'p>(&mut self, piece: &'p Piece, is_ruled: bool) -> Result<Cow<'p, Piece>> {
         if is_ruled {
             return Ok(Cow::Borrowed(piece));
         }

@@ -1,12 +1,16 @@
 //! The end of a copy: the rows that a reload has not brought go, and the postponed ones are written.
 
-use freshet_schemas::{CopyMark, CopyReason, QualifiedName, Result, Time, Transaction};
+use std::collections::BTreeSet;
+
+use freshet_schemas::{CopyMark, CopyReason, Piece, QualifiedName, Result, Time, Transaction};
 
 use super::Accounts;
+use crate::exceptions::Footprint;
 use crate::executor::{Executor, Occasion};
 use crate::ledger::{Copier, RELEASED, Sweep};
 use crate::mend::references::References;
-use crate::ownership::{GuardedTable, Share, claims, erase_claimed};
+use crate::net::Destinations;
+use crate::ownership::{GuardedTable, Share, claims, erase_claimed, row_of};
 use crate::target::{Control, Target};
 use crate::trouble::{Cause, Trouble};
 
@@ -19,6 +23,14 @@ enum Swept {
     ReferredToBy(QualifiedName),
 }
 
+/// What keeps a reload from ending.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Obstacle {
+    HeldTable,
+    Exception(i64),
+    ReferringRows,
+}
+
 impl Executor<'_> {
     /// Gives what the operator should know.
     pub(super) async fn end_copy(&mut self, mark: &CopyMark, accounts: &mut Accounts<'_>) -> Result<Option<String>> {
@@ -27,23 +39,69 @@ impl Executor<'_> {
         let Some(copier) = known.clone().filter(|copier| copier.copy.is_some()) else {
             return self.enter_uncopied(mark, known).await.map(|()| None);
         };
-        let sweeps = copier.copy.as_ref().is_some_and(|copy| matches!(copy.sweep, Sweep::Claimed | Sweep::Unlisted));
+        let sweeping = copier.copy.as_ref().filter(|copy| matches!(copy.sweep, Sweep::Claimed | Sweep::Unlisted));
+        let Some(copy) = sweeping else { return self.close_copy(mark, accounts).await };
         // The keys speak of the table as the held changes will leave it.
-        if sweeps && self.ledger.holds_table(&name).await? {
-            self.finish_postponed(copier.id, accounts).await?;
-            self.hold_end(mark, false).await?;
-
-            return Ok(Some(format!("the reload of {name} will end when no open exception holds that table")));
-        }
-        self.close_copy(mark, accounts).await
+        let (obstacle, until) = if self.ledger.holds_table(&name).await? {
+            (Obstacle::HeldTable, "no open exception holds that table".to_owned())
+        } else if let Some(number) = self.last_outdated_exception(&copier, copy.first_exception).await? {
+            let id = self.ledger.id(number);
+            (Obstacle::Exception(number), format!("{id} is closed, which writes a row that the source no longer has"))
+        } else {
+            return self.close_copy(mark, accounts).await;
+        };
+        self.finish_postponed(copier.id, accounts).await?;
+        self.hold_end(mark, obstacle).await?;
+        Ok(Some(format!("the reload of {name} will end when {until}")))
     }
 
-    async fn hold_end(&mut self, mark: &CopyMark, is_referred_to: bool) -> Result<()> {
+    /// The last open exception from before the copy that writes a row which the copy has not brought. Its delete has
+    /// not travelled, so only a sweep after that exception removes the row.
+    async fn last_outdated_exception(&mut self, copier: &Copier, first_exception: i64) -> Result<Option<i64>> {
+        let mut outdated = None;
+        let mut number = 0;
+        while let Some(next) = self.ledger.next_exception_in(&copier.table, number).await?
+            && next < first_exception
+        {
+            number = next;
+            let is_ruled = self.ledger.exception(number).await?["before_rules"] != true;
+            let mut index = 0;
+            while let Some(piece) = self.ledger.exception_piece(number, index).await? {
+                let written = self.marks_of_written_rows(copier, &piece, is_ruled).await?;
+                // A row that the copy has brought waits behind this exception, in a later one.
+                let holders = self.ledger.holders(written.clone(), i64::MAX).await?;
+                let is_brought = |mark: &i64| holders.get(mark).is_some_and(|&holder| holder >= first_exception);
+                if !written.iter().all(is_brought) {
+                    outdated = Some(number);
+                    break;
+                }
+                index += 1;
+            }
+        }
+        Ok(outdated)
+    }
+
+    async fn marks_of_written_rows(&mut self, copier: &Copier, piece: &Piece, is_ruled: bool) -> Result<BTreeSet<i64>> {
+        let mut marks = BTreeSet::new();
+        if piece.transaction.source != copier.source {
+            return Ok(marks);
+        }
+        let piece = self.outline(piece, is_ruled)?;
+        let destinations = Destinations::of(&mut *self.ledger.target, std::slice::from_ref(&piece)).await?;
+        for row in piece.changes.iter().filter_map(row_of).filter(|row| row.op.has_new()) {
+            let destination = destinations.get(&row.table).filter(|destination| destination.name == copier.table);
+            marks.extend(destination.map(|destination| Footprint::of_new_row(row, destination)));
+        }
+        Ok(marks)
+    }
+
+    async fn hold_end(&mut self, mark: &CopyMark, obstacle: Obstacle) -> Result<()> {
         let name = self.ledger.name_of(&mark.table);
         let Some(mut copier) = self.find_copier(&name, &mark.source, &mark.origin).cloned() else { return Ok(()) };
         if let Some(copy) = &mut copier.copy {
             copy.held_end = Some(mark.clone());
-            copy.is_referred_to = is_referred_to;
+            copy.is_referred_to = obstacle == Obstacle::ReferringRows;
+            copy.awaited_exception = if let Obstacle::Exception(number) = obstacle { Some(number) } else { None };
         }
         self.ledger.save_copier(&copier).await
     }
@@ -93,9 +151,18 @@ impl Executor<'_> {
 
     /// The end of a reload that has had to wait for exceptions, and need wait no longer.
     pub async fn due_end(&mut self) -> Result<Option<CopyMark>> {
-        let held = |copier: &Copier| copier.copy.as_ref().filter(|copy| !copy.is_referred_to)?.held_end.clone();
-        for end in Vec::from_iter(self.ledger.own_copiers().filter_map(held)) {
-            if !self.ledger.holds_table(&self.ledger.name_of(&end.table)).await? {
+        let held = |copier: &Copier| {
+            let copy = copier.copy.as_ref().filter(|copy| !copy.is_referred_to)?;
+            Some((copy.held_end.clone()?, copy.awaited_exception))
+        };
+        for (end, awaited) in Vec::from_iter(self.ledger.own_copiers().filter_map(held)) {
+            let name = self.ledger.name_of(&end.table);
+            if let Some(number) = awaited
+                && self.ledger.next_exception_in(&name, number - 1).await? == Some(number)
+            {
+                continue;
+            }
+            if !self.ledger.holds_table(&name).await? {
                 return Ok(Some(end));
             }
         }
@@ -108,7 +175,7 @@ impl Executor<'_> {
         // A retry may have altered the table, or done away with its reload.
         self.forget_tables();
         let Some(end) = self.due_end().await? else { return Ok(None) };
-        let warning = self.close_copy(&end, accounts).await?;
+        let warning = self.end_copy(&end, accounts).await?;
         Ok(Some((end, warning)))
     }
 
@@ -128,7 +195,7 @@ impl Executor<'_> {
             Swept::Done => None,
             Swept::Withheld(cause) => Some(format!("the reload of {name} removes no rows, since {cause}")),
             Swept::ReferredToBy(child) => {
-                self.hold_end(mark, true).await?;
+                self.hold_end(mark, Obstacle::ReferringRows).await?;
                 return Ok(Some(format!(
                     "the reload of {name} has yet to remove rows, since rows of {child} refer to them. Reload that too"
                 )));

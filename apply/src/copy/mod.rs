@@ -20,6 +20,7 @@ use freshet_schemas::{
     Change, CopyMark, CopyReason, Edge, Result, SchemaAction, SchemaChange, Shape, Time, Transaction,
 };
 pub(crate) use null_keys::NullKeyRows;
+pub(crate) use supersede::{loosen_rows_of, reloaded_tables};
 
 use crate::executor::Executor;
 use crate::ledger::Copier;

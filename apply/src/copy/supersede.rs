@@ -2,13 +2,18 @@
 //!
 //! Left as they are, they would hold the reload's rows, and could never be retried after it.
 
+use std::collections::BTreeSet;
+
 use freshet_schemas::{Change, Op, Piece, Result, RowChange, SchemaAction, Shape};
-use serde_json::json;
+use serde_json::{Value as Json, json};
 
 use crate::exceptions::{Fate, Listing};
 use crate::executor::Executor;
 use crate::ledger::{Copier, RELEASED};
 use crate::ownership::Share;
+
+/// A field of an exception's report.
+const RELOADED: &str = "reloaded";
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Superseding {
@@ -23,6 +28,14 @@ struct Reload<'a> {
     share: Share,
     superseding: Superseding,
     is_ruled: bool,
+    /// The changes before this one stay.
+    first_change: u64,
+}
+
+#[derive(Clone, Copy)]
+struct Place {
+    exception: i64,
+    change: u64,
 }
 
 fn passes_on_a_name(change: &Change) -> bool {
@@ -44,23 +57,60 @@ fn loosened(row: RowChange) -> Vec<RowChange> {
     changes
 }
 
+/// The tables, by their names at the source, whose changes a retry of this exception is to loosen.
+pub(crate) fn reloaded_tables(report: &Json) -> BTreeSet<String> {
+    let names = report[RELOADED].as_array().into_iter().flatten();
+    names.filter_map(Json::as_str).map(str::to_owned).collect()
+}
+
+pub(crate) fn loosen_rows_of(tables: &BTreeSet<String>, piece: &mut Piece) {
+    if tables.is_empty() {
+        return;
+    }
+    for change in std::mem::take(&mut piece.changes) {
+        match change {
+            Change::Row(row) if tables.contains(&row.table.origin()) => {
+                piece.changes.extend(loosened(row).into_iter().map(Change::Row));
+            }
+            change => piece.changes.push(change),
+        }
+    }
+}
+
 impl Executor<'_> {
     pub(super) async fn supersede(&mut self, copier: &Copier, share: Share, superseding: Superseding) -> Result<()> {
-        // Behind such a change, the name may be another table's.
-        let mut number = self.last_held_alteration(copier).await?;
+        // Before such a change, the name may be another table's.
+        let alteration = self.last_held_alteration(copier).await?;
+        let mut number = alteration.map_or(0, |place| place.exception - 1);
         while let Some(next) = self.ledger.next_exception_in(&copier.table, number).await? {
             number = next;
             let is_ruled = self.ledger.exception(number).await?["before_rules"] != true;
+            let first_change = alteration.filter(|place| place.exception == number).map_or(0, |place| place.change + 1);
             if is_ruled || superseding == Superseding::Drop {
-                self.supersede_in(number, &Reload { copier, share, superseding, is_ruled }).await?;
+                self.supersede_in(number, &Reload { copier, share, superseding, is_ruled, first_change }).await?;
+            } else if first_change == 0 {
+                self.loosen_at_retry(number, copier).await?;
             }
         }
         Ok(())
     }
 
-    /// The number of the last open exception that holds the table, and creates, drops or renames one. Or 0.
-    async fn last_held_alteration(&mut self, copier: &Copier) -> Result<i64> {
-        let mut last = 0;
+    /// Rules must see the changes as the source has made them, so these are loosened once the rules have run.
+    async fn loosen_at_retry(&mut self, number: i64, copier: &Copier) -> Result<()> {
+        let mut report = self.ledger.exception(number).await?;
+        if report["source"] != copier.source {
+            return Ok(());
+        }
+        let mut tables = reloaded_tables(&report);
+        tables.insert(copier.origin.clone());
+        report[RELOADED] = json!(tables);
+        self.has_revised_exceptions = true;
+        self.ledger.revise_exception(number, &[RELEASED], &report).await
+    }
+
+    /// The last change that creates, drops or renames a table, in the open exceptions that hold this one.
+    async fn last_held_alteration(&mut self, copier: &Copier) -> Result<Option<Place>> {
+        let mut last = None;
         if !self.ledger.holds_table(&copier.table).await? {
             return Ok(last);
         }
@@ -68,9 +118,13 @@ impl Executor<'_> {
         while let Some(next) = self.ledger.next_exception_in(&copier.table, number).await? {
             number = next;
             let mut index = 0;
+            let mut place = Place { exception: number, change: 0 };
             while let Some(piece) = self.ledger.exception_piece(number, index).await? {
-                if piece.changes.iter().any(passes_on_a_name) {
-                    last = number;
+                for change in &piece.changes {
+                    if passes_on_a_name(change) {
+                        last = Some(place);
+                    }
+                    place.change += 1;
                 }
                 index += 1;
             }
@@ -88,8 +142,9 @@ impl Executor<'_> {
         })
     }
 
-    fn is_superseded(&self, reload: &Reload, piece: &Piece, change: &Change) -> bool {
+    fn is_superseded(&self, reload: &Reload, piece: &Piece, change: &Change, index: u64) -> bool {
         match change {
+            _ if index < reload.first_change => false,
             Change::Row(row) => self.is_reloaded(reload, piece, &row.table),
             Change::Truncate(truncate) => {
                 reload.superseding == Superseding::Drop && self.is_reloaded(reload, piece, &truncate.table)
@@ -108,7 +163,7 @@ impl Executor<'_> {
         let mut piece_count = 0;
         while let Some(piece) = self.ledger.exception_piece(number, piece_count).await? {
             for change in &piece.changes {
-                if self.is_superseded(reload, &piece, change) {
+                if self.is_superseded(reload, &piece, change, total) {
                     superseded += 1;
                     is_cause_superseded |= blamed == Some(total);
                     dropped_before_cause += u64::from(blamed > Some(total));
@@ -130,10 +185,13 @@ impl Executor<'_> {
 
         self.ledger.forget_exception(number, false).await?;
         let mut listing = Listing::default();
+        let mut seen = 0;
         for index in 0..piece_count {
             let Some(mut piece) = self.ledger.exception_piece(number, index).await? else { break };
             for change in std::mem::take(&mut piece.changes) {
-                match (self.is_superseded(reload, &piece, &change), change) {
+                let is_superseded = self.is_superseded(reload, &piece, &change, seen);
+                seen += 1;
+                match (is_superseded, change) {
                     (false, change) => piece.changes.push(change),
                     (true, Change::Row(row)) if reload.superseding == Superseding::Loosen => {
                         piece.changes.extend(loosened(row).into_iter().map(Change::Row));

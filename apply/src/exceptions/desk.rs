@@ -49,13 +49,17 @@ impl<'a> Desk<'a> {
     }
 
     pub async fn discard(&mut self, number: i64) -> Result<Outcome> {
-        self.executor.discard(number).await
+        let outcome = self.executor.discard(number).await?;
+        self.end_held_reloads().await?;
+        Ok(outcome)
     }
 
     /// With `edited`, its changes are applied in place of the stored ones.
     pub async fn retry(&mut self, number: i64, edited: Option<&Edited>) -> Result<Outcome> {
         self.end_held_reloads().await?;
-        self.executor.retry(number, edited).await
+        let outcome = self.executor.retry(number, edited).await?;
+        self.end_held_reloads().await?;
+        Ok(outcome)
     }
 
     /// The exception that held a reload may just have been closed. Its stale rows must go before its own are retried.

@@ -72,6 +72,13 @@ impl Footprint {
         [Use::Takes, Use::Needs, Use::SetsAside].map(|how| thing(table, std::iter::empty()).wrapping_add(how as i64))
     }
 
+    /// The mark that a copied row leaves, if it has the key with which this change ends.
+    pub fn of_new_row(change: &RowChange, destination: &Destination) -> i64 {
+        let named = |&column: &usize| (column, &*change.table.columns[column].name);
+        let key = Vec::from_iter(destination.key.iter().map(named));
+        value(change, &destination.name, &key, |column| change.latest(column)).wrapping_add(Use::Takes as i64)
+    }
+
     pub fn of(piece: &Piece, destinations: &Destinations) -> Self {
         let mut footprint = Self::default();
         let is_set_aside = is_single_rows(&piece.transaction);

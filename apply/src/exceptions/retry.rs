@@ -10,7 +10,7 @@ use serde_json::{Map, Value as Json, json};
 
 use super::report::blame;
 use super::{Edited, Listing};
-use crate::copy::{Accounts, RefusedRow, join_rows, starts_with_truncate};
+use crate::copy::{Accounts, RefusedRow, join_rows, loosen_rows_of, reloaded_tables, starts_with_truncate};
 use crate::executor::{Executor, Grouping, Occasion};
 use crate::target::Control;
 use crate::writer::{Failure, Queueing};
@@ -98,7 +98,7 @@ impl Executor<'_> {
             return Ok(Outcome { id, outcome: Fate::Failed, error: Some(STALE.to_owned()) });
         }
         let is_ruled = report["before_rules"] != true;
-        let Some(Setback { blame, waits_for, remainder }) = self.attempt(number, is_ruled, edited).await? else {
+        let Some(Setback { blame, waits_for, remainder }) = self.attempt(number, &report, edited).await? else {
             report["edited"] = json!(edited.is_some());
             return self.close_and_commit(number, report, Fate::Applied).await;
         };
@@ -125,7 +125,8 @@ impl Executor<'_> {
         Ok(Outcome { id, outcome: if waits_for.is_empty() { Fate::Failed } else { Fate::Held }, error })
     }
 
-    async fn attempt(&mut self, number: i64, is_ruled: bool, edited: Option<&Edited>) -> Result<Option<Setback>> {
+    async fn attempt(&mut self, number: i64, report: &Json, edited: Option<&Edited>) -> Result<Option<Setback>> {
+        let is_ruled = report["before_rules"] != true;
         let has_earlier = self.ledger.next_open(0, false).await?.is_some_and(|first| first < number);
         let mut queueing = Queueing { next: number, open: u64::from(has_earlier), most_open: 1 };
         let mut refused: Vec<RefusedRow> = Vec::new();
@@ -158,7 +159,7 @@ impl Executor<'_> {
                     Err((failure, _)) => Some(failure),
                 }
             } else {
-                self.write_whole(&mut piece, is_ruled, queueing).await?
+                self.write_whole(&mut piece, report, queueing).await?
             };
             if let Some(failure) = failure {
                 let blame = blame(&self.ledger, &failure, &piece, earlier);
@@ -176,12 +177,14 @@ impl Executor<'_> {
         Ok(self.setback_of_rows(refused))
     }
 
-    async fn write_whole(&mut self, piece: &mut Piece, is_ruled: bool, queueing: Queueing) -> Result<Option<Failure>> {
+    async fn write_whole(&mut self, piece: &mut Piece, report: &Json, queueing: Queueing) -> Result<Option<Failure>> {
+        let is_ruled = report["before_rules"] != true;
         // Rules for rows must not run twice. Those for messages only filter.
         let is_due = |change: &Change| !is_ruled || matches!(change, Change::Message(_));
         if let Err(failure) = self.admit_where(piece, is_due) {
             return Ok(Some(failure));
         }
+        loosen_rows_of(&reloaded_tables(report), piece);
         self.fill_later_columns(piece, queueing.next).await?;
         let pieces = std::slice::from_mut(piece);
         let mut verdicts = self.write_as(pieces, queueing, Occasion::Retry, Grouping::Transactions).await?;

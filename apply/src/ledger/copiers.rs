@@ -54,6 +54,9 @@ pub(crate) struct OpenCopy {
     /// Whether it waits because rows of another table refer to those that it is to remove.
     #[serde(default)]
     pub is_referred_to: bool,
+    /// The exception that it waits for, which writes a row that it is to remove.
+    #[serde(default)]
+    pub awaited_exception: Option<i64>,
 }
 
 /// Which rows go at a copy's end, if it has not brought them.
@@ -79,6 +82,7 @@ impl OpenCopy {
             claims_chunks: false,
             sweep: Sweep::Nothing,
             is_referred_to: false,
+            awaited_exception: None,
             needs_empty_table: false,
             held_end: None,
         }

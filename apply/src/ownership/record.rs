@@ -90,9 +90,10 @@ fn claims_row(table: &GuardedTable, is_chunk: bool) -> bool {
     table.stake.share == Share::Claimed || table.stake.claims_ahead() || copy_needs_it
 }
 
-async fn store(target: &mut dyn Target, table: &GuardedTable, own: i64, mut fates: Fates) -> Result<()> {
+/// Changes that are `older` than the open copy do not show that the source still has their rows.
+async fn store(target: &mut dyn Target, table: &GuardedTable, own: i64, mut fates: Fates, older: bool) -> Result<()> {
     let stake = &table.stake;
-    let copy = stake.copy().map_or(0, |copy| copy.number);
+    let copy = stake.copy().filter(|_| !older).map_or(0, |copy| copy.number);
     if copy == 0 {
         fates.retain(|_, (_, fate, _)| *fate != Fate::Pending);
     }
@@ -120,7 +121,7 @@ async fn store(target: &mut dyn Target, table: &GuardedTable, own: i64, mut fate
         match (fate, claimants.own) {
             (Fate::Removed | Fate::Released, Some(_)) => edits.remove(own, mark),
             (Fate::Removed | Fate::Released | Fate::Pending, None) => {}
-            (_, Some(earlier)) if earlier == copy || earlier == stamp => {}
+            (_, Some(earlier)) if older || earlier == copy || earlier == stamp => {}
             (_, Some(_)) => edits.stamp(own, mark, stamp),
             (_, None) if fate == Fate::Joined || claims_row(table, is_chunk) => edits.add(own, &key, stamp),
             (_, None) => {}
@@ -133,6 +134,9 @@ impl Executor<'_> {
     pub async fn record_rows(&mut self, rulings: &Rulings, outcomes: &[Outcome<'_>], occasion: Occasion) -> Result<()> {
         for table in rulings.tables.iter().filter(|table| !table.destination.key.is_empty()) {
             let Some(own) = table.stake.id() else { continue };
+            // A key from before the reload may be gone at the source by now.
+            let is_after = |copy: &OpenCopy| rulings.retried.is_some_and(|number| number < copy.first_exception);
+            let is_older = table.stake.copy().is_some_and(is_after);
             let is_chunk = |piece: &Piece| piece.transaction.copy && occasion == Occasion::Stream;
             if table.stake.share != Share::All || outcomes.iter().any(|(piece, _)| claims_row(table, is_chunk(piece))) {
                 let mut fates = Fates::new();
@@ -148,14 +152,12 @@ impl Executor<'_> {
                         }
                     }
                 }
-                store(&mut *self.ledger.target, table, own, fates).await?;
+                store(&mut *self.ledger.target, table, own, fates, is_older).await?;
             }
             if table.stake.may_postpone() && occasion != Occasion::Retry {
                 postponed::update(&mut *self.ledger.target, table, own, outcomes).await?;
             }
-            // A key from before the reload may be gone at the source by now.
-            let is_older = |copy: &OpenCopy| rulings.retried.is_some_and(|number| number < copy.first_exception);
-            if !table.stake.copy().is_some_and(is_older) {
+            if !is_older {
                 self.list_keys(table, outcomes).await?;
             }
         }

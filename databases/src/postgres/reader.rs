@@ -55,7 +55,14 @@ impl PostgresReader {
         const IS_REPLACED: &str = "
             select exists (select from pg_class where relkind = 'r' and oid::int8 = any ($1)
                            and relfilenode is distinct from pg_relation_filenode(oid))";
-        let changed = || Fault::passing(format!("{name} was dropped, emptied or rewritten while it was being read"));
+        // So do ATTACH and DETACH: a query reads the partitions that the table has now. The snapshot has no rows of
+        // those that were created after it. One whose detach is pending is missing from `pg_partition_tree` for good.
+        const IS_REPARTITIONED: &str = "
+            select exists (select from unnest($1::int8[]) seen full join pg_partition_tree($2::oid) on seen = relid::int8
+                           join pg_class on oid = coalesce(seen::oid, relid)
+                           where relkind = 'r' and (seen is null or relid is null))
+               and not exists (select from pg_inherits where inhdetachpending and inhrelid::int8 = any ($1))";
+        let changed = || Fault::passing(format!("{name} was dropped, emptied or altered while it was being read"));
         self.run(UNLOCK).await?;
         let relation = Relation::find_any(&self.session.client, name, false).await?.ok_or_else(changed)?;
         let rows = own_rows(name, relation.partitioned || relation.is_view);
@@ -66,7 +73,16 @@ impl PostgresReader {
         self.run(&format!("lock {rows} in access share mode; set local enable_sort = {}", !in_key_order)).await?;
         let family: Vec<_> = relation.partitions.keys().copied().chain([relation.oid.into()]).collect();
         let is_replaced = self.session.client.query_one(IS_REPLACED, &[&family]).await.map_err(retry)?.get(0);
-        if is_replaced { Err(changed()) } else { Ok((relation, rows)) }
+        if is_replaced {
+            return Err(changed());
+        }
+        if relation.partitioned {
+            let answer = self.session.client.query_one(IS_REPARTITIONED, &[&family, &relation.oid]).await;
+            if answer.map_err(retry)?.get(0) {
+                return Err(changed());
+            }
+        }
+        Ok((relation, rows))
     }
 }
 

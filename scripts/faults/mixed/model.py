@@ -51,8 +51,8 @@ class Table:
     failing_id: int | None = field(default=None, repr=False)
     # It has the columns of other tables that rules hide, so under a new name it waits until it is let through.
     is_allowed: bool = field(default=False, repr=False)
-    # Capture cannot tell it from a new table of its name.
-    may_seem_new: bool = field(default=False, repr=False)
+    # Capture cannot tell it from a new table of its name, or it has gained rows that may be a hidden table's.
+    may_wait: bool = field(default=False, repr=False)
     # The rules cover these too.
     former_names: list[str] = field(default_factory=list, repr=False)
 

@@ -117,6 +117,14 @@ def add_own_column(world: World, name: str, column: str) -> None:
             world.at_target(f"alter table {name} add column {column} {table.columns[column]}")
 
 
+def follows_discarded_change(world: World, exception: Any, name: str) -> bool:
+    """It fails for that reason, and a reload under the table's new name does not take its place."""
+    if exception["kind"] not in ("row_differs", "row_missing"):
+        return False
+    row_id = exception["key"].get("id")
+    return any(name in table.former_names and row_id in table.discarded_ids for table in world.tables)
+
+
 def follow_advice(world: World, exceptions: list[Any]) -> None:
     for exception in exceptions:
         if exception["kind"] == "schema_change":
@@ -124,6 +132,8 @@ def follow_advice(world: World, exceptions: list[Any]) -> None:
         if not world.setup.can_remove_partitions and "Discard this, then run `freshet reload`" in exception["error"]:
             discard_and_reload(world, exception)
         name = (exception["table"] or "").split(".")[-1]
+        if follows_discarded_change(world, exception, name):
+            discard_and_reload(world, exception)
         if missing := re.search(r"has no column (\w+)\. Add it", exception["error"]):
             add_own_column(world, name, missing[1])
         is_in_way = exception["kind"] == "constraint" and "out of date, reload the table" in exception["error"]
@@ -137,7 +147,7 @@ def follow_advice(world: World, exceptions: list[Any]) -> None:
 
 def allow_waiting_tables(world: World, log: str) -> bool:
     """Only a table that has been renamed or swapped, or seems so, has cause to wait."""
-    suspects = [table for table in world.tables if table.is_moving or table.may_seem_new]
+    suspects = [table for table in world.tables if table.is_moving or table.may_wait]
     waiting = [table for table in suspects if f".{table.name} waits" in log]
     newly_allowed = [table for table in waiting if not table.is_allowed]
     for table in newly_allowed:

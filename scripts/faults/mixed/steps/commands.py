@@ -134,9 +134,20 @@ def retry(world: World, _: Table) -> None:
     world.command("exceptions retry --all", codes=(0, 3), meanwhile=lambda: writes.write(world, moments=1))
 
 
+def frees_value_of_kept_row(world: World, change: Any) -> bool:
+    """Without it, the row stays under its old key or with its old unique value, in the way of the next to take that."""
+    name = change["table"].split(".")[-1]
+    keeps_rows = any(table.name == name and table.mode in ("keeps_deleted", "soft_delete") for table in world.tables)
+    old, new = change.get("old") or {}, change.get("new") or {}
+    moves = change["op"] != "insert" and any(old.get(column) != new.get(column) for column in ("id", "code"))
+    return keeps_rows and bool(new) and moves
+
+
 def may_be_discarded(world: World, exception: Any) -> bool:
     """A reload makes up only for rows, and only for those that the report shows."""
     has_only_rows = all(change["op"] in ROW_OPS for change in exception["changes"])
+    if has_only_rows and any(frees_value_of_kept_row(world, change) for change in exception["changes"]):
+        return False
     return bool(
         has_only_rows and exception["kind"] != "held" and exception["change_count"] == len(exception["changes"])
     )

@@ -60,6 +60,8 @@ def attach_partition(world: World, table: Table) -> None:
     writes.write(world, moments=world.random.choice([0, 3]))
     world.alter_sources(f"alter table {table.name} attach partition {name} {partition_bounds(number)}")
     table.partitions.append(number)
+    # It has the columns of every other table, so it may hold the rows of one that is excluded.
+    table.may_wait |= not all(other.is_replicated for other in world.tables)
     for row_id, row in rows.items():
         table.put("insert", row_id, row)
 

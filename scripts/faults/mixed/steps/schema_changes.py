@@ -24,7 +24,7 @@ def expect_opt_in(world: World) -> None:
 
 def expect_lost_column(world: World, table: Table) -> None:
     expect_opt_in(world)
-    table.may_seem_new = world.setup.source == "sqlite" and world.setup.is_polled
+    table.may_wait |= world.setup.source == "sqlite" and world.setup.is_polled
 
 
 def read_back(world: World, table: Table, column: str) -> None:

@@ -1,12 +1,15 @@
 //! Open exceptions, and the reloads that come after them.
 
 use super::{ROWS, T, fill, on_both, open, reload, rig};
-use crate::rig::{Kind, TIMESTAMP, wait_for};
+use crate::rig::{Kind, Rig, TIMESTAMP, wait_for};
 
 on_both!(
     an_exception_can_be_retried_after_one_of_its_tables_is_reloaded,
     a_reload_cures_what_a_new_mask_has_broken,
-    a_reload_keeps_the_last_values_of_soft_deleted_rows
+    a_reload_keeps_the_last_values_of_soft_deleted_rows,
+    a_retry_brings_back_no_row_that_went_in_a_gap,
+    a_retry_brings_back_no_row_of_a_shared_table_that_went_in_a_gap,
+    an_exception_about_a_living_row_does_not_delay_a_reload
 );
 
 const TWO_TABLES: &str = "create table t (id int primary key, v text); create table o (id int primary key, v text);
@@ -228,4 +231,77 @@ fn a_reload_cures_an_exception_that_holds_a_new_column() {
     rig.freshet("run --once").expect(3);
     reload(&rig, "t", 0);
     rig.assert_same("select * from t order by id");
+}
+
+/// Leaves an exception that inserts row 3 of `t`. Then `t` is written without triggers, so that capture reloads it.
+fn write_in_a_gap_behind_an_exception(rig: Rig, statement: &str) -> Rig {
+    let rig = rig.with_source(TWO_TABLES);
+    rig.freshet("run --once").expect(0);
+    rig.target.run("update o set v = 'damaged'");
+    rig.source.run("update o set v = 'b'; insert into t values (3, 'c')");
+    rig.freshet("run --once").expect(3);
+    for trigger in rig.source.rows("select name from sqlite_master where type = 'trigger' and tbl_name = 't'") {
+        rig.source.run(&format!("drop trigger \"{trigger}\""));
+    }
+    rig.source.run(statement);
+    rig
+}
+
+fn mend_and_retry(rig: &Rig) {
+    rig.target.run("update o set v = 'a'");
+    rig.freshet("exceptions retry --all").expect(0);
+}
+
+fn a_retry_brings_back_no_row_that_went_in_a_gap(target: Kind) {
+    let rig = write_in_a_gap_behind_an_exception(rig(Kind::Sqlite, target), "delete from t where id = 3");
+    rig.freshet("run --once").expect(3).says("will end when warehouse-1 is closed");
+    mend_and_retry(&rig);
+    assert_eq!(rig.target.rows(ROWS), ["1|a", "2|b"]);
+}
+
+fn a_retry_brings_back_no_row_of_a_shared_table_that_went_in_a_gap(target: Kind) {
+    let rig = rig(Kind::Sqlite, target);
+    rig.configure("\n[[apply.warehouse.table]]\ntable = 't'\nshared = true\n");
+    rig.target.run(&format!("{T}; insert into t values (9, 'theirs')"));
+    let rig = write_in_a_gap_behind_an_exception(rig, "delete from t where id = 3");
+    rig.freshet("run --once").expect(3);
+    mend_and_retry(&rig);
+    assert_eq!(rig.target.rows(ROWS), ["1|a", "2|b", "9|theirs"]);
+}
+
+fn an_exception_about_a_living_row_does_not_delay_a_reload(target: Kind) {
+    let rig = write_in_a_gap_behind_an_exception(rig(Kind::Sqlite, target), "delete from t where id = 2");
+    rig.freshet("run --once").expect(3);
+    assert_eq!(rig.target.rows(ROWS), ["1|a"]);
+    mend_and_retry(&rig);
+    assert_eq!(rig.target.rows(ROWS), ["1|a", "3|c"]);
+}
+
+#[test]
+fn a_reload_cures_a_change_of_a_soft_deleting_table_that_waits_behind_a_failed_rule() {
+    let rig = rig(Kind::Sqlite, Kind::Sqlite).with_source(TWO_TABLES);
+    rig.configure("\n[[apply.warehouse.table]]\ntable = 't'\nmode = 'soft_delete'\n");
+    rig.write("apply.rhai", r#"transform("o", |row| { if row.v == "b" { throw "bad row" } row });"#);
+    rig.freshet("run --once").expect(0);
+    rig.target.run("update t set v = 'changed here' where id = 1");
+    rig.source.run("begin; update t set v = 'c' where id = 1; update o set v = 'b'; commit");
+    rig.freshet("run --once").expect(3);
+    reload(&rig, "t", 3);
+
+    rig.write("apply.rhai", r#"include("*");"#);
+    rig.freshet("exceptions retry --all").expect(0);
+    assert_eq!(rig.target.rows(ROWS), ["1|c", "2|b"]);
+}
+
+#[test]
+#[ignore = "needs servers"]
+fn a_reload_cures_a_change_that_follows_a_rename_in_its_transaction() {
+    let rig = rig(Kind::Postgres, Kind::Postgres).with_source(TWO_TABLES);
+    rig.configure("schema_changes = 'all'\n");
+    rig.freshet("run --once").expect(0);
+    rig.target.run("update t set v = 'changed here' where id = 1");
+    rig.source.run("begin; alter table t rename to u; update u set v = 'c' where id = 1; commit");
+    rig.freshet("run --once").expect(3);
+    reload(&rig, "u", 0);
+    rig.assert_same("select * from u order by id");
 }

@@ -1,7 +1,7 @@
 //! A truncated or dropped partition takes its own rows from the target, and no others.
 
 use super::{ALL, NO_EVENT_TRIGGER, OPT_IN, carry, copied, reloads};
-use crate::rig::{Database, Kind, Rig, setting};
+use crate::rig::{Database, Kind, Rig, setting, wait_for};
 
 const NAMES: &str = "select * from t order by name collate \"C\"";
 
@@ -143,4 +143,28 @@ fn any_of_very_many_partitions_can_be_dropped() {
     let rig = copied(Kind::Postgres, NO_EVENT_TRIGGER, OPT_IN, tables);
     carry(&rig, &["drop table t_1", "drop table t_1502"]);
     assert_eq!(rig.target.rows(ALL), ["2"]);
+}
+
+#[test]
+#[ignore = "needs servers"]
+fn a_copy_misses_no_rows_of_a_partition_that_is_detached_after_its_snapshot() {
+    let mut rig = Rig::postgres_without_kafka().with_source(
+        "create table a (id int primary key); insert into a values (1);
+         create table t (id int primary key, v text) partition by range (id);
+         create table t_1 partition of t for values from (0) to (10);
+         create table t_2 partition of t for values from (10) to (20); insert into t values (1, 'a'), (11, 'a')",
+    );
+    rig.configure(OPT_IN);
+    rig.variables.push(("FRESHET_CRASH_POINTS", rig.folder.path().display().to_string()));
+    rig.write("copying.STOP", "");
+    let capture = rig.start("freshet-capture");
+    wait_for("the copy to freeze", || capture.is_stopped());
+    rig.source.run("update t set v = 'b'");
+    rig.source.run("alter table t detach partition t_1");
+    capture.signal("CONT");
+    capture.wait_for_log("copied public.t:", 1);
+    drop(capture);
+
+    carry(&rig, &[]);
+    assert_eq!(rig.target.rows(ALL), ["11|b"]);
 }
