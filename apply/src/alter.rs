@@ -8,6 +8,7 @@ use freshet_databases::postgres;
 use freshet_schemas::{Change, Column, Fault, QualifiedName, Result, SchemaAction, SchemaChange, Table};
 
 use crate::executor::Executor;
+use crate::ledger::Copier;
 use crate::retype::Retyping;
 use crate::target::Target;
 use crate::trouble::{Cause, Trouble};
@@ -39,9 +40,9 @@ impl Executor<'_> {
                 )));
             }
             let is_declared = before.shared();
-            if may_take_from_others(change)
-                && is_declared.unwrap_or(self.config.is_two_way || self.ledger.has_several_copiers(&old).await?)
-            {
+            let has_other_rows = self.ledger.has_several_copiers(&old).await?
+                || self.ledger.copiers_of(&old).iter().any(Copier::shares_table);
+            if may_take_from_others(change) && is_declared.unwrap_or(self.config.is_two_way || has_other_rows) {
                 shared.insert(old);
             }
         }
@@ -82,11 +83,7 @@ pub(crate) async fn alter(
         return Err(Cause::SchemaChange.because(problem).into());
     }
     if work != Work::Addition && !may_destroy {
-        let is_left_to_reload = change.partition.as_ref().is_some_and(|partition| partition.is_left_to_reload());
         let by_hand = match change.action {
-            SchemaAction::DropPartition if is_left_to_reload => {
-                "A reload follows that removes its rows even if you discard this, so first copy those that you want to keep"
-            }
             SchemaAction::DropPartition => "Or discard it, which keeps the rows",
             SchemaAction::DropTable => "Or discard it, which keeps the table",
             _ => "Or make the change at the target yourself, and retry",

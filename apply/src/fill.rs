@@ -7,8 +7,10 @@
 use std::sync::Arc;
 
 use freshet_databases::postgres::qualified;
-use freshet_databases::{postgres, quote};
-use freshet_schemas::{Change, Column, Op, Piece, Result, Row, SchemaAction, SchemaChange, Shape, Table, Value};
+use freshet_databases::{oracle, postgres, quote};
+use freshet_schemas::{
+    Change, Column, Op, Piece, QualifiedName, Result, Row, SchemaAction, SchemaChange, Shape, Table, Value,
+};
 
 use crate::alter::{alter, find_column};
 use crate::executor::Executor;
@@ -105,6 +107,40 @@ impl<'a> RowWriter<'a> {
         Ok(())
     }
 
+    /// A column that the target has already must come to hold the fill, and no values of its own may be lost.
+    pub async fn adopt_column(&mut self, change: &SchemaChange) -> Result<(), Trouble> {
+        let Some(column) = added_column(change).filter(|_| change.fill != Value::Absent) else { return Ok(()) };
+        let has_other_rows = self.leave.config.is_some_and(|config| config.is_two_way)
+            || change.table.counter().is_some()
+            || self.leave.rulings.table(&change.table).is_some_and(|table| table.stake.share != Share::All);
+        if has_other_rows || self.target.dialect() == oracle::DIALECT {
+            return Ok(());
+        }
+        let Some(found) = self.target.describe(&change.table).await? else { return Ok(()) };
+        let Some(own) = find_column(&found, Some(&column.name)).filter(|own| own.generated.is_none()) else {
+            return Ok(());
+        };
+        let name = self.target.name_of(&change.table.name, &change.table.dialect);
+        let has_other_values = has_values_besides(self.target, &name, &own.name, &change.fill).await?;
+        let is_null = format!("{} is null", quote(&own.name));
+        let lacks_fill = change.fill != Value::Null && has_row_where(self.target, &name, &is_null, &[]).await?;
+        if has_other_values || lacks_fill && change.table.key.is_empty() {
+            let problem = format!(
+                "the source has {}, which {name} already has with other values. Drop or rename it there, and retry. \
+                 Or discard this to keep those values",
+                change.summary()
+            );
+            return Err(Cause::SchemaChange.because(problem).into());
+        }
+        if lacks_fill {
+            let empty_list = self.target.own_table(&format!("fill_{:016x}", fastrand::u64(..)));
+            self.target.list_keys(&change.table, &empty_list, &[]).await?;
+            self.target.fill(&change.table, column, &change.fill, &empty_list, Listed::AllBut).await?;
+            self.target.drop_list(&empty_list).await?;
+        }
+        Ok(())
+    }
+
     async fn fill_own_rows(
         &mut self,
         change: &SchemaChange,
@@ -156,6 +192,35 @@ impl<'a> RowWriter<'a> {
     }
 }
 
+async fn has_row_where(
+    target: &mut dyn Target,
+    table: &QualifiedName,
+    condition: &str,
+    values: &[Value],
+) -> Result<bool, Trouble> {
+    let select = target.first_rows(&format!("select 1 from {} where {condition}", qualified(table)), "1");
+    Ok(!target.select(&select, values).await?.rows.is_empty())
+}
+
+async fn has_values_besides(
+    target: &mut dyn Target,
+    table: &QualifiedName,
+    column: &str,
+    value: &Value,
+) -> Result<bool, Trouble> {
+    let column = quote(column);
+    if *value == Value::Null {
+        return has_row_where(target, table, &format!("{column} is not null"), &[]).await;
+    }
+    let differs = if target.dialect() == postgres::DIALECT {
+        // Not every type has an equality. The `coalesce` gives the parameter the column's type.
+        format!("{column}::text <> coalesce($1, {column})::text")
+    } else {
+        format!("{column} <> $1")
+    };
+    has_row_where(target, table, &differs, std::slice::from_ref(value)).await
+}
+
 /// Where rows cannot be told apart, the first source to add a column has filled them all.
 async fn require_same_fill(
     target: &mut dyn Target,
@@ -169,9 +234,8 @@ async fn require_same_fill(
     let name = &table.destination.name;
     let own = Fill::new(column, &change.fill).value;
     let is_other_fill = fills_of(target, name, &column.name).await?.iter().any(|fill| fill.value != own);
-    let unfilled = format!("select 1 from {} where {} is null", qualified(name), quote(&column.name));
-    let unfilled = target.first_rows(&unfilled, "1");
-    let has_unfilled_rows = own != Value::Null && !target.select(&unfilled, &[]).await?.rows.is_empty();
+    let is_null = format!("{} is null", quote(&column.name));
+    let has_unfilled_rows = own != Value::Null && has_row_where(target, name, &is_null, &[]).await?;
     if !is_other_fill && !has_unfilled_rows {
         return Ok(());
     }

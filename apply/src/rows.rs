@@ -102,7 +102,10 @@ impl RowWriter<'_> {
         let typed = self.typed(change);
         match self.shared_table_of_addition(change) {
             Some(table) => self.add_shared_column(&typed, table).await,
-            None => alter(self.target, &typed, may_destroy, shared).await,
+            None => {
+                self.adopt_column(&typed).await?;
+                alter(self.target, &typed, may_destroy, shared).await
+            }
         }
     }
 

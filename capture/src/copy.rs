@@ -224,6 +224,9 @@ impl Capture<'_> {
         if matches!(standing, Some(Standing::Copying(copying)) if copying.lacks_no_row) {
             mark.set_lacks_no_row();
         }
+        if self.known.get(&table.name).is_some_and(|known| !known.described.partitions.is_empty()) {
+            Shape::make_mut(&mut mark.table).set_partitioned();
+        }
         if !self.screen_mark(&mark)? {
             return Ok(());
         }

@@ -88,7 +88,7 @@ impl Capture<'_> {
     pub async fn reconcile(&mut self, Look { view, inventory, snapshot }: &mut Look) -> Result<()> {
         self.take_stock(inventory);
         self.describe_covered(inventory).await?;
-        self.begin(Transaction::new(&self.stage.name, "schema", self.state.position, Time::now()))?;
+        self.begin_schema_transaction()?;
         self.retire_baseline();
         let is_due = |table: &&SourceTable| table.is_settled && self.sends(&table.listed.name);
         let mut due: Vec<_> = inventory.tables.iter().filter(is_due).filter(|t| !is_current(&self.known, t)).collect();
@@ -100,18 +100,35 @@ impl Capture<'_> {
                 None => snapshot.describe(&listed.name).await?,
             };
             let described = Described { id: listed.id, signature: listed.signature.clone(), ..described };
+            let keeps_its_name = self.known.get(&listed.name).is_some_and(|known| known.described.id == listed.id);
+            if keeps_its_name {
+                self.start_next_schema_transaction()?;
+            }
             if self.predecessor(&described).is_some() {
                 self.evolve(Sighting { described, enrolment: Some(*enrolment), certainty: Certainty::Inferred })?;
             } else {
                 self.introduce(described, *enrolment, false)?;
             }
             self.known.edit(&listed.name, |table| table.described_at = Some(view.clone()));
+            if keeps_its_name {
+                self.start_next_schema_transaction()?;
+            }
         }
         self.forget_missing_tables(inventory)?;
         self.announce_rest_of_baseline();
         self.forget_uncovered(inventory);
         (self.state.has_looked, self.is_look_due) = (true, false);
         self.finish()
+    }
+
+    fn begin_schema_transaction(&mut self) -> Result<()> {
+        self.begin(Transaction::new(&self.stage.name, "schema", self.state.position, Time::now()))
+    }
+
+    /// Changes that were only noticed together must not share an exception, unless a name passes between their tables.
+    fn start_next_schema_transaction(&mut self) -> Result<()> {
+        self.finish()?;
+        self.begin_schema_transaction()
     }
 
     fn forget_missing_tables(&mut self, inventory: &Inventory) -> Result<()> {
@@ -123,7 +140,11 @@ impl Capture<'_> {
             let Some(table) = self.known.get(&name) else { continue };
             match table.described.id.and_then(|id| by_id.get(&id)) {
                 Some(renamed) if self.unsettled.contains(*renamed) => {}
-                None if !by_name.contains_key(&name) => self.drop_table(&name)?,
+                None if !by_name.contains_key(&name) => {
+                    self.start_next_schema_transaction()?;
+                    self.drop_table(&name)?;
+                    self.start_next_schema_transaction()?;
+                }
                 _ if table.is_lapsed() => {}
                 _ => self.known.set_standing(&name, Standing::Lapsed),
             }
@@ -155,7 +176,7 @@ impl Capture<'_> {
     pub fn sight(&mut self, sighting: Sighting) -> Result<()> {
         self.note_sighting(&sighting.described);
         if self.open_transaction().is_none() && self.predecessor(&sighting.described).is_some() {
-            self.begin(Transaction::new(&self.stage.name, "schema", self.state.position, Time::now()))?;
+            self.begin_schema_transaction()?;
             self.evolve(sighting)?;
             return self.finish();
         }

@@ -5,7 +5,7 @@ use freshet_schemas::{Change, Op, RowChange, Shape, Transaction, Value};
 use crate::plan::Plan;
 use crate::rule::Action;
 use crate::script::view::{ChangeView, RowView, Side};
-use crate::seal::blot;
+use crate::seal::{blot, withhold};
 use crate::{Matches, RuleSet};
 
 const NOT_LOGGED: &str = "needs a value that the source did not log. Have it log whole rows, as `freshet setup` does";
@@ -20,6 +20,22 @@ pub(crate) struct Run<'a> {
 
 type Passed = Result<Option<Change>, String>;
 
+/// Leaves the old values that the new row shows anyway, and the key.
+fn withhold_old_values(update: &mut RowChange) {
+    let table = update.table.clone();
+    for (column, (old, new)) in update.old.iter_mut().zip(&update.new).enumerate() {
+        if !new.is_present() || old == new || table.key_indexes().any(|key| key == column) {
+            continue;
+        }
+        if table.key.is_empty() {
+            // An absent value would match any row.
+            withhold(old);
+        } else {
+            *old = Value::Absent;
+        }
+    }
+}
+
 impl Run<'_> {
     pub fn of_table(&mut self, plan: &mut Plan, table: &Shape, change: Change) -> Passed {
         let drops_all = plan.drops_all(self.rules);
@@ -32,10 +48,31 @@ impl Run<'_> {
         }
         if let Change::Row(row) = change {
             let Some(row) = self.subset(&plan.subsets, row)? else { return Ok(None) };
-            let row = plan.transforms.iter().try_fold(row, |row, &index| self.transform(index, row))?;
+            let was_hidden = row.op == Op::Update && self.filters_out_old_row(plan, &row);
+            let mut row = plan.transforms.iter().try_fold(row, |row, &index| self.transform(index, row))?;
+            if was_hidden {
+                withhold_old_values(&mut row);
+            }
             change = Change::Row(row);
         }
         self.reshape(plan, table, change)
+    }
+
+    /// Whether the filters that go by the row alone would have stopped it as it was before this update.
+    fn filters_out_old_row(&self, plan: &Plan, update: &RowChange) -> bool {
+        let rules = self.rules;
+        let goes_by_row =
+            |index: &usize| rules.rules[*index].uses.reads_rows && !rules.rules[*index].uses.reads_operation;
+        let includes = plan.includes.as_deref().filter(|includes| includes.iter().all(goes_by_row));
+        if includes.is_none() && !plan.excludes.iter().any(goes_by_row) {
+            return false;
+        }
+        let old = Change::Row(RowChange::upsert(&update.table, update.old.clone()));
+        let view = ChangeView::new(old, self.transaction, None);
+        let verdict = |index: &usize| rules.holds(&rules.rules[*index], view.clone()).ok();
+        let is_excluded =
+            plan.excludes.iter().filter(|index| goes_by_row(index)).any(|index| verdict(index) != Some(false));
+        is_excluded || includes.is_some_and(|includes| includes.iter().all(|index| verdict(index) != Some(true)))
     }
 
     /// The column rules and the renames.

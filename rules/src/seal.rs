@@ -130,7 +130,7 @@ fn is_hidden(rules: &RuleSet, table: &Table, index: usize) -> bool {
     is_dropped(rules, table, index) || rules.is_secret(&table.name, &table.columns[index].name)
 }
 
-fn withhold(value: &mut Value) {
+pub(crate) fn withhold(value: &mut Value) {
     if !matches!(value, Value::Null | Value::Absent) {
         *value = Value::text(PLACEHOLDER);
     }

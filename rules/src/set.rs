@@ -76,6 +76,10 @@ impl RuleSet {
         self.rules.iter().any(|rule| matches!(rule.action, Action::Transform(_)))
     }
 
+    pub fn transforms(&self, table: &QualifiedName) -> bool {
+        self.rules.iter().any(|rule| matches!(rule.action, Action::Transform(_)) && rule.is_about(table))
+    }
+
     /// A number that changes when the transforms of the table do.
     pub fn transforms_fingerprint(&self, table: &QualifiedName) -> u64 {
         let transforms = self.rules.iter().filter(|rule| matches!(rule.action, Action::Transform(_)));

@@ -12,6 +12,7 @@ const KEEPS_ROWS: &str = "keeps rows";
 const LACKS_NO_ROW: &str = "lacks no row";
 const MOVED: &str = "moved";
 const ORIGIN: &str = "origin";
+const PARTITIONED: &str = "partitioned";
 const REWRITTEN_KEY: &str = "rewritten key";
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -89,6 +90,15 @@ impl Table {
     /// Its name at the source. Rules may send several tables to one.
     pub fn origin(&self) -> String {
         self.attributes.get(ORIGIN).cloned().unwrap_or_else(|| self.name.to_string())
+    }
+
+    /// Only the table of a copy's mark says so.
+    pub fn is_partitioned(&self) -> bool {
+        self.attributes.contains_key(PARTITIONED)
+    }
+
+    pub fn set_partitioned(&mut self) {
+        self.attributes.insert(PARTITIONED.to_owned(), "true".to_owned());
     }
 
     pub fn set_origin(&mut self, origin: String) {

@@ -4,7 +4,7 @@ use freshet_schemas::{Change, Row, RowChange, Table, Transaction, Truncate, Valu
 
 use super::Subject;
 use super::owners::Owner;
-use super::route::{Route, reading};
+use super::route::{Keeping, Route, reading};
 use super::subject::Member;
 
 const NEVER_SENT_BACK: &str = "this site's users may have written it, and the table is not replicated back. Set \
@@ -92,22 +92,24 @@ impl<'e, 'a> Extras<'e, 'a> {
 
     /// Whether the rules may have held back the row's removal at a source.
     fn may_keep(&mut self, subject: &Subject, member: &Member, row: &Row) -> bool {
-        if !member.keeps_rows {
+        if member.keeping == Keeping::NoRow {
             return false;
         }
         let Some(capture) = self.route.captures().find(|capture| capture.name == member.capture) else { return true };
         let entries = self.route.from(&capture.name);
         let old = in_shape(subject, row, &member.source);
-        // The rules can be asked only about a row that is still as they would have seen it.
-        let is_unchanged = !self.route.has_transforms(&entries) && member.source.columns == member.output.columns;
-        if !is_unchanged || !old.iter().all(Value::is_present) {
+        let can_be_asked = member.keeping == Keeping::SomeRows && member.source.columns == member.output.columns;
+        if !can_be_asked || !old.iter().all(Value::is_present) {
             return true;
         }
         let transaction = Transaction { copy: false, ..reading(&capture.name) };
+        let insert = Change::Row(RowChange::insert(&member.source, old.clone()));
+        let update = Change::Row(RowChange::update(&member.source, old.clone(), old.clone()));
         let delete = Change::Row(RowChange::delete(&member.source, old));
         let truncate = Change::Truncate(Truncate { table: member.source.clone(), partition: None });
-        let is_held_back = |removal| !matches!(self.route.run(&entries, &transaction, removal, true), Ok(Some(_)));
-        [delete, truncate].into_iter().any(is_held_back)
+        let mut is_held_back = |change| !matches!(self.route.run(&entries, &transaction, change, true), Ok(Some(_)));
+        // An update may have brought it to values with which no insert passes.
+        is_held_back(delete) || is_held_back(truncate) || is_held_back(insert) && !is_held_back(update)
     }
 
     /// Whether the source would have the row, had the target's users written it. Nothing if a rule fails.

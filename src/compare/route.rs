@@ -7,7 +7,7 @@ use std::collections::HashMap;
 use freshet_apply::{Access, Ledger};
 use freshet_config::{ApplyConfig, CaptureConfig, Config};
 use freshet_queue::Queues;
-use freshet_rules::{Evaluator, RuleFile};
+use freshet_rules::{Evaluator, RuleFile, RuleSet};
 use freshet_schemas::{Change, Position, Result, Shape, Time, Transaction};
 use held::HeldTables;
 
@@ -95,12 +95,27 @@ impl<'a> Route<'a> {
         self.rules[self.apply.name.as_str()][0].rules().handles_rows(&table.name)
     }
 
-    /// Whether a rule on the way may hold back the deletes of a capture's table.
-    pub fn keeps_rows(&self, capture: &'a str, table: &Shape) -> Result<bool> {
+    /// Which rows of a capture's table the rules on the way may have kept at the target.
+    pub fn keeping(&self, capture: &'a str, table: &Shape) -> Result<Keeping> {
+        if !self.holds_at_any_stage(capture, table, |rules, table| rules.keeps_rows(capture, table))? {
+            return Ok(Keeping::NoRow);
+        }
+        // The rules can be asked only about a row that is still as they would have seen it.
+        let cannot_be_asked =
+            |rules: &RuleSet, table: &Shape| rules.transforms(&table.name) || rules.may_keep_any_row(capture, table);
+        Ok(if self.holds_at_any_stage(capture, table, cannot_be_asked)? { Keeping::AnyRow } else { Keeping::SomeRows })
+    }
+
+    fn holds_at_any_stage(
+        &self,
+        capture: &'a str,
+        table: &Shape,
+        test: impl Fn(&RuleSet, &Shape) -> bool,
+    ) -> Result<bool> {
         let mut table = table.clone();
         for entry in self.from(capture) {
             let rules = &self.rules[entry][0];
-            if rules.rules().keeps_rows(capture, &table) {
+            if test(rules.rules(), &table) {
                 return Ok(true);
             }
             let Some(output) = rules.shape(&table)? else { break };
@@ -112,4 +127,12 @@ impl<'a> Route<'a> {
     pub fn has_transforms(&self, entries: &[&str]) -> bool {
         entries.iter().any(|entry| self.rules[entry][0].rules().has_transforms())
     }
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Keeping {
+    NoRow,
+    /// Those whose removal the rules hold back when they are asked.
+    SomeRows,
+    AnyRow,
 }

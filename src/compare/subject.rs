@@ -12,6 +12,7 @@ use freshet_queue::Cursor;
 use freshet_schemas::{Column, Fault, Kind, Pattern, QualifiedName, Result, Row, Severity, Shape, Table, Value};
 use indexmap::IndexMap;
 
+use super::route::Keeping;
 use super::tally::Settled;
 use super::{Comparer, Tally};
 
@@ -62,7 +63,7 @@ pub(super) struct Member {
     /// As the rules leave it.
     pub output: Shape,
     /// Whether a rule may keep rows at the target by excluding their deletes.
-    pub keeps_rows: bool,
+    pub keeping: Keeping,
     is_captured: bool,
 }
 
@@ -281,6 +282,19 @@ pub(super) fn projected(places: &[Option<usize>], mut row: Row) -> Row {
 }
 
 impl<'a> Comparer<'a> {
+    async fn keeping(&self, capture: &'a CaptureConfig, tables: &mut Tables, table: &Shape) -> Result<Keeping> {
+        let keeping = self.route.keeping(&capture.name, table)?;
+        let mut partitioned = table.clone();
+        Shape::make_mut(&mut partitioned).set_partitioned();
+        let if_partitioned = self.route.keeping(&capture.name, &partitioned)?;
+        if if_partitioned == keeping {
+            return Ok(keeping);
+        }
+        let described = tables.reader.describe(&table.name).await?;
+        let is_partitioned = described.is_some_and(|described| !described.partitions.is_empty());
+        Ok(if is_partitioned { if_partitioned } else { keeping })
+    }
+
     /// The tables of a capture whose rows the rules let through.
     async fn members_of(&self, capture: &'a CaptureConfig) -> Result<Vec<Member>> {
         let entries = self.route.from(&capture.name);
@@ -298,8 +312,8 @@ impl<'a> Comparer<'a> {
                 },
             };
             if let Some(output) = self.route.shape(&entries, &source)? {
-                let keeps_rows = self.route.keeps_rows(&capture.name, &source)?;
-                members.push(Member { capture: capture.name.clone(), source, output, keeps_rows, is_captured });
+                let keeping = self.keeping(capture, &mut tables, &source).await?;
+                members.push(Member { capture: capture.name.clone(), source, output, keeping, is_captured });
             }
         }
         Ok(members)

@@ -7,7 +7,7 @@ use super::{Accounts, is_reload};
 use crate::destination::Destination;
 use crate::executor::Executor;
 use crate::ledger::{Copier, OpenCopy, Sweep};
-use crate::ownership::{Share, Stake, claims};
+use crate::ownership::{KEPT_BY_DISCARD, Share, Stake, claims};
 
 impl Executor<'_> {
     pub(super) async fn begin_copy(&mut self, mark: &CopyMark, accounts: &mut Accounts<'_>) -> Result<()> {
@@ -21,6 +21,10 @@ impl Executor<'_> {
         let begins_again = copier.copy.is_some();
         self.ledger.abandon_copy(&mut copier).await?;
 
+        if reason == CopyReason::Requested {
+            copier.keeps_rows = false;
+            copier.has_strangers = false;
+        }
         let has_others = !self.stake_of(Some(copier.clone()), table).others.is_empty();
         let is_declared_shared = self.settings(table, &name).shared() == Some(true);
         let is_shared = has_others || is_declared_shared;
@@ -35,6 +39,10 @@ impl Executor<'_> {
         };
         if !copier.is_listed && !is_shared && !is_new {
             claims::clear(&mut *self.ledger.target, copier.id).await?;
+        }
+
+        if destination.key.is_empty() && reason == CopyReason::First && is_new && !has_others {
+            copier.has_strangers = self.has_rows(table).await?;
         }
 
         let brings_all_rows = reason == CopyReason::Requested || reason == CopyReason::First && !begins_again;
@@ -71,12 +79,12 @@ impl Executor<'_> {
         Ok(())
     }
 
-    async fn has_rows(&mut self, table: &Shape) -> Result<bool> {
+    pub async fn has_rows(&mut self, table: &Shape) -> Result<bool> {
         Ok(self.count_rows(table, 1).await? > 0)
     }
 
     /// Up to `most`. It creates no table.
-    pub(super) async fn count_rows(&mut self, table: &Shape, most: u64) -> Result<u64> {
+    pub async fn count_rows(&mut self, table: &Shape, most: u64) -> Result<u64> {
         if self.ledger.target.describe(table).await?.is_none() {
             return Ok(0);
         }
@@ -102,12 +110,16 @@ impl Executor<'_> {
     /// Why the target may rightly have rows that the source lacks, whoever has written them.
     fn doubt_about_removal(&self, mark: &CopyMark) -> Option<&'static str> {
         let name = self.ledger.name_of(&mark.table);
+        let copier = self.find_copier(&name, &mark.source, &mark.origin);
+        let is_kept_by_discard = copier.is_some_and(|copier| copier.keeps_rows);
         if self.rules.rules().handles_rows(&mark.table.name) {
             Some("a DML handler writes it")
         } else if self.settings(&mark.table, &name).shared() == Some(false) {
             None
         } else if mark.keeps_rows() {
             Some("a rule keeps rows that the source has deleted. If they are to go, set shared = false")
+        } else if is_kept_by_discard && mark.reason() != CopyReason::Requested {
+            Some(KEPT_BY_DISCARD)
         } else if self.config.is_two_way {
             Some("it holds rows from elsewhere too. If it does not, set shared = false")
         } else {

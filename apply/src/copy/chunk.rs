@@ -1,6 +1,6 @@
 //! Writes a chunk of a copy. Its rows do not depend on each other, so one that fails is set aside alone.
 
-use freshet_schemas::{Change, Piece, Result, Transaction};
+use freshet_schemas::{Change, Piece, Result, Shape, Transaction};
 
 use super::{Accounts, postponed};
 use crate::exceptions::Parking;
@@ -148,7 +148,11 @@ impl Executor<'_> {
         let table = piece.changes.first().and_then(Change::table).filter(|_| needs_empty_table(&piece.transaction));
         let Some(table) = table else { return Ok(None) };
         let has_key = !self.ledger.target.prepare(table).await?.key.is_empty();
-        if has_key || self.count_rows(table, 1).await? == 0 {
+        if has_key {
+            return Ok(None);
+        }
+        if !self.has_rows(table).await? {
+            self.forget_strangers(&piece.transaction.source, table).await?;
             return Ok(None);
         }
         let problem = format!(
@@ -157,6 +161,14 @@ impl Executor<'_> {
             self.ledger.name_of(table)
         );
         Ok(Some(Failure::new(Cause::RowExists.because(problem), Some(0))))
+    }
+
+    async fn forget_strangers(&mut self, source: &str, table: &Shape) -> Result<()> {
+        self.refresh_copiers().await?;
+        let copier = self.stake(source, &table.origin(), table).copier;
+        let Some(mut copier) = copier.filter(|copier| copier.has_strangers) else { return Ok(()) };
+        copier.has_strangers = false;
+        self.ledger.save_copier(&copier).await
     }
 
     async fn is_about_table(&mut self, piece: &Piece, failure: &Failure) -> Result<bool> {

@@ -211,12 +211,8 @@ impl Executor<'_> {
         let Some(mut copier) = stake.copier else { return Ok(warning) };
         copier.is_listed |= has_claimed_all;
         if copier.is_listed && !is_shared && !copier.claims_ahead {
-            let claimed = claims::count(&mut *self.ledger.target, id).await?;
-            let has_strangers = self.count_rows(&mark.table, claimed + 1).await? > claimed;
-            copier.claims_ahead = !has_strangers && self.expects_others(&mark.source, &mark.table);
-            copier.is_listed = has_strangers && !self.has_all_rows(&mark.table) || copier.claims_ahead;
-        }
-        if !copier.is_listed && !is_shared {
+            self.review_claims(&mut copier, &mark.table).await?;
+        } else if !copier.is_listed && !is_shared {
             claims::clear(&mut *self.ledger.target, id).await?;
         }
         self.ledger.abandon_copy(&mut copier).await?;

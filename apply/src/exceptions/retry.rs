@@ -72,7 +72,15 @@ impl Executor<'_> {
     }
 
     async fn close_and_commit(&mut self, number: i64, report: Json, outcome: Fate) -> Result<Outcome> {
+        let is_ruled = report["before_rules"] != true;
+        if outcome == Fate::Discarded && report["stale"] != true {
+            self.keep_rows_of(number, is_ruled).await?;
+        }
+        let disputed = self.disputed_tables(number, is_ruled).await?;
         self.close_exception(number, report, outcome).await?;
+        for (copier, table) in disputed {
+            self.end_dispute(copier, &table).await?;
+        }
         crash_point("retry-before-commit");
         self.ledger.target.control(Control::Commit).await?;
         crash_point("retry-after-commit");

@@ -26,6 +26,15 @@ pub(crate) struct Copier {
     /// Whether it claims its rows only because another source may come. Until one does, it has them all.
     #[serde(default)]
     pub claims_ahead: bool,
+    /// Whether its table, which has no key, held rows before it came.
+    #[serde(default)]
+    pub has_strangers: bool,
+    /// Whether rows of its first copy are in exceptions. The rows in their way need not stay another's.
+    #[serde(default)]
+    pub has_disputes: bool,
+    /// Whether an operator has kept rows that the source has removed, by discarding that change.
+    #[serde(default)]
+    pub keeps_rows: bool,
     pub copy: Option<OpenCopy>,
 }
 
@@ -95,6 +104,11 @@ pub(super) fn new_id() -> i64 {
 }
 
 impl Copier {
+    /// Whether its table has rows that it has not written.
+    pub fn shares_table(&self) -> bool {
+        self.has_strangers || self.is_listed && !self.claims_ahead
+    }
+
     pub fn has_key_list(&self) -> bool {
         self.copy.as_ref().is_some_and(|copy| copy.sweep == Sweep::Unlisted)
     }
@@ -141,6 +155,9 @@ impl Ledger {
             has_copied: false,
             is_listed: false,
             claims_ahead: false,
+            has_strangers: false,
+            has_disputes: false,
+            keeps_rows: false,
             copy: None,
         }
     }

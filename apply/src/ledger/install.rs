@@ -131,6 +131,9 @@ impl Ledger {
                 has_copied,
                 is_listed: false,
                 claims_ahead: false,
+                has_strangers: false,
+                has_disputes: false,
+                keeps_rows: false,
                 copy: if has_copied { None } else { Some(first_copy) },
             });
         }

@@ -95,10 +95,11 @@ fn is_blind(change: &Change) -> bool {
     row_of(change).is_none_or(|row| matches!(row.op, Op::Upsert | Op::Erase))
 }
 
-fn has_blind_rows(table: &GuardedTable, pieces: &[Piece]) -> bool {
+fn needs_guarding(table: &GuardedTable, pieces: &[Piece]) -> bool {
     pieces.iter().any(|piece| {
         let mut rows = piece.changes.iter().filter_map(row_of).filter(|row| table.has(row));
-        rows.any(|row| piece.transaction.copy || matches!(row.op, Op::Upsert | Op::Erase))
+        let may_be_anothers = |row: &RowChange| row.op == Op::Delete && !table.stake.others.is_empty();
+        rows.any(|row| piece.transaction.copy || matches!(row.op, Op::Upsert | Op::Erase) || may_be_anothers(row))
     })
 }
 
@@ -113,13 +114,18 @@ impl Executor<'_> {
     }
 
     pub async fn guard(&mut self, pieces: &mut [Piece], occasion: Occasion) -> Result<Rulings> {
+        let is_schema_change = |change: &Change| matches!(change, Change::Schema(_));
+        if pieces.iter().flat_map(|piece| &piece.changes).any(is_schema_change) {
+            self.refresh_copiers().await?;
+            self.enter_created_tables(pieces).await?;
+        }
         let tables = self.guarded_tables_of(pieces).await?;
 
         let mut rulings = Rulings::default();
         // By writer and mark: the keys that earlier changes of the batch are about to claim.
         let mut written = HashMap::default();
         // A table may come in several shapes, and what one of them writes counts for the next.
-        let blind_writers = tables.iter().filter(|table| has_blind_rows(table, pieces));
+        let blind_writers = tables.iter().filter(|table| needs_guarding(table, pieces));
         let blind_writers = HashSet::from_iter(blind_writers.map(|table| table.stake.id()));
         for table in &tables {
             if table.destination.key.is_empty() || !blind_writers.contains(&table.stake.id()) {
@@ -179,6 +185,11 @@ async fn guard_table(
         if row.op == Op::Insert && is_retried_copy && found.get(&mark).is_some_and(is_claimed_by_change) {
             // The change that wrote the row was itself in an exception when the copy came, and so had no claim yet.
             row.op = Op::Upsert;
+            continue;
+        }
+        let is_anothers_too = found.get(&mark).is_some_and(|claimants| !claimants.others.is_empty());
+        if row.op == Op::Delete && is_anothers_too && !is_repeated {
+            rulings.spared.insert(ChangeId::of(row));
             continue;
         }
         let right = match row.op {

@@ -8,14 +8,17 @@
 
 pub(crate) mod claims;
 mod guard;
+mod newcomers;
 mod record;
 mod removal;
+mod review;
 
 use std::sync::Arc;
 
 use freshet_schemas::{Change, Pattern, QualifiedName, Result, RowChange, Shape, Table};
 pub(crate) use guard::Rulings;
 pub(crate) use removal::{erase_claimed, list_claims_of_others, truncate_own_rows};
+pub(crate) use review::KEPT_BY_DISCARD;
 
 use crate::destination::Destination;
 use crate::executor::Executor;
@@ -129,7 +132,7 @@ impl Executor<'_> {
             Share::All
         } else if is_listed {
             Share::Claimed
-        } else if is_declared_shared == Some(true) {
+        } else if is_declared_shared == Some(true) || copier.as_ref().is_some_and(|copier| copier.has_strangers) {
             Share::Unknown
         } else if others.is_empty() {
             Share::All
@@ -165,39 +168,16 @@ impl Executor<'_> {
         self.ledger.copiers_of(table).iter().filter(is_own).collect()
     }
 
-    /// The stake of the table that a change comes from. A source that is new to a table with other writers is entered.
-    async fn enter_stake(&mut self, source: &str, table: &Shape) -> Result<Stake> {
-        let name = self.ledger.name_of(table);
-        let origin = table.origin();
-        let known = self.find_copier(&name, source, &origin);
-        let copier = match (known, self.copiers_from(&name, source).as_slice()) {
-            (Some(copier), _) | (None, &[copier]) => Some(copier.clone()),
-            (None, []) if !self.has_all_rows(table) => self.enter_copier(source, table).await?,
-
-            (None, _) => None,
-        };
-        Ok(self.stake_of(copier, table))
+    /// A history only gains rows, and a handler decides for itself.
+    fn is_guardable(&self, table: &Shape) -> bool {
+        table.counter().is_none() && !self.rules.rules().handles_rows(&table.name)
     }
 
-    /// Nothing for a writer that has the table to itself, and can expect to keep it.
-    async fn enter_copier(&mut self, source: &str, table: &Shape) -> Result<Option<Copier>> {
-        let name = self.ledger.name_of(table);
-        let is_alone = self.ledger.copiers_of(&name).is_empty();
-        if is_alone && !self.expects_others(source, table) {
-            return Ok(None);
-        }
-        let mut copier = self.ledger.new_copier(&name, source, &table.origin());
-        copier.is_listed = !self.ledger.target.prepare(table).await?.key.is_empty();
-        copier.claims_ahead = is_alone && copier.is_listed;
-        self.ledger.save_copier(&copier).await?;
-        Ok(Some(copier))
-    }
-
-    /// The shapes among these whose stakes are not plain. A history only gains rows, and a handler decides for itself.
+    /// The shapes among these whose stakes are not plain.
     pub async fn guarded_tables(&mut self, source: &str, shapes: Vec<Shape>) -> Result<Vec<GuardedTable>> {
         let mut tables = Vec::new();
         for shape in shapes {
-            if shape.counter().is_some() || self.rules.rules().handles_rows(&shape.name) {
+            if !self.is_guardable(&shape) {
                 continue;
             }
             let stake = self.enter_stake(source, &shape).await?;

@@ -77,6 +77,15 @@ pub(super) fn survey(
     Ok(surveyed)
 }
 
+/// A newer trigger fires before ours, and its `RAISE(IGNORE)` or `RAISE(FAIL)` ends the statement with the row written.
+fn may_have_been_skipped(db: &Connection, names: &Names, table: &str) -> rusqlite::Result<bool> {
+    const SELECT: &str = "
+        select 1 from sqlite_schema where type = 'trigger' and tbl_name = ?1 collate nocase and instr(name, ?3) <> 1
+        and (sql like '%raise%(%ignore%' or sql like '%raise%(%fail%')
+        and rowid > (select min(rowid) from sqlite_schema where tbl_name = ?1 and instr(name, ?2) = 1)";
+    db.prepare_cached(SELECT)?.exists([table, &names.prefix, OWN_PREFIX])
+}
+
 fn has_layout(db: &Connection, names: &Names, layout: i64, table: &Table) -> rusqlite::Result<bool> {
     let select = format!("select 1 from {} where id = ?1 and shape = ?2", names.quoted("layouts"));
     db.prepare_cached(&select)?.exists((layout, shape_json(table)))
@@ -142,18 +151,23 @@ impl Triggers {
                 Condition::Outdated(layout) | Condition::Current(layout) => objects(&self.names, relation, layout),
             };
             let is_intact = earlier.iter().all(|object| present.contains(object));
-            let has_all_triggers = earlier.iter().all(|object| present_names.contains(&object.name));
+            let has_fired = earlier.iter().all(|object| present_names.contains(&object.name))
+                && !may_have_been_skipped(&self.db, &self.names, &table.name.name)?;
             accounted.extend(earlier.iter().map(|object| object.name.clone()));
             let mut sql: Vec<_> = earlier.iter().rev().map(|object| drop_object(object.kind, &object.name)).collect();
             let layout = match *condition {
                 Condition::Current(_) => continue,
-                Condition::Outdated(layout) if is_intact && has_layout(&self.db, &self.names, layout, table)? => layout,
+                Condition::Outdated(layout)
+                    if is_intact && has_fired && has_layout(&self.db, &self.names, layout, table)? =>
+                {
+                    layout
+                }
                 // A new number makes capture copy the table. Triggers that lacked an index have missed replaced rows.
                 Condition::Outdated(_) | Condition::Missing => {
                     last_layout += 1;
-                    // With a trigger gone, anything may have been missed, so it counts as another table.
+                    // With a trigger gone or skipped, anything may have been missed, so it counts as another table.
                     let earlier = match *condition {
-                        Condition::Outdated(layout) if has_all_triggers => layout,
+                        Condition::Outdated(layout) if has_fired => layout,
                         _ => 0,
                     };
                     let lineage =

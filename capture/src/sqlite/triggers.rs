@@ -209,13 +209,17 @@ impl Sql<'_> {
                 continue;
             }
             let term = index.terms.get(place)?;
-            let mut used = self.columns_in(term);
+            // A JSON function fails on other text, which the index's condition may be there to leave out.
+            let guard =
+                index.condition.as_ref().filter(|_| term.contains("->") || term.to_lowercase().contains("json"));
+            let mut used = self.columns_in(&format!("{term} {}", guard.map_or("", String::as_str)));
             if used.is_empty() {
                 // A constant allows one row, whatever its columns hold.
                 used.push(&self.relation.table.columns.first()?.name);
             }
             let new_row = join(&used, ", ", |name| format!("{} as {}", self.new_value(name), quote(name)));
-            conditions.push(format!("({term}) = (select {term} from (select {new_row})) collate {collation}"));
+            let guard = guard.map(|guard| format!(" as {} where ({guard}\n)", self.found)).unwrap_or_default();
+            conditions.push(format!("({term}) = (select {term} from (select {new_row}){guard}) collate {collation}"));
             deciding.extend(used.into_iter().map(quote));
         }
         if let Some(condition) = &index.condition {

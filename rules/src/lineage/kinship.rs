@@ -8,7 +8,7 @@ use std::collections::BTreeMap;
 use freshet_schemas::{QualifiedName, Shape, Table};
 use serde::{Deserialize, Serialize};
 
-use super::names::{is_commonplace, is_table_version};
+use super::names::{extends, is_commonplace, is_table_version};
 use crate::RuleSet;
 use crate::hiding::lists;
 
@@ -74,7 +74,10 @@ impl Relative {
         let shared = columns.others.iter().filter(|name| !self.missing.contains(name) && !is_commonplace(name)).count();
         let has_all = self.missing.is_empty() && (shared > 0 || self.extra.is_empty());
         let has_most = shared >= 2 && (self.extra.is_empty() || self.extra.len() == 1 && self.missing.len() == 1);
-        has_all || has_most || is_table_version(&new.name.name, &self.table.name)
+        let recalls = |extra: &String| self.missing.iter().any(|own| !is_commonplace(own) && extends(extra, own));
+        let has_some = shared > 0 && self.extra.is_empty() || self.extra.iter().any(recalls);
+        let is_extract = has_some && extends(&new.name.name, &self.table.name);
+        has_all || has_most || is_extract || is_table_version(&new.name.name, &self.table.name)
     }
 }
 
@@ -121,7 +124,7 @@ impl Kinship {
 
     pub(super) fn keep_closest(&mut self, table: &QualifiedName, most: usize) {
         self.relatives.sort_by_key(|relative| {
-            let has_like_name = super::names::extends(&table.name, &relative.table.name);
+            let has_like_name = extends(&table.name, &relative.table.name);
             (!relative.is_same, !has_like_name, relative.table.schema != table.schema)
         });
         self.relatives.truncate(most);

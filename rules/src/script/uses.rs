@@ -7,11 +7,13 @@ use regex::Regex;
 use rhai::{AST, ASTNode, BinaryExpr, Expr, Module, Stmt};
 
 /// Functions that convert a value and hide nothing of it.
-const CONVERSIONS: &str =
-    "+ - * / abs add_days add_seconds decimal make_lower make_upper parse_float parse_int parse_json
-    round timestamp to_float to_int to_json to_lower to_text to_upper trim";
+const CONVERSIONS: &str = "+ - * / abs decimal make_lower make_upper parse_float parse_int parse_json
+    timestamp to_float to_int to_json to_lower to_text to_upper trim";
 /// Functions that stamp a row with something that is no secret.
 const STAMPS: &str = "commit_time now operation source";
+
+/// The properties by which a filter can tell a row's delete from its insert.
+const OF_ONE_CHANGE: [&str; 6] = ["action", "commit_time", "old", "op", "partition", "tag"];
 
 #[derive(Default)]
 pub(crate) struct Uses {
@@ -25,8 +27,12 @@ pub(crate) struct Uses {
     pub reads_rows: bool,
     /// Whether a filter may treat a row's delete otherwise than its insert.
     pub reads_operation: bool,
+    /// Whether a filter may treat a change by the transaction that it is in.
+    pub reads_tag: bool,
     /// Whether the row goes where it cannot be followed, such as into a function.
     escapes: bool,
+    /// Whether the parameter is used whole, such as for a function's argument.
+    is_passed_on: bool,
 }
 
 pub(crate) struct Read {
@@ -80,6 +86,10 @@ impl Uses {
             }
             true
         });
+        if uses.is_passed_on && !is_row {
+            uses.reads_operation |= OF_ONE_CHANGE.iter().any(|&property| mentions.read.contains(property));
+            uses.reads_tag |= mentions.read.contains("tag");
+        }
         if uses.escapes && is_row {
             uses.edited.extend(mentions.edited.iter().cloned());
             uses.masked.extend(mentions.edited.iter().cloned());
@@ -106,7 +116,7 @@ impl Uses {
     /// Takes one use of the parameter, given the nodes around it.
     fn add(&mut self, outer: &[ASTNode], is_row: bool) {
         let [.., around, ASTNode::Expr(chain @ (Expr::Dot(..) | Expr::Index(..)))] = outer else {
-            self.reads_operation = true;
+            self.is_passed_on = true;
             self.reads_rows = true;
             self.escapes |= !matches!(outer.last(), Some(ASTNode::Stmt(Stmt::Expr(_) | Stmt::Return(..))));
             return;
@@ -114,6 +124,7 @@ impl Uses {
         let names = names(chain);
         self.reads_operation |=
             !matches!(names.get(1), Some(&("row" | "table" | "schema_name" | "table_name" | "source")));
+        self.reads_tag |= !is_row && names.get(1) == Some(&"tag");
         self.reads_rows |= is_row || matches!(names.get(1), None | Some(&("row" | "old")));
         let (([_, column, ..], true) | ([_, "row" | "old" | "found", column, ..], false)) = (&*names, is_row) else {
             self.escapes = true;
@@ -162,8 +173,13 @@ fn assigned_column<'a>(outer: &[ASTNode<'a>]) -> Option<&'a str> {
 /// Whether this new value of the column is its old one in another form, or a stamp.
 fn only_converts(value: &Expr, column: &str, mut has_basis: bool) -> bool {
     let is_among = |functions: &str, name: &str| functions.split_whitespace().any(|own| own == name);
+    let mut divides = false;
+    let mut multiplies = false;
     let is_plain = value.walk(&mut Vec::new(), &mut |path: &[ASTNode]| match path.last() {
+        Some(ASTNode::Expr(Expr::IntegerConstant(0, _))) => false,
         Some(ASTNode::Expr(Expr::FnCall(call, _) | Expr::MethodCall(call, _))) => {
+            divides |= call.name == "/";
+            multiplies |= call.name == "*";
             has_basis |= is_among(STAMPS, &call.name);
             is_among(STAMPS, &call.name) || is_among(CONVERSIONS, &call.name)
         }
@@ -174,7 +190,8 @@ fn only_converts(value: &Expr, column: &str, mut has_basis: bool) -> bool {
         Some(ASTNode::Stmt(_)) => false,
         _ => true,
     });
-    is_plain && has_basis
+    // Together they round it.
+    is_plain && has_basis && !(divides && multiplies)
 }
 
 /// The parts of a chain such as `change.row["total"].abs()`.

@@ -35,8 +35,6 @@ class Setup:
     # The stage whose rules hide the secret. It may show in what comes before that stage.
     hiding_stage: str
     copies_under_writes: bool
-    # A partitioned table had a differing row at the target, so it counts as shared until it is reloaded.
-    has_met_foreign_row: bool = False
 
     @staticmethod
     def draw(seed: int) -> "Setup":
@@ -71,7 +69,7 @@ class Setup:
     @property
     def can_remove_partitions(self) -> bool:
         """Apply removes a partition's rows by its bounds. SQLite cannot evaluate them, and they name no source."""
-        return self.target == "postgres" and self.topology == "one_way" and not self.has_met_foreign_row
+        return self.target == "postgres" and self.topology == "one_way"
 
     @property
     def captures(self) -> list[str]:

@@ -50,7 +50,6 @@ def meet_rows_at_target(world: World, table: Table) -> None:
     equal, differing = list(table.passing_rows().values())[:2]
     world.note(f"the target's {table.name} already has the rows {equal['id']} and, differing, {differing['id']}")
     create_at_target(world, table, [equal, differing | {"note": "precious"}])
-    world.setup.has_met_foreign_row = bool(table.partitions)
     world.expects_exceptions = True
     world.command("run --once", codes=(0, 3))
     if not world.target.query(f"select id from {table.name} where note = 'precious'"):

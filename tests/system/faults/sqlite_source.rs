@@ -179,3 +179,21 @@ fn the_side_files_have_the_group_of_the_database() {
         assert_eq!((found.uid(), found.gid(), found.mode() & 0o777), (64_003, SHARED_GROUP, 0o660));
     }
 }
+
+#[test]
+fn text_that_a_partial_index_leaves_out_is_not_read_as_json() {
+    let rig = under_way(
+        "create table t (id integer primary key, j); insert into t values (1, '{\"a\": 1}'), (2, 'text');
+         create unique index by_a on t (json_extract(j, '$.a')) where json_valid(j)",
+    );
+    let changes = "insert into t values (3, 'no json'); update t set j = 'other' where id = 2;
+                   replace into t values (4, '{\"a\": 1}')";
+    carry(&rig, changes, "select * from t order by id");
+}
+
+#[test]
+fn a_change_that_a_new_trigger_of_the_users_has_kept_from_the_log_arrives() {
+    let rig = under_way("create table t (id integer primary key, v text); insert into t values (1, 'a'), (2, 'b')");
+    let changes = "create trigger quiet after delete on t begin select raise(ignore); end; delete from t where id = 1";
+    carry(&rig, changes, "select * from t");
+}

@@ -21,6 +21,9 @@ const INSTALLED: &str = "
            (select min(pubname::text) from pg_publication where puballtables), pg_is_in_recovery()
     from (select) one left join pg_namespace n on nspname = $1::text";
 
+/// It numbers the changes, since each moves it on. A sequence would change what `lastval()` gives the application.
+const LOG_POSITION: &str = "(pg_current_wal_insert_lsn() - '0/0')::bigint";
+
 #[async_trait]
 impl Installer for Triggers {
     async fn plan(&mut self) -> Result<Plan> {
@@ -36,7 +39,11 @@ impl Installer for Triggers {
             plan.findings.push(Finding::problem("the source is a standby. Point `source` at the primary"));
         }
         plan.steps.extend(site.plan_tagging(false).await?);
-        plan.steps.extend((!installed.get::<_, bool>(1)).then(|| self.change_table()));
+        if installed.get(1) {
+            plan.steps.extend(self.plan_numbering().await?);
+        } else {
+            plan.steps.push(self.change_table(self.can_read_log_position().await));
+        }
         plan.steps.extend(self.plan_log_function().await?);
         plan.steps.extend(site.plan_watch(&self.watch()).await?);
         let survey = site.survey(&site.session).await?;
@@ -104,12 +111,38 @@ impl Triggers {
         Ok(Some(Step::new(purpose, sql)))
     }
 
-    fn change_table(&self) -> Step {
+    /// Some hosted services refuse it, unless `wal_level` is `logical`.
+    async fn can_read_log_position(&self) -> bool {
+        self.0.session.client.batch_execute(&format!("select {LOG_POSITION}")).await.is_ok()
+    }
+
+    /// Ends the use of a sequence, for the event trigger's notes too. Its lock waits for the writers, so no
+    /// transaction has numbers of both kinds.
+    pub(super) async fn plan_numbering(&self) -> Result<Option<Step>> {
+        const HAS_SEQUENCE: &str =
+            "select from pg_attribute where attrelid = to_regclass($1) and attname = 'seq' and attidentity <> ''";
+        let changes = self.names().changes;
+        let has_sequence = self.0.session.client.execute(HAS_SEQUENCE, &[&changes]).await.map_err(fault)? > 0;
+        if !has_sequence || !self.can_read_log_position().await {
+            return Ok(None);
+        }
+        let sql = format!(
+            "alter table {changes} alter seq drop identity; alter table {changes} alter seq set default {LOG_POSITION}"
+        );
+        Ok(Some(Step::new("number the changes without a sequence", with_lock_timeout(&sql))))
+    }
+
+    fn change_table(&self, can_read_log_position: bool) -> Step {
+        let numbering = if can_read_log_position {
+            format!("default {LOG_POSITION}")
+        } else {
+            "generated always as identity".to_owned()
+        };
         let (Names { changes, commits, state }, user) = (self.names(), &self.0.user);
         let sql = format!(
             "begin;
 create table {changes} (
-    xid xid8 default pg_current_xact_id(), seq bigint generated always as identity, at timestamptz default clock_timestamp(),
+    xid xid8 default pg_current_xact_id(), seq bigint {numbering}, at timestamptz default clock_timestamp(),
     tag text default nullif(current_setting('{TAG_SETTING}', true), ''), path text default current_setting('{PATH_SETTING}', true),
     op text not null, relation oid, root oid, layout text, old_row text, new_row text, primary key (xid, seq));
 create table {commits} (position bigint primary key, xid xid8 not null, changes bigint not null, at timestamptz not null);
@@ -217,7 +250,7 @@ end",
             // Its rows are read and purged as the change table's, whose owner cannot give it a trigger or a constraint.
             preparation: format!(
                 "create table if not exists {notes} (
-    xid xid8 default pg_current_xact_id(), seq bigint default nextval(pg_get_serial_sequence({parent}, 'seq')),
+    xid xid8 default pg_current_xact_id(), seq bigint default coalesce(nextval(pg_get_serial_sequence({parent}, 'seq')), {LOG_POSITION}),
     at timestamptz default clock_timestamp(), tag text default nullif(current_setting('{TAG_SETTING}', true), ''),
     path text default current_setting('{PATH_SETTING}', true),
     op text not null, relation oid, root oid, layout text, old_row text, new_row text, primary key (xid, seq));

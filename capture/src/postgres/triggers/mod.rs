@@ -133,7 +133,7 @@ impl Source for Triggers {
 
     async fn keep_up(&mut self) -> Result<()> {
         if !self.0.has_upgraded {
-            if let Some(step) = self.plan_log_function().await? {
+            for step in [self.plan_numbering().await?, self.plan_log_function().await?].into_iter().flatten() {
                 self.0.upgrade(&step).await;
             }
             self.0.upgrade_watch(&self.watch()).await?;

@@ -3,6 +3,7 @@
 mod bad_rows;
 mod exceptions;
 mod first_copy;
+mod kept_rows;
 mod reloads;
 mod sources;
 

@@ -242,3 +242,49 @@ fn a_poll_without_a_copy_stores_no_row_of_a_waiting_table() {
     assert_eq!(guarded.target("select * from t_new order by id"), ["1|****1111", "2|****2222"]);
     guarded.assert_no_leak();
 }
+
+#[test]
+fn an_extract_of_a_hidden_table_waits() {
+    let cases = [
+        (mask("customer", "card"), "id, card as card_number"),
+        (r#"subset("customer", |row| row.region == "EU"); include("*");"#.to_owned(), "id, card"),
+    ];
+    for (rules, columns) in cases {
+        let table = "create table customer (id int primary key, region text, card text);
+                     insert into customer values (1, 'US', 'hush1111')";
+        let guarded = Guarded::new(Rig::sqlite(), "capture", &rules, table);
+        guarded.rig.source.run(&format!("create table customer_export as select {columns} from customer"));
+        guarded.run_with_waiting("customer_export");
+    }
+}
+
+#[test]
+fn a_copy_of_a_column_that_a_rule_blurs_waits() {
+    for edit in ["row.pay = row.pay / 1000 * 1000", "row.pay *= 0", "row.pay = decimal(row.pay).round(0)"] {
+        let rules = format!("transform(\"staff\", |row| {{ {edit}; row }});");
+        let table = "create table staff (id int primary key, pay int); insert into staff values (1, 54321)";
+        let guarded = Guarded::new(Rig::sqlite(), "capture", &rules, table);
+        guarded.rig.source.run("create table staff_backup as select * from staff");
+        guarded.run_with_waiting("staff_backup");
+    }
+}
+
+#[test]
+fn an_update_does_not_bring_the_old_values_of_a_row_that_was_filtered_out() {
+    let files = [
+        r#"exclude("note", |c| c.row.state == "secret");"#,
+        r#"include("note", |c| c.row.state != "secret"); include("open");"#,
+    ];
+    for rules in files {
+        for key in ["primary key", ""] {
+            let table = format!("create table note (id int {key}, state text, body text)");
+            let guarded = Guarded::new(Rig::sqlite(), "capture", rules, &table);
+            guarded
+                .rig
+                .source
+                .run("insert into note values (1, 'secret', 'hush'); update note set state = 'open', body = 'clean'");
+            guarded.rig.freshet("run --once").expect(3);
+            guarded.assert_no_leak();
+        }
+    }
+}

@@ -66,3 +66,14 @@ fn capture_updates_the_functions_that_version_1_installed() {
     rig.freshet("run --once").expect(0);
     rig.assert_same("select * from item order by id");
 }
+
+#[test]
+#[ignore = "needs servers"]
+fn the_triggers_leave_lastval_alone() {
+    let rig = Rig::postgres_without_kafka().capturing(TRIGGER);
+    let rig = rig.with_source("create table t (id int generated always as identity (start 1000) primary key)");
+    rig.source.run("insert into t default values; alter table t add v text");
+    assert_eq!(rig.source.number("select lastval()"), 1000);
+    rig.freshet("run --once").expect(0);
+    rig.assert_same("select * from t");
+}
