@@ -69,6 +69,8 @@ pub struct Stage {
     lineage: watch::Sender<Lineage>,
     report: watch::Sender<Report>,
     progressed: AtomicBool,
+    /// Whether it has committed a change since its last fault. A heartbeat is none.
+    has_carried: AtomicBool,
     connections: Notify,
     _rule_watcher: Option<AbortOnDropHandle<()>>,
 }
@@ -97,6 +99,7 @@ impl Stage {
             lineage: watch::Sender::default(),
             report,
             progressed: AtomicBool::new(false),
+            has_carried: AtomicBool::new(false),
             connections: Notify::new(),
             _rule_watcher: watcher.map(AbortOnDropHandle::new),
         })

@@ -27,6 +27,7 @@ impl Stage {
             tally.add_to(&mut vitals.tables);
         });
         if !tally.is_empty() {
+            self.has_carried.store(true, Ordering::Relaxed);
             self.note(|report| {
                 report.last_change = Some(Time::now());
                 tally.add_to(&mut report.tables);

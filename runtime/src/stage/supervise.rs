@@ -155,7 +155,10 @@ impl Stage {
                 other => return other,
             };
             if self.progressed.swap(false, Ordering::Relaxed) {
-                (backoff, failing_since) = (FIRST_BACKOFF, None);
+                backoff = FIRST_BACKOFF;
+            }
+            if self.has_carried.swap(false, Ordering::Relaxed) {
+                failing_since = None;
             }
             if self.context.once.is_some() && failing_since.get_or_insert_with(Instant::now).elapsed() > ONCE_PATIENCE {
                 return Err(Fault::fatal(fault.message));
