@@ -33,6 +33,8 @@ impl Executor<'_> {
             _ if destination.key.is_empty() || self.rules.rules().handles_rows(&table.name) => false,
             // Whoever asks for the reload of a table that only this source writes, asks for all of it.
             CopyReason::Requested if !is_shared => false,
+            // The rows are those of the table that has had this name, whose rename or drop is still to be made.
+            CopyReason::First if !is_new && self.ledger.holds_table(&name).await? => was_listed,
             CopyReason::First if !begins_again && (is_new || !is_shared) => is_shared || self.has_rows(table).await?,
             CopyReason::Gap if is_new => is_shared || self.has_rows(table).await?,
             _ => was_listed || is_new && has_others,

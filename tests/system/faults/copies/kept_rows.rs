@@ -164,3 +164,17 @@ fn changes_that_are_only_noticed_together_do_not_share_an_exception() {
     carry(&rig, "alter table t add role text default 'admin'", 3);
     rig.assert_same("select * from t");
 }
+
+#[test]
+#[ignore = "needs servers"]
+fn the_rows_of_a_table_whose_rename_is_held_are_no_strangers_to_its_successor() {
+    let rig =
+        postgres().capturing("event_trigger = false").with_source(&format!("{T}; insert into t values (1, 'old')"));
+    rig.freshet("run --once").expect(0);
+    rig.source.run("alter table t rename to retired");
+    carry(&rig, &format!("{T}; insert into t values (2, 'new')"), 3);
+    rig.configure("schema_changes = 'all'\n");
+    rig.freshet("exceptions retry --all").expect(0);
+    rig.assert_same(ROWS);
+    rig.assert_same("select * from retired");
+}
