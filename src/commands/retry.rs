@@ -52,7 +52,8 @@ async fn work(config: &Config, chosen: &Chosen, ids: &[String], verb: Verb<'_>) 
     }
     worked?;
     let too_late = if matches!(verb, Verb::Discard) { Fate::AlreadyApplied } else { Fate::AlreadyDiscarded };
-    if outcomes.iter().any(|outcome| outcome.outcome == too_late) {
+    // `--all` asks only for the open ones, and apply may close one at any moment.
+    if !ids.is_empty() && outcomes.iter().any(|outcome| outcome.outcome == too_late) {
         return Ok(Exit::Failed);
     }
     exit_by_exceptions(config).await
