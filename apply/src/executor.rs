@@ -314,6 +314,11 @@ impl<'a> Executor<'a> {
         parking.add(&mut self.ledger, piece).await
     }
 
+    /// The table as the rules leave it. Nothing if they drop it, or fail on it.
+    pub fn ruled_shape(&self, table: &Shape, is_ruled: bool) -> Option<Shape> {
+        if is_ruled { Some(table.clone()) } else { self.rules.shape(table).ok().flatten() }
+    }
+
     /// The piece as the rules leave it, as far as that can be told if one fails.
     pub fn outline<'p>(&mut self, piece: &'p Piece, is_ruled: bool) -> Result<Cow<'p, Piece>> {
         if is_ruled {

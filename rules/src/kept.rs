@@ -26,11 +26,11 @@ impl RuleSet {
         let includes = plan.includes.as_deref().unwrap_or_default();
         let transaction = Transaction::new(source, "", Position::counter(0), Time::now());
 
-        // A filter that goes by the row alone treats its delete as it has treated its insert.
         changes.iter().any(|removal| {
             // A closure that reads a column is not asked about a schema change.
             let is_asked =
                 |index: usize| !matches!(removal, Change::Schema(_)) || self.rules[index].uses.named.is_empty();
+            // A filter that goes by the row alone treats its delete as it has treated its insert.
             let tells_operations_apart = |index: &usize| self.rules[*index].uses.reads_operation && is_asked(*index);
             let verdict = |index: &usize| self.verdict_for_any_row(*index, removal, &transaction);
             let may_be_excluded =

@@ -62,7 +62,7 @@ pub(super) struct Member {
     pub source: Shape,
     /// As the rules leave it.
     pub output: Shape,
-    /// Whether a rule may keep rows at the target by excluding their deletes.
+    /// Which rows a rule may have kept at the target.
     pub keeping: Keeping,
     is_captured: bool,
 }

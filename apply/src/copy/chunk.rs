@@ -141,7 +141,7 @@ impl Executor<'_> {
         let table =
             piece.changes.first().and_then(Change::table).and_then(|table| self.rules.shape(table).ok().flatten());
         let Some(table) = table else { return Ok(false) };
-        Ok(self.count_rows(&table, 1).await? == 0)
+        Ok(!self.has_rows(&table).await?)
     }
 
     async fn refuse_doubling(&mut self, piece: &Piece) -> Result<Option<Failure>> {

@@ -83,7 +83,7 @@ impl Executor<'_> {
     /// Call it only where all of the table's rows are this source's to remove.
     pub(super) async fn remove_null_keys(&mut self, mark: &CopyMark, destination: &Destination) -> Result<()> {
         let table = &mark.table;
-        if !self.may_double_null_keys(table, destination) || self.count_rows(table, 1).await? == 0 {
+        if !self.may_double_null_keys(table, destination) || !self.has_rows(table).await? {
             return Ok(());
         }
         let name = quote(&destination.name.name);

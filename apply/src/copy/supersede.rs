@@ -133,8 +133,7 @@ impl Executor<'_> {
     }
 
     fn is_reloaded(&self, reload: &Reload, piece: &Piece, table: &Shape) -> bool {
-        let ruled = if reload.is_ruled { Some(table.clone()) } else { self.rules.shape(table).ok().flatten() };
-        ruled.is_some_and(|table| {
+        self.ruled_shape(table, reload.is_ruled).is_some_and(|table| {
             let is_own = reload.share == Share::All || table.origin() == reload.copier.origin;
             piece.transaction.source == reload.copier.source
                 && is_own

@@ -114,11 +114,7 @@ impl Executor<'_> {
     }
 
     pub async fn guard(&mut self, pieces: &mut [Piece], occasion: Occasion) -> Result<Rulings> {
-        let is_schema_change = |change: &Change| matches!(change, Change::Schema(_));
-        if pieces.iter().flat_map(|piece| &piece.changes).any(is_schema_change) {
-            self.refresh_copiers().await?;
-            self.enter_created_tables(pieces).await?;
-        }
+        self.enter_created_tables(pieces).await?;
         let tables = self.guarded_tables_of(pieces).await?;
 
         let mut rulings = Rulings::default();

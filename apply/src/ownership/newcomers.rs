@@ -49,6 +49,7 @@ impl Executor<'_> {
     }
 
     async fn enter_created_table(&mut self, source: &str, table: &Shape) -> Result<()> {
+        self.refresh_copiers().await?;
         let name = self.ledger.name_of(table);
         let origin = table.origin();
         let is_known = self.find_copier(&name, source, &origin).is_some();
@@ -60,8 +61,7 @@ impl Executor<'_> {
             return Ok(());
         }
         let has_others = !self.ledger.copiers_of(&name).is_empty();
-        let has_rows = self.has_rows(table).await?;
-        if !has_others && !has_rows {
+        if !has_others && !self.has_rows(table).await? {
             return Ok(());
         }
         let mut copier = self.ledger.new_copier(&name, source, &origin);

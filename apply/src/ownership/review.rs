@@ -76,8 +76,7 @@ impl Executor<'_> {
             let mut picked = Vec::from_iter(piece.changes.iter().filter_map(pick));
             picked.dedup_by(|one, other| Shape::ptr_eq(one, other));
             for table in picked {
-                let ruled = if is_ruled { Some(table.clone()) } else { self.rules.shape(table).ok().flatten() };
-                let Some(table) = ruled else { continue };
+                let Some(table) = self.ruled_shape(table, is_ruled) else { continue };
                 let name = self.ledger.name_of(&table);
                 if let Some(copier) = self.find_copier(&name, &piece.transaction.source, &table.origin())
                     && tables.iter().all(|(known, _)| known.id != copier.id)

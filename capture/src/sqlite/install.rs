@@ -151,7 +151,8 @@ impl Triggers {
                 Condition::Outdated(layout) | Condition::Current(layout) => objects(&self.names, relation, layout),
             };
             let is_intact = earlier.iter().all(|object| present.contains(object));
-            let has_fired = earlier.iter().all(|object| present_names.contains(&object.name))
+            let has_fired = matches!(condition, Condition::Outdated(_))
+                && earlier.iter().all(|object| present_names.contains(&object.name))
                 && !may_have_been_skipped(&self.db, &self.names, &table.name.name)?;
             accounted.extend(earlier.iter().map(|object| object.name.clone()));
             let mut sql: Vec<_> = earlier.iter().rev().map(|object| drop_object(object.kind, &object.name)).collect();
