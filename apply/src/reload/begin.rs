@@ -5,8 +5,9 @@ use std::sync::Arc;
 use freshet_connector::target::Destination;
 use freshet_schemas::{CopyMark, CopyReason, Result, TableSchema};
 
+use super::held_changes::has_held_name_change;
 use super::null_keys::remove_null_key_rows;
-use super::supersede::{Superseding, has_held_name_change, supersede_exceptions};
+use super::supersede::{Superseding, supersede_exceptions};
 use crate::commit::Counters;
 use crate::ownership::{KEPT_BY_DISCARD, Ownership, Share, WriterRegistry, has_rows};
 use crate::session::Session;
@@ -44,7 +45,7 @@ pub(super) async fn begin_copy(session: &mut Session<'_>, mark: &CopyMark, count
         // Until a held rename or drop has been made, the rows are another table's. And by discarding a held truncate,
         // the operator may yet keep them from a reload that nobody has asked for.
         let is_held = if start.reason == CopyReason::Requested {
-            has_held_name_change(&mut session.state_store, &name).await?
+            has_held_name_change(session, &name).await?
         } else {
             session.state_store.exceptions().holds_table(&name).await?
         };
@@ -234,11 +235,14 @@ impl<'a> CopyStart<'a> {
 
     /// Decides what becomes of the table's changes that wait in exceptions. With `None`, they stay as they are.
     fn superseding(&self, cleanup: &Cleanup, share: Share) -> Option<Superseding> {
-        // Such a table's changes keep their old values until its reload, so those after a gap are bound to fail.
-        let follows_gap = self.reason == CopyReason::Gap && !self.mark.table.has_immediate_key() && !self.is_two_way;
+        let follows_gap = self.reason == CopyReason::Gap && !self.is_two_way;
         let supersedes = self.reason == CopyReason::Requested || follows_gap;
         if !supersedes || self.has_dml_handler {
             return None;
+        }
+        // Other tables' changes keep their old values until the copy, so all those after a gap are bound to fail.
+        if follows_gap && self.mark.table.has_immediate_key() {
+            return self.superseding_of_upserts(cleanup);
         }
         match cleanup {
             // Only the exceptions have the last values of the rows that the source has deleted.
@@ -247,6 +251,15 @@ impl<'a> CopyStart<'a> {
             Cleanup::Withheld(_) => Some(Superseding::Loosen),
             Cleanup::Nothing if share == Share::Unknown || self.reason_to_keep_rows.is_some() => None,
             Cleanup::Nothing => Some(Superseding::Drop),
+        }
+    }
+
+    fn superseding_of_upserts(&self, cleanup: &Cleanup) -> Option<Superseding> {
+        match cleanup {
+            Cleanup::Claimed | Cleanup::Unlisted if !self.has_soft_deletes => Some(Superseding::DropUpsertsAndErases),
+            // The source may have deleted the row since, and no erase would show it.
+            _ if self.mark.keeps_rows() => None,
+            _ => Some(Superseding::DropUpserts),
         }
     }
 }

@@ -4,16 +4,17 @@
 //! - A row that violates a constraint waits for the end, since the row in its way may be about to change or to go.
 //! - A reload removes the rows that it does not bring. Ranges of keys cannot say which those are, since rules may
 //!   change keys and databases order them differently. So the keys that arrive are recorded.
-//! - A reload that somebody has asked for takes the place of the table's changes that wait in exceptions.
+//! - A reload that somebody has asked for takes the place of the table's changes that wait in exceptions. The copy
+//!   after a gap does so only for those that the gap has caused.
 
 mod begin;
 mod boundary;
 mod chunk;
 mod cleanup;
-
 mod empty_history;
 mod end;
 mod exchange;
+mod held_changes;
 mod loosen;
 mod null_keys;
 mod parents_first;

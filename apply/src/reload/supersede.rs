@@ -4,9 +4,10 @@
 //! the reload's rows, and could never be retried after it.
 
 use freshet_connector::target::Cause;
-use freshet_schemas::{Change, QualifiedName, Result, SchemaAction, TransactionChunk};
+use freshet_schemas::{Change, Op, Result, TransactionChunk};
 use serde_json::json;
 
+use super::held_changes::{gives_or_frees_name, last_held_change};
 use super::loosen::{add_reloaded_table, push_loosened};
 use crate::exceptions::{ChangeListing, store_write_set, transformed_schema};
 use crate::ownership::Share;
@@ -19,13 +20,32 @@ pub(super) enum Superseding {
     Drop,
     /// They stay, and no longer depend on what the target has. This is for a table that keeps deleted rows.
     Loosen,
+    /// Only what was sent in expectation of the copy goes. It has met rows that the gap had left out of date.
+    DropUpsertsAndErases,
+    /// The same, for a table from which the copy does not simply remove the rows that the source has deleted.
+    DropUpserts,
 }
 
-/// Where a change is among the open exceptions.
-#[derive(Clone, Copy)]
-struct ChangePosition {
-    exception: i64,
-    index: u64,
+impl Superseding {
+    fn takes(self, change: &Change) -> bool {
+        match (self, change) {
+            (Self::Drop, Change::Row(_) | Change::Truncate(_)) | (Self::Loosen, Change::Row(_)) => true,
+            (Self::DropUpsertsAndErases, Change::Row(row)) => matches!(row.op, Op::Upsert | Op::Erase),
+            (Self::DropUpserts, Change::Row(row)) => row.op == Op::Upsert,
+            _ => false,
+        }
+    }
+
+    /// Whether the table's earlier changes must stay because of this one.
+    fn stops_at(self, change: &Change) -> bool {
+        // Before such a change, the name may be another table's.
+        if gives_or_frees_name(change) {
+            return true;
+        }
+        // A change that stays may need the row that an earlier one writes.
+        let drops_only_some = matches!(self, Self::DropUpsertsAndErases | Self::DropUpserts);
+        drops_only_some && matches!(change, Change::Row(_) | Change::Truncate(_)) && !self.takes(change)
+    }
 }
 
 pub(super) async fn supersede_exceptions(
@@ -34,9 +54,8 @@ pub(super) async fn supersede_exceptions(
     share: Share,
     superseding: Superseding,
 ) -> Result<()> {
-    // Before such a change, the name may be another table's.
-    let name_change = last_held_name_change(&mut session.state_store, &writer.table).await?;
-    let mut after = name_change.map_or(0, |position| position.exception - 1);
+    let last_kept = last_held_change(session, &writer.table, |change| superseding.stops_at(change)).await?;
+    let mut after = last_kept.map_or(0, |position| position.exception - 1);
     while let Some(number) = session
         .state_store
         .exceptions()
@@ -46,11 +65,11 @@ pub(super) async fn supersede_exceptions(
         after = number;
         let exception = StoredException::read(&mut session.state_store, number).await?;
         let is_transformed = exception.is_transformed();
-        let first_change = match name_change {
+        let first_change = match last_kept {
             Some(position) if position.exception == number => position.index + 1,
             _ => 0,
         };
-        if is_transformed || superseding == Superseding::Drop {
+        if is_transformed || superseding != Superseding::Loosen {
             let rewrite = Rewrite {
                 writer,
                 share,
@@ -64,43 +83,6 @@ pub(super) async fn supersede_exceptions(
         }
     }
     Ok(())
-}
-
-/// Whether an open exception that holds this table creates, drops or renames a table.
-pub(super) async fn has_held_name_change(state_store: &mut StateStore, table: &QualifiedName) -> Result<bool> {
-    let last = last_held_name_change(state_store, table).await?;
-    Ok(last.is_some())
-}
-
-/// Finds the last change that creates, drops or renames a table, in the open exceptions that hold this table.
-async fn last_held_name_change(state_store: &mut StateStore, table: &QualifiedName) -> Result<Option<ChangePosition>> {
-    if !state_store.exceptions().holds_table(table).await? {
-        return Ok(None);
-    }
-    let mut last = None;
-    let mut after = 0;
-    while let Some(exception) = state_store.exceptions().next_in_table(table, after).await? {
-        after = exception;
-        let mut index = 0;
-        let mut chunks = ChunkReader::new(exception);
-        while let Some(chunk) = chunks.next(state_store).await? {
-            for change in &chunk.changes {
-                if gives_or_frees_name(change) {
-                    last = Some(ChangePosition { exception, index });
-                }
-                index += 1;
-            }
-        }
-    }
-    Ok(last)
-}
-
-fn gives_or_frees_name(change: &Change) -> bool {
-    let Change::Schema(change) = change else { return false };
-    matches!(
-        change.action,
-        SchemaAction::CreateTable | SchemaAction::DropTable | SchemaAction::RenameTable
-    )
 }
 
 /// Rules must see the changes as the source has made them, so these are loosened only once the rules have run.
@@ -160,7 +142,7 @@ impl Rewrite<'_> {
         );
 
         let is_worth_retrying = survey.is_cause_superseded || exception.has_cause(Cause::Held);
-        let drops = self.superseding == Superseding::Drop;
+        let drops = self.superseding != Superseding::Loosen;
         let mut report = exception.report;
         report["superseded"] = json!(report["superseded"].as_u64().unwrap_or(0) + superseded);
         if drops && superseded == survey.change_count {
@@ -239,14 +221,10 @@ impl Rewrite<'_> {
 
     /// Whether the reload takes the place of a change. `index` counts from the start of its transaction.
     fn supersedes(&self, session: &Session<'_>, chunk: &TransactionChunk, change: &Change, index: u64) -> bool {
-        if index < self.first_change {
+        if index < self.first_change || !self.superseding.takes(change) {
             return false;
         }
-        let table = match change {
-            Change::Row(row) => &row.table,
-            Change::Truncate(truncate) if self.superseding == Superseding::Drop => &truncate.table,
-            Change::Truncate(_) | Change::Schema(_) | Change::Message(_) | Change::Objects(_) => return false,
-        };
+        let Some(table) = change.table() else { return false };
         let Some(table) = transformed_schema(&session.rules, table, self.is_transformed) else {
             return false;
         };

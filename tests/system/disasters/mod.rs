@@ -7,6 +7,7 @@ mod remainder;
 mod slot;
 mod source;
 mod target;
+mod unique_values;
 mod upgrade;
 
 use crate::rig::{Rig, example};
