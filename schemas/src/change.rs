@@ -2,6 +2,9 @@
 
 use crate::{ObjectChange, Partition, Row, SchemaChange, TableSchema, Value};
 
+/// The estimated size of a row change without its values.
+pub(crate) const ROW_CHANGE_OVERHEAD: usize = 16;
+
 #[derive(Clone, Debug, PartialEq)]
 pub enum Change {
     Row(RowChange),
@@ -194,7 +197,7 @@ impl Change {
         match self {
             Self::Row(change) => {
                 let values = change.old.iter().chain(&change.new);
-                16 + values.map(Value::estimated_size).sum::<usize>()
+                ROW_CHANGE_OVERHEAD + values.map(Value::estimated_size).sum::<usize>()
             }
             Self::Message(message) => 16 + message.subject.len() + message.body.len(),
             Self::Objects(change) => change.objects.iter().map(|object| 256 + object.description.len()).sum(),

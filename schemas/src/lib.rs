@@ -42,7 +42,7 @@ mod support;
 pub use address::{Address, Addresser, Audience};
 pub use attributes::{CopyReason, ForeignKey, TableAttributes};
 pub use change::{Change, Op, RowChange, Truncate, UserMessage};
-pub use codec::{Decoder, encode};
+pub use codec::{Decoder, EncodedChanges, EncodedEntry, EncodedRow, MessageBuilder, RowRun, encode};
 pub use column::Column;
 pub use decimal::{MAX_DIGITS, decimal};
 pub use entry::{CopyMark, Edge, Entry, Heartbeat, Transaction, TransactionChunk};

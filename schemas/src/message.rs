@@ -5,11 +5,12 @@ use crate::Entry;
 /// The largest message, before it is cut into fragments. It bounds a single row change, old and new values together.
 pub const MAX_MESSAGE_BYTES: usize = 256 << 20;
 
+/// `E` is `EncodedEntry` where the rows have not been decoded.
 #[derive(Clone, Debug, PartialEq)]
-pub struct Message {
+pub struct Message<E = Entry> {
     pub incarnation: i64,
     pub sequence: i64,
-    pub entries: Vec<Entry>,
+    pub entries: Vec<E>,
     pub fragment: Option<Fragment>,
 }
 

@@ -10,6 +10,9 @@ use serde::{Deserialize, Serialize};
 
 use crate::{Kind, decimal};
 
+/// The most bytes that a value takes besides those of its text or its binary content.
+pub(crate) const VALUE_OVERHEAD: usize = 11;
+
 /// The texts that mean false, in any letter case.
 const FALSE_TEXTS: [&str; 7] = ["", "0", "f", "n", "no", "off", "false"];
 
@@ -89,7 +92,7 @@ impl Value {
     /// An upper bound on the encoded size in bytes, by which batches are limited.
     #[inline]
     pub fn estimated_size(&self) -> usize {
-        11 + self.as_bytes().map_or(0, <[u8]>::len)
+        VALUE_OVERHEAD + self.as_bytes().map_or(0, <[u8]>::len)
     }
 
     /// Returns bytes that are the same for equal values, whichever database gave them. Returns `None` for NULL.

@@ -242,6 +242,93 @@ fn a_row_of_the_wrong_width_is_refused() {
     );
 }
 
+fn decode_in_two_steps(bytes: &[u8]) -> Result<Message> {
+    let message = Decoder::default().decode_except_rows(bytes)?;
+    let entries = message.entries.into_iter().map(|entry| entry.decode().unwrap());
+    Ok(Message {
+        incarnation: message.incarnation,
+        sequence: message.sequence,
+        entries: entries.collect(),
+        fragment: message.fragment,
+    })
+}
+
+#[test]
+fn a_reader_that_leaves_rows_encoded_accepts_and_refuses_the_same_records() {
+    let too_narrow = Change::Row(RowChange::insert(&table(2), vec![Value::Null]));
+    let mut records = vec![encode(&message(vec![whole(vec![too_narrow])])), SAMPLE.to_vec()];
+    for place in 0..SAMPLE.len() {
+        for byte in [0, 1, 2, 10, 16, 0xFF] {
+            let mut bytes = SAMPLE.to_vec();
+            bytes[place] = byte;
+            records.push(bytes);
+        }
+    }
+    for bytes in records {
+        assert_eq!(decode_in_two_steps(&bytes), Decoder::default().decode(&bytes));
+    }
+}
+
+#[test]
+fn changes_that_are_encoded_one_by_one_give_the_same_message() {
+    let stored = include_bytes!("fixtures/message.v2.avro");
+    let with_objects = Decoder::default().decode(stored).unwrap();
+    let mut builder = MessageBuilder::default();
+    for message in [with_objects, sample()] {
+        for entry in &message.entries {
+            let Entry::Chunk(chunk) = entry else {
+                builder.add(entry);
+                continue;
+            };
+            let mut changes = EncodedChanges::default();
+            for change in &chunk.changes {
+                changes.push(change.clone());
+            }
+            builder.add_chunk(&chunk.transaction, chunk.index, chunk.last, &changes);
+        }
+        let built = builder.finish(message.incarnation, message.sequence, &message.fragment);
+        assert_eq!(built, encode(&message));
+    }
+}
+
+#[test]
+fn an_encoded_row_is_passed_on_with_its_own_bytes_and_size() {
+    let change = Change::Row(RowChange::insert(&table(1), vec![Value::text("abc")]));
+    let usual = encode(&message(vec![whole(vec![change.clone()])]));
+    // The text's length gets a needless second byte, which encoding the value again would lose.
+    let start = usual.windows(4).position(|bytes| bytes == b"\x06abc").unwrap();
+    let unusual = [&usual[..start], &[0x86, 0], &usual[start + 1..]].concat();
+
+    let read = Decoder::default().decode_except_rows(&unusual).unwrap();
+    let run = read.entries[0].changes.row_runs().next().unwrap();
+    let row = run.rows().next().unwrap();
+    assert_eq!(row.estimated_size(), change.estimated_size());
+    assert_eq!(row.decode().unwrap(), change);
+
+    let Entry::Chunk(chunk) = &read.entries[0].entry else {
+        panic!("the entry is a chunk")
+    };
+    let mut changes = EncodedChanges::default();
+    changes.push_row(run.table, row);
+    let mut builder = MessageBuilder::default();
+    builder.add_chunk(&chunk.transaction, 0, true, &changes);
+    assert_eq!(builder.finish(7, 3, &None), unusual);
+}
+
+#[test]
+fn a_table_is_decoded_again_only_when_it_changes() {
+    let mut decoder = Decoder::default();
+    let [first, same, wider] = [1, 1, 2].map(|width| {
+        let change = Change::Row(RowChange::insert(&table(width), vec![Value::Null; width]));
+        let bytes = encode(&message(vec![whole(vec![change])]));
+        let read = decoder.decode_except_rows(&bytes).unwrap();
+        let run = read.entries[0].changes.row_runs().next().unwrap();
+        Arc::clone(run.table)
+    });
+    assert!(Arc::ptr_eq(&first, &same));
+    assert_eq!(wider, table(2));
+}
+
 #[test]
 fn positions_print_as_their_database_prints_them() {
     assert_eq!(Position::lsn(0x1_0000_00A8).to_string(), "1/A8");

@@ -11,9 +11,9 @@ fn messages() {
             include_bytes!("../../../schemas/tests/fixtures/message.v2.avro").as_slice(),
         ],
         |bytes| {
-            Decoder::default()
-                .decode(bytes)
-                .is_ok_and(|message| message.entries.iter().flat_map(json::lines).count() > 0)
+            let decoded = Decoder::default().decode(bytes);
+            assert_eq!(Decoder::default().decode_except_rows(bytes).is_ok(), decoded.is_ok());
+            decoded.is_ok_and(|message| message.entries.iter().flat_map(json::lines).count() > 0)
         },
     );
 }

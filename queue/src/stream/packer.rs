@@ -2,10 +2,13 @@
 //!
 //! A message holds several small transactions, or one chunk of a large one. A message that is larger than the queue's
 //! record limit is cut into fragments.
+//!
+//! Each change is encoded as it comes, so its memory is free again while that is still in the processor's cache.
 
 use freshet_connector::source::CHUNK_BYTES;
 use freshet_schemas::{
-    Change, Entry, Error, Fragment, MAX_MESSAGE_BYTES, Message, Result, Transaction, TransactionChunk, encode,
+    Change, EncodedChanges, EncodedRow, Entry, Error, Fragment, MAX_MESSAGE_BYTES, MessageBuilder, Result, TableSchema,
+    Transaction,
 };
 
 use super::offset::StreamOffset;
@@ -18,23 +21,9 @@ const FRAGMENT_OVERHEAD: usize = 64;
 
 /// The chunk that is being filled.
 struct OpenChunk {
-    chunk: TransactionChunk,
+    transaction: Transaction,
+    index: i64,
     estimated_bytes: usize,
-}
-
-impl OpenChunk {
-    fn new(transaction: Transaction, index: i64) -> Self {
-        let chunk = TransactionChunk {
-            transaction,
-            index,
-            last: false,
-            changes: Vec::new(),
-        };
-        Self {
-            chunk,
-            estimated_bytes: 0,
-        }
-    }
 }
 
 pub(super) struct MessagePacker {
@@ -42,8 +31,10 @@ pub(super) struct MessagePacker {
     /// The position after the last finished record.
     end: StreamOffset,
     open: Option<OpenChunk>,
-    /// The entries of the message that is being filled.
-    entries: Vec<Entry>,
+    /// The changes of the open chunk.
+    changes: EncodedChanges,
+    /// The message that is being filled.
+    message: MessageBuilder,
     estimated_entry_bytes: usize,
     /// The finished records, which wait for the next commit.
     records: Vec<Record>,
@@ -56,7 +47,8 @@ impl MessagePacker {
             record_limit,
             end,
             open: None,
-            entries: Vec::new(),
+            changes: EncodedChanges::default(),
+            message: MessageBuilder::default(),
             estimated_entry_bytes: 0,
             records: Vec::new(),
             record_bytes: 0,
@@ -73,56 +65,77 @@ impl MessagePacker {
 
     /// Whether there is nothing to commit. The open chunk does not count.
     pub fn is_empty(&self) -> bool {
-        self.records.is_empty() && self.entries.is_empty()
+        self.records.is_empty() && self.message.is_empty()
     }
 
     /// Whether some chunks of the open transaction have been packed already.
     pub fn ends_inside_transaction(&self) -> bool {
-        self.open.as_ref().is_some_and(|open| open.chunk.index > 0)
+        self.open.as_ref().is_some_and(|open| open.index > 0)
     }
 
     pub fn begin(&mut self, transaction: Transaction) {
         debug_assert!(self.open.is_none());
-        self.open = Some(OpenChunk::new(transaction, 0));
+        self.open = Some(OpenChunk {
+            transaction,
+            index: 0,
+            estimated_bytes: 0,
+        });
     }
 
     pub fn push(&mut self, change: Change) -> Result<()> {
-        let change_bytes = change.estimated_size();
+        self.make_room(change.table(), change.estimated_size())?;
+        self.changes.push(change);
+        Ok(())
+    }
+
+    pub fn push_encoded(&mut self, table: &TableSchema, row: EncodedRow) -> Result<()> {
+        self.make_room(Some(table), row.estimated_size())?;
+        self.changes.push_row(table, row);
+        Ok(())
+    }
+
+    /// Counts a change that is about to join the open chunk. If that chunk is full, the next one is opened first.
+    fn make_room(&mut self, table: Option<&TableSchema>, change_bytes: usize) -> Result<()> {
         let Some(open) = &mut self.open else {
             return Err(Error::fatal("a change came outside any transaction"));
         };
         if change_bytes > MAX_MESSAGE_BYTES - 8 * CHUNK_BYTES {
-            let table = change.table().map(|table| table.name.to_string()).unwrap_or_default();
+            let table = table.map(|table| table.name.to_string()).unwrap_or_default();
             return Err(Error::transient(format!(
                 "a change of {table} at position {} has {} MiB of values, and the limit is 252 MiB. \
                  Exclude it with a rule to go on",
-                open.chunk.transaction.position,
+                open.transaction.position,
                 change_bytes >> 20
             )));
         }
 
-        let mut full = None;
-        if open.estimated_bytes >= CHUNK_BYTES {
-            let next = OpenChunk::new(open.chunk.transaction.clone(), open.chunk.index + 1);
-            full = Some(std::mem::replace(open, next));
+        if open.estimated_bytes < CHUNK_BYTES {
+            open.estimated_bytes += change_bytes;
+            return Ok(());
         }
-        open.chunk.changes.push(change);
-        open.estimated_bytes += change_bytes;
-        if let Some(full) = full {
-            self.add_as_own_message(Entry::Chunk(full.chunk));
-        }
+        let next = OpenChunk {
+            transaction: open.transaction.clone(),
+            index: open.index + 1,
+            estimated_bytes: change_bytes,
+        };
+        let full = std::mem::replace(open, next);
+        self.close_message();
+        self.add_chunk(&full, false);
+        self.close_message();
         Ok(())
     }
 
     pub fn finish(&mut self) {
-        let Some(mut open) = self.open.take() else {
+        let Some(open) = self.open.take() else {
             return;
         };
-        open.chunk.last = true;
-        if open.chunk.index > 0 {
-            self.add_as_own_message(Entry::Chunk(open.chunk));
-        } else if !open.chunk.changes.is_empty() {
-            self.add_to_message(Entry::Chunk(open.chunk), open.estimated_bytes);
+        if open.index > 0 {
+            self.close_message();
+            self.add_chunk(&open, true);
+            self.close_message();
+        } else if !self.changes.is_empty() {
+            self.add_chunk(&open, true);
+            self.count_entry(open.estimated_bytes);
         }
     }
 
@@ -131,6 +144,7 @@ impl MessagePacker {
             self.add_as_own_message(Entry::Abandon);
         }
         self.open = None;
+        self.changes.clear();
     }
 
     pub fn add(&mut self, entry: Entry) {
@@ -138,12 +152,13 @@ impl MessagePacker {
         if entry.begins_keyless_copy() {
             self.close_message();
         }
-        self.add_to_message(entry, 0);
+        self.message.add(&entry);
+        self.count_entry(0);
     }
 
     pub fn add_as_own_message(&mut self, entry: Entry) {
         self.close_message();
-        self.entries.push(entry);
+        self.message.add(&entry);
         self.close_message();
     }
 
@@ -155,8 +170,15 @@ impl MessagePacker {
         (records, bytes)
     }
 
-    fn add_to_message(&mut self, entry: Entry, change_bytes: usize) {
-        self.entries.push(entry);
+    /// Moves the changes into the message, as this chunk.
+    fn add_chunk(&mut self, chunk: &OpenChunk, last: bool) {
+        self.message
+            .add_chunk(&chunk.transaction, chunk.index, last, &self.changes);
+        self.changes.clear();
+    }
+
+    /// Counts an entry that has been added to the message, and closes that if it is full.
+    fn count_entry(&mut self, change_bytes: usize) {
         self.estimated_entry_bytes += ENTRY_OVERHEAD + change_bytes;
         if self.estimated_entry_bytes >= CHUNK_BYTES {
             self.close_message();
@@ -164,12 +186,11 @@ impl MessagePacker {
     }
 
     fn close_message(&mut self) {
-        if self.entries.is_empty() {
+        if self.message.is_empty() {
             return;
         }
         self.estimated_entry_bytes = 0;
-        let entries = std::mem::take(&mut self.entries);
-        let message = self.encode(entries, None);
+        let message = self.finish_message(None);
         if message.len() <= self.record_limit {
             self.add_record(message);
         } else {
@@ -188,18 +209,13 @@ impl MessagePacker {
                 last: parts.peek().is_none(),
                 bytes: bytes.to_vec(),
             };
-            let payload = self.encode(Vec::new(), Some(fragment));
+            let payload = self.finish_message(Some(fragment));
             self.add_record(payload);
         }
     }
 
-    fn encode(&self, entries: Vec<Entry>, fragment: Option<Fragment>) -> Vec<u8> {
-        encode(&Message {
-            incarnation: self.end.incarnation,
-            sequence: self.end.sequence,
-            entries,
-            fragment,
-        })
+    fn finish_message(&mut self, fragment: Option<Fragment>) -> Vec<u8> {
+        self.message.finish(self.end.incarnation, self.end.sequence, &fragment)
     }
 
     fn add_record(&mut self, payload: Vec<u8>) {

@@ -1,24 +1,27 @@
 //! Reads a stream, joins fragments, and refuses anything out of order.
 
-use freshet_schemas::{Decoder, Entry, Error, ErrorKind, Fragment, MAX_MESSAGE_BYTES, Message, Result};
+use freshet_schemas::{Decoder, EncodedEntry, Entry, Error, ErrorKind, Fragment, MAX_MESSAGE_BYTES, Message, Result};
 
 use super::offset::{Cursor, StreamOffset, stream_rewritten};
 use super::skip::Skip;
 use crate::contract::{Queue, Reader, Record, Start};
 use crate::topic_set::TopicSet;
 
+/// One of the `Decoder`'s ways to read a message.
+type Decode<E> = fn(&mut Decoder, &[u8]) -> Result<Message<E>>;
+
 /// The entries of one message.
 #[derive(Debug)]
-pub struct Delivery {
-    pub entries: Vec<Entry>,
+pub struct Delivery<E = Entry> {
+    pub entries: Vec<E>,
     pub bytes: usize,
     pub(super) before: Cursor,
     pub(super) after: Cursor,
 }
 
-impl Delivery {
+impl<E> Delivery<E> {
     /// Returns each entry with the cursor after it.
-    pub fn into_entries(self) -> impl Iterator<Item = (Entry, Cursor)> {
+    pub fn into_entries(self) -> impl Iterator<Item = (E, Cursor)> {
         let Self {
             entries, before, after, ..
         } = self;
@@ -91,9 +94,18 @@ impl StreamReader {
 
     /// Waits for the next message. Cancelling the wait loses nothing.
     pub async fn next(&mut self) -> Result<Delivery> {
+        self.next_with(Decoder::decode).await
+    }
+
+    /// Does what `next` does, with all its checks, but leaves the rows encoded.
+    pub async fn next_encoded(&mut self) -> Result<Delivery<EncodedEntry>> {
+        self.next_with(Decoder::decode_except_rows).await
+    }
+
+    async fn next_with<E: AsRef<Entry>>(&mut self, decode: Decode<E>) -> Result<Delivery<E>> {
         loop {
             let (offset, record) = self.reader.next().await?;
-            if let Some(delivery) = self.process_record(offset, &record)? {
+            if let Some(delivery) = self.process_record(offset, &record, decode)? {
                 return Ok(delivery);
             }
         }
@@ -102,7 +114,7 @@ impl StreamReader {
     /// Returns the next message, or `None` once all messages before the offset `end` have been returned.
     pub async fn next_before(&mut self, end: i64) -> Result<Option<Delivery>> {
         while let Some((offset, record)) = self.reader.next_before(end).await? {
-            if let Some(delivery) = self.process_record(offset, &record)? {
+            if let Some(delivery) = self.process_record(offset, &record, Decoder::decode)? {
                 return Ok(Some(delivery));
             }
         }
@@ -115,9 +127,14 @@ impl StreamReader {
     }
 
     /// Returns `None` for a record that is skipped, and for a fragment that does not complete a message.
-    fn process_record(&mut self, offset: i64, record: &Record) -> Result<Option<Delivery>> {
-        let result = match self.decode_in_sequence(offset, record) {
-            Ok((message, position)) => self.assemble(offset, message, position, &record.payload),
+    fn process_record<E: AsRef<Entry>>(
+        &mut self,
+        offset: i64,
+        record: &Record,
+        decode: Decode<E>,
+    ) -> Result<Option<Delivery<E>>> {
+        let result = match self.decode_in_sequence(offset, record, decode) {
+            Ok((message, position)) => self.assemble(offset, message, position, &record.payload, decode),
             Err(_) if self.skips.iter().any(|skip| skip.covers(offset, &record.payload)) => {
                 let topic = &self.topic;
                 tracing::warn!("{topic}, offset {offset}: passed over, as `freshet skip` has asked");
@@ -129,13 +146,18 @@ impl StreamReader {
     }
 
     /// Returns the record's message and position if it is the stream's next. This does not move the reader.
-    fn decode_in_sequence(&mut self, offset: i64, record: &Record) -> Result<(Message, StreamOffset)> {
+    fn decode_in_sequence<E>(
+        &mut self,
+        offset: i64,
+        record: &Record,
+        decode: Decode<E>,
+    ) -> Result<(Message<E>, StreamOffset)> {
         let suggest_skip = |error: Error| {
             let topic = &self.topic;
             let remedy = format!("If something else wrote this record, pass it with `freshet skip {topic} {offset}`");
             Error::fatal(format!("{error}. {remedy}")).with_kind(error.kind)
         };
-        let message = self.decoder.decode(&record.payload).map_err(suggest_skip)?;
+        let message = decode(&mut self.decoder, &record.payload).map_err(suggest_skip)?;
 
         let has_just_joined = self.next_chunk_index.is_none();
         let expected = self.expected.unwrap_or(StreamOffset {
@@ -168,13 +190,14 @@ impl StreamReader {
     }
 
     /// Moves the reader past a record, and returns the message that the record completes.
-    fn assemble(
+    fn assemble<E: AsRef<Entry>>(
         &mut self,
         offset: i64,
-        mut message: Message,
+        mut message: Message<E>,
         position: StreamOffset,
         payload: &[u8],
-    ) -> Result<Option<Delivery>> {
+        decode: Decode<E>,
+    ) -> Result<Option<Delivery<E>>> {
         let before = *self
             .message_start
             .get_or_insert(Cursor::before_message(offset, position));
@@ -191,7 +214,7 @@ impl StreamReader {
                 return Ok(None);
             };
             bytes = joined.len();
-            message = self.decoder.decode(&joined)?;
+            message = decode(&mut self.decoder, &joined)?;
         }
 
         // A reader that resumes inside a message must find the message that it has read in part.
@@ -235,9 +258,10 @@ impl StreamReader {
     }
 
     /// Checks that the chunks of a large transaction come in order, one to a message, with nothing between them.
-    fn check_chunk_order(&mut self, entries: &[Entry]) -> Result<()> {
+    fn check_chunk_order(&mut self, entries: &[impl AsRef<Entry>]) -> Result<()> {
         let is_alone = entries.len() == 1;
         for entry in entries {
+            let entry: &Entry = entry.as_ref();
             let is_expected = |index| self.next_chunk_index.is_none_or(|expected| expected == index);
             let is_in_order = match entry {
                 Entry::Chunk(chunk) => is_expected(chunk.index) && (chunk.is_whole() || is_alone),

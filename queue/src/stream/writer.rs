@@ -4,7 +4,7 @@
 //! then is still that of the last whole transaction, so a restarted writer abandons the chunks and sends the
 //! transaction again from its start. No source has to be able to resume in the middle of one.
 
-use freshet_schemas::{Change, Entry, Error, Result, Transaction};
+use freshet_schemas::{Change, EncodedRow, Entry, Error, Result, TableSchema, Transaction};
 use serde::Serialize;
 use serde::de::{DeserializeOwned, IgnoredAny};
 
@@ -121,6 +121,12 @@ impl StreamWriter {
     /// Adds a change to the open transaction.
     pub fn push(&mut self, change: Change) -> Result<()> {
         self.packer.push(change)
+    }
+
+    /// Adds a row change that another stream has delivered, without decoding it. `table` takes the place of its own
+    /// table, and must be as wide.
+    pub fn push_encoded(&mut self, table: &TableSchema, row: EncodedRow) -> Result<()> {
+        self.packer.push_encoded(table, row)
     }
 
     /// Ends the open transaction. A transaction without changes is not written.

@@ -3,15 +3,18 @@
 //! `apache-avro` walks the schema for every value, which took longer than all of a stage's other work. The tests have it
 //! check these bytes.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use compact_str::CompactString;
+use foldhash::HashMap;
 
-use crate::TableSchema;
+use crate::{Op, Table, TableSchema};
 
 /// The most items that are reserved for in advance, so that a false count cannot take much memory.
 const MAX_RESERVED_ITEMS: usize = 1_024;
+/// The most memory that a buffer keeps between messages. One huge value must not hold on to its own.
+const MAX_KEPT_BYTES: usize = 1 << 20;
 
 #[derive(Default)]
 pub(super) struct Output {
@@ -28,6 +31,8 @@ pub(super) struct Output {
 pub(super) struct Input<'a> {
     pub bytes: &'a [u8],
     pub tables: Vec<TableSchema>,
+    /// Whether a row has been read that is not as wide as its table.
+    pub has_wrong_width: bool,
 }
 
 pub(super) trait Avro: Sized {
@@ -37,7 +42,28 @@ pub(super) trait Avro: Sized {
     fn get(input: &mut Input) -> Option<Self>;
 }
 
+pub(super) fn empty_buffer(bytes: &mut Vec<u8>) {
+    bytes.clear();
+    bytes.shrink_to(MAX_KEPT_BYTES);
+}
+
 impl Output {
+    /// Returns an output that appends to these bytes.
+    #[inline]
+    pub fn after(bytes: Vec<u8>) -> Self {
+        Self {
+            bytes,
+            ..Self::default()
+        }
+    }
+
+    pub fn clear(&mut self) {
+        empty_buffer(&mut self.bytes);
+        self.tables.clear();
+        self.table_indexes.clear();
+        self.last_address = 0;
+    }
+
     #[inline]
     pub fn long(&mut self, number: i64) {
         let mut rest = (number << 1 ^ number >> 63).cast_unsigned();
@@ -49,7 +75,7 @@ impl Output {
     }
 
     #[inline]
-    fn size(&mut self, size: usize) {
+    pub fn size(&mut self, size: usize) {
         self.long(size as i64);
     }
 
@@ -72,14 +98,35 @@ impl Output {
 }
 
 impl<'a> Input<'a> {
+    pub fn new(bytes: &'a [u8]) -> Self {
+        Self {
+            bytes,
+            tables: Vec::new(),
+            has_wrong_width: false,
+        }
+    }
+
+    /// Notes a row change whose rows do not fit its table. Later code indexes rows without checking.
+    #[inline]
+    pub fn check_widths(&mut self, table: &Table, op: Op, old_width: usize, new_width: usize) {
+        let width = |has_row: bool| if has_row { table.columns.len() } else { 0 };
+        self.has_wrong_width |= old_width != width(op.has_old()) || new_width != width(op.has_new());
+    }
+
     #[inline]
     pub fn long(&mut self) -> Option<i64> {
-        let mut zigzag = 0_u64;
-        for shift in (0..64).step_by(7) {
+        // Branches, counts and most lengths take one byte.
+        let first = *self.bytes.split_off_first()?;
+        if first < 0x80 {
+            return Some(from_zigzag(first.into()));
+        }
+
+        let mut zigzag = u64::from(first & 0x7F);
+        for shift in (7..64).step_by(7) {
             let byte = *self.bytes.split_off_first()?;
             zigzag |= u64::from(byte & 0x7F) << shift;
             if byte < 0x80 {
-                return Some((zigzag >> 1).cast_signed() ^ -(zigzag & 1).cast_signed());
+                return Some(from_zigzag(zigzag));
             }
         }
         None
@@ -91,14 +138,14 @@ impl<'a> Input<'a> {
     }
 
     #[inline]
-    fn byte_string(&mut self) -> Option<&'a [u8]> {
+    pub fn byte_string(&mut self) -> Option<&'a [u8]> {
         let length = self.size()?;
         self.bytes.split_off(..length)
     }
 
     /// Reads an array. Every item of our schema takes at least a byte, so a false count soon runs out of input.
     #[inline]
-    pub fn items<T>(&mut self, get: impl Fn(&mut Self) -> Option<T>) -> Option<Vec<T>> {
+    pub fn items<T>(&mut self, mut get: impl FnMut(&mut Self) -> Option<T>) -> Option<Vec<T>> {
         let mut items = Vec::new();
         loop {
             let count = self.long()?;
@@ -118,6 +165,11 @@ impl<'a> Input<'a> {
             }
         }
     }
+}
+
+#[inline]
+fn from_zigzag(zigzag: u64) -> i64 {
+    (zigzag >> 1).cast_signed() ^ -(zigzag & 1).cast_signed()
 }
 
 impl Avro for i64 {

@@ -4,6 +4,8 @@
 //! version is an `.avsc` file, a way to decode it, and a line in `VERSIONS`.
 
 mod binary;
+mod builder;
+mod encoded;
 mod v1;
 mod validate;
 
@@ -11,6 +13,8 @@ use std::sync::LazyLock;
 
 use apache_avro::Schema;
 use apache_avro::headers::{HeaderBuilder, RabinFingerprintHeader};
+pub use builder::MessageBuilder;
+pub use encoded::{EncodedChanges, EncodedEntry, EncodedRow, RowRun};
 use validate::{TableCache, damaged};
 
 use crate::{Error, Message, Result};
@@ -42,10 +46,19 @@ impl Version {
     }
 }
 
-pub fn encode(message: &Message) -> Vec<u8> {
+/// The header of a message, by whether it has an `ObjectChange`.
+fn header(has_objects: bool) -> &'static [u8] {
     let [plain, with_objects] = &*VERSIONS;
-    let version = if v1::has_objects(message) { with_objects } else { plain };
-    v1::encode(&version.header, message)
+    let version = if has_objects { with_objects } else { plain };
+    &version.header
+}
+
+pub fn encode(message: &Message) -> Vec<u8> {
+    let mut builder = MessageBuilder::default();
+    for entry in &message.entries {
+        builder.add(entry);
+    }
+    builder.finish(message.incarnation, message.sequence, &message.fragment)
 }
 
 /// Decodes messages. While a table does not change, all of its rows get the same shared `TableSchema`.
@@ -59,20 +72,33 @@ impl Decoder {
         self.decode_any_of(&*VERSIONS, bytes)
     }
 
-    fn decode_any_of(&mut self, versions: &[Version], bytes: &[u8]) -> Result<Message> {
-        if bytes.len() < HEADER_BYTES || !bytes.starts_with(&MARKER) {
-            return Err(damaged("it is not in Avro's single-object encoding"));
-        }
-        let (header, datum) = bytes.split_at(HEADER_BYTES);
+    /// Accepts and refuses the same messages as `decode`, but leaves their rows encoded.
+    pub fn decode_except_rows(&mut self, bytes: &[u8]) -> Result<Message<EncodedEntry>> {
+        // Every version so far is read by the same code.
+        let (_, datum) = split_header(&*VERSIONS, bytes)?;
+        v1::decode_with(datum, &mut self.tables, EncodedEntry::get)
+    }
 
-        let Some(version) = versions.iter().find(|version| version.header == header) else {
-            let fingerprint = hex::encode(&header[MARKER.len()..]);
-            return Err(Error::fatal(format!(
-                "the record has an unknown schema (fingerprint {fingerprint}). If a newer Freshet wrote it, upgrade this one"
-            )));
-        };
+    fn decode_any_of(&mut self, versions: &[Version], bytes: &[u8]) -> Result<Message> {
+        let (version, datum) = split_header(versions, bytes)?;
         (version.decode)(datum, &mut self.tables)
     }
+}
+
+/// Returns a message's version and its datum.
+fn split_header<'v, 'b>(versions: &'v [Version], bytes: &'b [u8]) -> Result<(&'v Version, &'b [u8])> {
+    if bytes.len() < HEADER_BYTES || !bytes.starts_with(&MARKER) {
+        return Err(damaged("it is not in Avro's single-object encoding"));
+    }
+    let (header, datum) = bytes.split_at(HEADER_BYTES);
+
+    let Some(version) = versions.iter().find(|version| version.header == header) else {
+        let fingerprint = hex::encode(&header[MARKER.len()..]);
+        return Err(Error::fatal(format!(
+            "the record has an unknown schema (fingerprint {fingerprint}). If a newer Freshet wrote it, upgrade this one"
+        )));
+    };
+    Ok((version, datum))
 }
 
 #[cfg(test)]

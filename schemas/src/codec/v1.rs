@@ -2,55 +2,49 @@
 //! listed in the order of the `.avsc` files.
 
 use super::binary::{Avro, Input, Output};
-use super::validate::{TableCache, check_row_widths, damaged};
+use super::validate::{TableCache, damaged, malformed};
+use crate::value::VALUE_OVERHEAD;
 use crate::{
     Change, Column, CopyMark, Edge, Entry, Extent, Fragment, Heartbeat, Kind, Message, ObjectChange, Op, Partition,
-    Position, QualifiedName, Result, RowChange, SchemaAction, SchemaChange, SchemaObject, Table, TableAttributes, Time,
-    Transaction, TransactionChunk, Truncate, TypeForm, Unit, UserMessage, UserType, Value,
+    Position, QualifiedName, Result, RowChange, SchemaAction, SchemaChange, SchemaObject, Table, TableAttributes,
+    TableSchema, Time, Transaction, TransactionChunk, Truncate, TypeForm, Unit, UserMessage, UserType, Value,
 };
 
 pub(super) const SCHEMA: &str = include_str!("../../message.v1.avsc");
 pub(super) const SCHEMA_WITH_OBJECTS: &str = include_str!("../../message.v2.avsc");
 
-/// Whether the message needs version 2.
-pub(super) fn has_objects(message: &Message) -> bool {
+/// The indexes of `Entry::Chunk` and `Change::Row` in their unions.
+pub(super) const CHUNK_BRANCH: i64 = 0;
+pub(super) const ROW_BRANCH: i64 = 0;
+
+/// Whether the entry needs version 2.
+pub(super) fn has_objects(entry: &Entry) -> bool {
     let is_objects = |change: &Change| matches!(change, Change::Objects(_));
-    let mut entries = message.entries.iter();
-    entries.any(|entry| matches!(entry, Entry::Chunk(chunk) if chunk.changes.iter().any(is_objects)))
-}
-
-pub(super) fn encode(header: &[u8], message: &Message) -> Vec<u8> {
-    // The tables come before the entries, but are known only once the entries have been written.
-    let mut body = Output::default();
-    message.entries.put(&mut body);
-    message.fragment.put(&mut body);
-
-    let mut head = Output::default();
-    head.long(message.incarnation);
-    head.long(message.sequence);
-    head.items(body.tables.iter(), |table, out| Table::put(table, out));
-
-    [header, &head.bytes, &body.bytes].concat()
+    matches!(entry, Entry::Chunk(chunk) if chunk.changes.iter().any(is_objects))
 }
 
 pub(super) fn decode(datum: &[u8], cache: &mut TableCache) -> Result<Message> {
-    let mut input = Input {
-        bytes: datum,
-        tables: Vec::new(),
-    };
+    decode_with(datum, cache, Entry::get)
+}
+
+pub(super) fn decode_with<E>(
+    datum: &[u8],
+    cache: &mut TableCache,
+    get_entry: impl Fn(&mut Input) -> Option<E>,
+) -> Result<Message<E>> {
+    let mut input = Input::new(datum);
     let incarnation = field(&mut input)?;
     let sequence = field(&mut input)?;
-    let tables: Vec<Table> = field(&mut input)?;
-    for table in tables {
-        input.tables.push(cache.intern(table)?);
-    }
-    let entries: Vec<Entry> = field(&mut input)?;
+    input.tables = tables(&mut input, cache)?;
+    let entries = input.items(get_entry).ok_or_else(malformed)?;
     let fragment = field(&mut input)?;
 
     if !input.bytes.is_empty() {
         return Err(damaged("bytes follow its end"));
     }
-    check_row_widths(&entries)?;
+    if input.has_wrong_width {
+        return Err(damaged("a row is not as wide as its table"));
+    }
     Ok(Message {
         incarnation,
         sequence,
@@ -59,8 +53,20 @@ pub(super) fn decode(datum: &[u8], cache: &mut TableCache) -> Result<Message> {
     })
 }
 
+fn tables(input: &mut Input, cache: &mut TableCache) -> Result<Vec<TableSchema>> {
+    let mut problem = None;
+    let tables = input.items(|input| match cache.read(input) {
+        Ok(table) => Some(table),
+        Err(error) => {
+            problem = Some(error);
+            None
+        }
+    });
+    tables.ok_or_else(|| problem.unwrap_or_else(malformed))
+}
+
 fn field<T: Avro>(input: &mut Input) -> Result<T> {
-    T::get(input).ok_or_else(|| damaged("it does not follow its schema"))
+    T::get(input).ok_or_else(malformed)
 }
 
 /// Implements `Avro` for structs, which are written as their fields in the order given.
@@ -116,7 +122,6 @@ records! {
     Transaction { source, id, position, commit_time, tag, path, copy, attributes }
     Position { unit, major, minor }
     Time { 0 }
-    RowChange { table, op, old, new }
     Truncate { table, partition }
     Partition { name, condition, scheme, bound }
     UserMessage { subject, body }
@@ -125,6 +130,71 @@ records! {
     Heartbeat { source, position, time }
     CopyMark { edge, source, origin, table, position, rows, replace }
     Fragment { index, last, bytes }
+}
+
+impl Avro for RowChange {
+    #[inline]
+    fn put(&self, out: &mut Output) {
+        self.table.put(out);
+        self.op.put(out);
+        self.old.put(out);
+        self.new.put(out);
+    }
+
+    #[inline]
+    fn get(input: &mut Input) -> Option<Self> {
+        let table = Avro::get(input)?;
+        let op = Avro::get(input)?;
+        row_change_values(input, table, op)
+    }
+}
+
+/// Reads the rest of a row change, after its table and its operation.
+#[inline]
+pub(super) fn row_change_values(input: &mut Input, table: TableSchema, op: Op) -> Option<RowChange> {
+    let old: Vec<Value> = Avro::get(input)?;
+    let new: Vec<Value> = Avro::get(input)?;
+    input.check_widths(&table, op, old.len(), new.len());
+    Some(RowChange { table, op, old, new })
+}
+
+pub(super) struct SkippedRow {
+    pub width: usize,
+    /// The sum of its values' `estimated_size`.
+    pub estimated_size: usize,
+}
+
+/// Moves past a row without building its values. It accepts just the bytes that can be decoded.
+#[inline]
+pub(super) fn skip_row(input: &mut Input) -> Option<SkippedRow> {
+    let mut estimated_size = 0;
+    let values = input.items(|input| {
+        estimated_size += VALUE_OVERHEAD + skip_value(input)?;
+        Some(())
+    })?;
+    Some(SkippedRow {
+        width: values.len(),
+        estimated_size,
+    })
+}
+
+/// Returns the length of the value's text or binary content. The branches are those of `Value` below.
+#[inline]
+fn skip_value(input: &mut Input) -> Option<usize> {
+    match input.long()? {
+        0 | 1 => Some(0),
+        2 => bool::get(input).map(|_| 0),
+        3 => i64::get(input).map(|_| 0),
+        4 => f64::get(input).map(|_| 0),
+        5 => {
+            let text = input.byte_string()?;
+            // For short text, the first test is several times faster.
+            let is_valid = text.is_ascii() || str::from_utf8(text).is_ok();
+            is_valid.then_some(text.len())
+        }
+        6 | 7 => input.byte_string().map(<[u8]>::len),
+        _ => None,
+    }
 }
 
 /// The schema ends this record with the field `statement`, which Freshet has never set. It is written as null, and
@@ -200,12 +270,7 @@ mod tests {
 
     /// `unused` are the last symbols of the schema, which have no variant.
     fn assert_symbols<T: Avro + Debug>(name: &str, unused: &[&str]) {
-        let read = |index: u8| {
-            T::get(&mut Input {
-                bytes: &[index * 2],
-                tables: Vec::new(),
-            })
-        };
+        let read = |index: u8| T::get(&mut Input::new(&[index * 2]));
         let variants = (0..).map_while(read).map(|symbol| format!("{symbol:?}"));
         let ours = Json::from_iter(variants.chain(unused.iter().map(ToString::to_string)));
         assert_eq!(symbols(&serde_json::from_str(SCHEMA).unwrap(), name), Some(&ours));

@@ -1,27 +1,49 @@
-//! The checks of a decoded message that its Avro schema cannot express. Later code indexes rows without checking.
+//! Reads and checks a message's tables, each only once while it stays the same.
 
-use std::collections::HashMap;
+use foldhash::HashMap;
 
-use crate::{Change, Entry, Error, MAX_COLUMNS, QualifiedName, Result, RowChange, Table, TableSchema};
+use super::binary::{Avro, Input};
+use crate::{Error, MAX_COLUMNS, Result, Table, TableSchema};
 
-/// The last valid schema of each table.
+/// The last valid schema of each table, by the table's encoded name.
 #[derive(Default)]
-pub(super) struct TableCache(HashMap<QualifiedName, TableSchema>);
+pub(super) struct TableCache(HashMap<Vec<u8>, CachedTable>);
+
+struct CachedTable {
+    encoded: Vec<u8>,
+    schema: TableSchema,
+}
 
 impl TableCache {
-    /// Returns the cached schema if the table equals it. Otherwise checks the table and caches it.
-    pub fn intern(&mut self, table: Table) -> Result<TableSchema> {
-        if let Some(cached) = self.0.get(&table.name)
-            && **cached == table
+    /// Reads the next table. If its bytes are those of the cached one, they are not decoded again.
+    pub fn read(&mut self, input: &mut Input) -> Result<TableSchema> {
+        let start = input.bytes;
+        let name = encoded_name(start).ok_or_else(malformed)?;
+        if let Some(cached) = self.0.get(name)
+            && let Some(rest) = start.strip_prefix(cached.encoded.as_slice())
         {
-            return Ok(cached.clone());
+            input.bytes = rest;
+            return Ok(cached.schema.clone());
         }
 
+        let table = Table::get(input).ok_or_else(malformed)?;
         check_table(&table)?;
-        let table = TableSchema::new(table);
-        self.0.insert(table.name.clone(), table.clone());
-        Ok(table)
+        let schema = TableSchema::new(table);
+        let cached = CachedTable {
+            encoded: start[..start.len() - input.bytes.len()].to_vec(),
+            schema: schema.clone(),
+        };
+        self.0.insert(name.to_vec(), cached);
+        Ok(schema)
     }
+}
+
+/// Returns the two strings with which an encoded table begins.
+fn encoded_name(table: &[u8]) -> Option<&[u8]> {
+    let mut input = Input::new(table);
+    input.byte_string()?;
+    input.byte_string()?;
+    Some(&table[..table.len() - input.bytes.len()])
 }
 
 fn check_table(table: &Table) -> Result<()> {
@@ -35,23 +57,8 @@ fn check_table(table: &Table) -> Result<()> {
     Ok(())
 }
 
-pub(super) fn check_row_widths(entries: &[Entry]) -> Result<()> {
-    for entry in entries {
-        let Entry::Chunk(chunk) = entry else { continue };
-        for change in &chunk.changes {
-            if let Change::Row(row) = change
-                && !has_right_widths(row)
-            {
-                return Err(damaged("a row is not as wide as its table"));
-            }
-        }
-    }
-    Ok(())
-}
-
-fn has_right_widths(change: &RowChange) -> bool {
-    let width = |has_row: bool| if has_row { change.table.columns.len() } else { 0 };
-    change.old.len() == width(change.op.has_old()) && change.new.len() == width(change.op.has_new())
+pub(super) fn malformed() -> Error {
+    damaged("it does not follow its schema")
 }
 
 pub(super) fn damaged(cause: &str) -> Error {
