@@ -99,6 +99,34 @@ impl Evaluator {
         result.map_err(|problem| failed(problem, &format!("a change of {}", table.name)))
     }
 
+    /// Takes the place of `run` for this many row changes of a table, if the rules pass them whatever their values and
+    /// change none of those. Returns the table with which they leave the stage, or else `None`, and counts nothing.
+    pub fn run_without_values(&mut self, table: &TableSchema, rows: u64) -> Option<TableSchema> {
+        if table.attributes.is_redacted() {
+            return None;
+        }
+        let rules = &*self.rules;
+        if rules.all().is_empty() && !rules.lowers_names {
+            return Some(table.clone());
+        }
+
+        let plan = self.plans.get_or_insert(rules, &table.name);
+        if plan.selection.has_closure(rules.all()) || plan.selection.drops_all(rules.all()) {
+            return None;
+        }
+        // An error is left for `run` to report.
+        let projection = plan.projections.get_or_insert(rules, table).ok()?;
+        if !projection.keeps_values() {
+            return None;
+        }
+
+        let first_include = plan.selection.includes.iter().flatten().take(1);
+        for &index in first_include.chain(&projection.applied_rules) {
+            self.matches.count_many(index, rows);
+        }
+        Some(projection.output.clone())
+    }
+
     /// Whether `run` can fail for one of these changes.
     pub fn can_fail(&self, changes: &[Change]) -> bool {
         let can_fail_under_any_rules = |change| matches!(change, &Change::Schema(_)) || is_redacted(change);

@@ -28,9 +28,13 @@ struct MatchCount {
 
 impl Matches {
     pub(crate) fn count(&mut self, rule_index: usize) {
+        self.count_many(rule_index, 1);
+    }
+
+    pub(crate) fn count_many(&mut self, rule_index: usize, count: u64) {
         match self.0.binary_search_by_key(&rule_index, |entry| entry.rule_index) {
-            Ok(position) => self.0[position].count += 1,
-            Err(position) => self.0.insert(position, MatchCount { rule_index, count: 1 }),
+            Ok(position) => self.0[position].count += count,
+            Err(position) => self.0.insert(position, MatchCount { rule_index, count }),
         }
     }
 

@@ -56,6 +56,14 @@ impl Selection {
         self.excludes.iter().chain(self.includes.iter().flatten()).copied()
     }
 
+    /// Whether any of the rules has a closure.
+    pub fn has_closure(&self, rules: &[Rule]) -> bool {
+        let has_filter = self
+            .excludes_and_includes()
+            .any(|index| rules[index].closure().is_some());
+        has_filter || !self.subsets.is_empty() || !self.transforms.is_empty()
+    }
+
     /// Whether no change can pass, whatever its values.
     pub fn drops_all(&self, rules: &[Rule]) -> bool {
         let is_excluded = self.excludes.iter().any(|&index| rules[index].closure().is_none());

@@ -82,6 +82,13 @@ impl CounterKey {
         }
     }
 
+    pub fn of_rows(table: TableSchema, op: Op) -> Self {
+        Self {
+            table: Some(table),
+            op: op.name(),
+        }
+    }
+
     /// A copied row with a key counts as an upsert, however the target has had to write it.
     #[must_use]
     pub fn in_transaction(mut self, transaction: &Transaction) -> Self {

@@ -53,6 +53,11 @@ impl Recipient {
         }
     }
 
+    /// Whether `receive` leaves this table's row changes as they are, in any transaction.
+    pub fn takes_all_rows_of(&self, table: &TableSchema) -> bool {
+        self.joins.is_empty() && !table.attributes.has_address()
+    }
+
     fn receive_copy_mark(&mut self, mark: CopyMark) -> Option<CopyMark> {
         if self.joins.awaits(&mark.source) {
             return None;

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use freshet_queue::{Cursor, Delivery, StreamReader};
 use freshet_runtime::Stage;
-use freshet_schemas::Result;
+use freshet_schemas::{EncodedEntry, Result};
 use futures_util::future::select_all;
 
 struct Input {
@@ -41,13 +41,13 @@ impl Inputs {
     }
 
     /// Waits for the next message, and returns it with its input's name. Cancelling the wait loses nothing.
-    pub async fn next(&mut self, from: ReadFrom) -> Result<(String, Delivery)> {
+    pub async fn next(&mut self, from: ReadFrom) -> Result<(String, Delivery<EncodedEntry>)> {
         let first = match from {
             ReadFrom::Any => 0,
             ReadFrom::Current => self.0.len() - 1,
         };
         let candidates = &mut self.0[first..];
-        let reads = candidates.iter_mut().map(|input| Box::pin(input.reader.next()));
+        let reads = candidates.iter_mut().map(|input| Box::pin(input.reader.next_encoded()));
         let (delivery, index, _) = select_all(reads).await;
 
         let name = candidates[index].name.clone();

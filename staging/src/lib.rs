@@ -8,6 +8,8 @@
 //!
 //! `relay` is the loop that drives this. The lower branch runs only if the staging publishes for other consumers.
 //!
+//! Rows arrive checked but not decoded. Those whose values no rule needs are copied to the output as they are.
+//!
 //! The cursor of each input is committed atomically with the output, so a restart neither skips nor repeats.
 //! While a large transaction is passing, only its input is read, so chunks are never interleaved.
 //!

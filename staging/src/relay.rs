@@ -5,7 +5,9 @@ use std::ops::ControlFlow;
 use freshet_config::StagingConfig;
 use freshet_queue::{Cursor, Delivery, Queue, StreamReader, TopicSet};
 use freshet_runtime::{Context, ControlRequest, LastMessages, Place, Recipient, Stage};
-use freshet_schemas::{Change, Entry, Error, Position, Result, TransactionChunk, UserMessage};
+use freshet_schemas::{
+    Change, EncodedChanges, EncodedEntry, Entry, Error, JoinMark, Position, Result, TransactionChunk, UserMessage,
+};
 use tokio_util::sync::CancellationToken;
 
 use crate::inputs::ReadFrom;
@@ -131,7 +133,7 @@ impl<'a> Relay<'a> {
     async fn handle_delivery(
         &mut self,
         input: &str,
-        delivery: Delivery,
+        delivery: Delivery<EncodedEntry>,
         stop: &CancellationToken,
     ) -> Result<ControlFlow<()>> {
         if self.transformer.publishes() && begins_large_transaction(&delivery) {
@@ -174,15 +176,20 @@ impl<'a> Relay<'a> {
         Ok(ControlFlow::Continue(()))
     }
 
-    async fn transform(&mut self, input: &str, delivery: Delivery) -> Result<()> {
+    async fn transform(&mut self, input: &str, delivery: Delivery<EncodedEntry>) -> Result<()> {
         let _transforming = self.stage.activity(Place::Stage, "working on one message");
-        for (entry, cursor_after) in delivery.into_entries() {
-            let reached = entry.source_progress();
-            let messages = match &entry {
+        for (encoded, cursor_after) in delivery.into_entries() {
+            let reached = encoded.entry.source_progress();
+            let messages = match &encoded.entry {
                 Entry::Chunk(chunk) => LastMessages::of(&chunk.transaction),
                 _ => LastMessages::default(),
             };
-            if let Some(entry) = self.recipient.receive(entry) {
+            if let Entry::Chunk(chunk) = &encoded.entry
+                && self.is_only_for_rules(chunk, &encoded.changes)
+            {
+                self.transformer
+                    .process_encoded(chunk, &encoded.changes, input, &mut self.streams)?;
+            } else if let Some(entry) = self.recipient.receive(encoded.decode()?) {
                 self.transformer.process(entry, Some(input), &mut self.streams).await?;
             }
             self.streams.state.progress.last_messages.add(messages);
@@ -195,6 +202,17 @@ impl<'a> Relay<'a> {
             }
         }
         Ok(())
+    }
+
+    /// Whether the chunk is just rows, of which nothing but the rules may drop, change or read any.
+    fn is_only_for_rules(&self, chunk: &TransactionChunk, changes: &EncodedChanges) -> bool {
+        let transaction = &chunk.transaction;
+        if self.transformer.publishes() || !changes.has_only_rows() || JoinMark::of(transaction).is_some() {
+            return false;
+        }
+        changes.row_runs().all(|run| {
+            self.recipient.takes_all_rows_of(run.table) && self.transformer.admits_any_row(transaction, run.table)
+        })
     }
 
     /// Keeps the checkpoint's joins in step with its cursors.
@@ -243,16 +261,19 @@ async fn all_drained(context: &Context, cursors: Vec<(String, Option<Cursor>)>) 
     Ok(())
 }
 
-fn begins_large_transaction(delivery: &Delivery) -> bool {
-    matches!(&*delivery.entries, [Entry::Chunk(chunk)] if chunk.index == 0 && !chunk.last)
+fn begins_large_transaction(delivery: &Delivery<EncodedEntry>) -> bool {
+    let [only] = delivery.entries.as_slice() else {
+        return false;
+    };
+    matches!(&only.entry, Entry::Chunk(chunk) if chunk.index == 0 && !chunk.last)
 }
 
 /// Whether the large transaction at `cursor` ends in an `Abandon`. It waits until the stream has the end.
 async fn is_abandoned(queue: &dyn Queue, topic_set: &TopicSet, cursor: Option<Cursor>) -> Result<bool> {
     let mut reader = StreamReader::open(queue, topic_set, cursor, None).await?;
     loop {
-        let delivery = reader.next().await?;
-        match delivery.entries.last() {
+        let delivery = reader.next_encoded().await?;
+        match delivery.entries.last().map(|last| &last.entry) {
             Some(Entry::Chunk(chunk)) if chunk.last => return Ok(false),
             Some(Entry::Abandon) => return Ok(true),
             _ => {}

@@ -1,8 +1,10 @@
 //! Runs each entry through the rules, and hands what passes to the output and to the publisher.
 
 use freshet_rules::{Evaluator, Lineage};
-use freshet_runtime::{Counters, Stage};
-use freshet_schemas::{Address, Change, CopyMark, Entry, JoinMark, Result, Table, Transaction, TransactionChunk};
+use freshet_runtime::{CounterKey, Counters, Stage};
+use freshet_schemas::{
+    Address, Change, CopyMark, EncodedChanges, Entry, JoinMark, Result, RowRun, Table, Transaction, TransactionChunk,
+};
 
 use crate::checkpoint::ChangePosition;
 use crate::publisher::Publisher;
@@ -48,10 +50,7 @@ impl<'a> Transformer<'a> {
 
     /// `input` names the stream that the entry comes from. It is `None` for a user message sent to this staging.
     pub async fn process(&mut self, entry: Entry, input: Option<&str>, streams: &mut Streams<'_>) -> Result<()> {
-        if !self.is_in_transaction {
-            self.rules
-                .set_rules(self.stage.rules(), &mut streams.state.progress.rules);
-        }
+        self.follow_rule_file(streams);
         match entry {
             Entry::Chunk(ref chunk) if JoinMark::of(&chunk.transaction).is_some() => streams.output.add(entry),
             Entry::Chunk(mut chunk) => {
@@ -63,6 +62,57 @@ impl<'a> Transformer<'a> {
             Entry::Heartbeat(_) => streams.output.add(entry),
         }
         Ok(())
+    }
+
+    /// Whether the table's rows need no check for hidden data.
+    pub fn admits_any_row(&self, transaction: &Transaction, table: &Table) -> bool {
+        self.lineage.admits_any_row(&transaction.source, &table.name)
+    }
+
+    /// Does what `process` does, for a chunk that is not published and has only rows that `admits_any_row` vouches for.
+    pub fn process_encoded(
+        &mut self,
+        chunk: &TransactionChunk,
+        changes: &EncodedChanges,
+        input: &str,
+        streams: &mut Streams,
+    ) -> Result<()> {
+        self.follow_rule_file(streams);
+        if chunk.index == 0 {
+            streams.output.begin(chunk.transaction.clone());
+        }
+        for run in changes.row_runs() {
+            self.process_rows(&chunk.transaction, &run, streams)?;
+        }
+        self.end_chunk(chunk.last, Some(input), streams);
+        Ok(())
+    }
+
+    /// Decodes the rows only if a rule needs their values.
+    fn process_rows(&mut self, transaction: &Transaction, run: &RowRun, streams: &mut Streams) -> Result<()> {
+        let count = run.count as u64;
+        if let Some(table) = self.rules.run_without_values(run.table, count) {
+            for row in run.rows() {
+                streams.output.push_encoded(&table, row)?;
+            }
+            self.counters.counts_for(CounterKey::of_rows(table, run.op)).delivered += count;
+            return Ok(());
+        }
+
+        for row in run.rows() {
+            if let Some(change) = self.counters.run(&mut self.rules, transaction, row.decode()?)? {
+                streams.output.push(change)?;
+            }
+        }
+        Ok(())
+    }
+
+    /// New rules take effect between transactions.
+    fn follow_rule_file(&mut self, streams: &mut Streams) {
+        if !self.is_in_transaction {
+            self.rules
+                .set_rules(self.stage.rules(), &mut streams.state.progress.rules);
+        }
     }
 
     /// Takes out the changes of tables that are held back.
@@ -97,11 +147,15 @@ impl<'a> Transformer<'a> {
             publisher.flush(next_chunk, streams);
         }
 
-        self.is_in_transaction = !chunk.last;
-        if chunk.last {
+        self.end_chunk(chunk.last, input, streams);
+        Ok(())
+    }
+
+    fn end_chunk(&mut self, is_last: bool, input: Option<&str>, streams: &mut Streams) {
+        self.is_in_transaction = !is_last;
+        if is_last {
             self.finish_transaction(input, streams);
         }
-        Ok(())
     }
 
     /// Returns the position of a change if that change is still to be published.

@@ -63,6 +63,11 @@ impl Lineage {
         if is_held { None } else { Some(change) }
     }
 
+    /// Whether `admit` passes every row of the table without looking at its values.
+    pub fn admits_any_row(&self, source: &str, table: &QualifiedName) -> bool {
+        !self.holds(source, table) && !self.0.watched.has_table(source, table)
+    }
+
     /// Notes that the table's hold, if it has one, has kept back a part of the closing of a gap.
     pub fn note_gap(&mut self, source: &str, table: &QualifiedName) {
         let mut holds = self.0.holds.iter();

@@ -36,6 +36,10 @@ impl WatchList {
         risks
     }
 
+    pub fn has_table(&self, source: &str, table: &QualifiedName) -> bool {
+        self.of_table(source, table).next().is_some()
+    }
+
     pub fn forget_table(&mut self, source: &str, table: &QualifiedName) {
         self.0.retain(|watched| !watched.id.is(source, table));
     }

@@ -92,6 +92,11 @@ impl Projection {
         }
     }
 
+    /// Whether each row leaves with the values that it came with, in the same order.
+    pub fn keeps_values(&self) -> bool {
+        self.columns.is_none()
+    }
+
     pub fn casts(&self, output_index: usize) -> bool {
         self.columns
             .as_ref()
