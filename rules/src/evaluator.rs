@@ -6,7 +6,7 @@ use freshet_schemas::{Change, CopyMark, CopyReason, Error, QualifiedName, Result
 
 use crate::check::{self, RuleFinding};
 use crate::matches::{self, Matches, RuleCount};
-use crate::pipeline::{self, Context};
+use crate::pipeline::{self, Context, Memos};
 use crate::plan::PlanCache;
 use crate::projection::{Projection, Strictness};
 use crate::redaction::{RedactedRowRunner, Redactor, is_redacted};
@@ -22,6 +22,7 @@ pub struct Evaluator {
     rules: Arc<RuleSet>,
     plans: PlanCache,
     matches: Matches,
+    memos: Memos,
     redacted_rows: RedactedRowRunner,
     volatile: VolatileValues,
 }
@@ -75,6 +76,7 @@ impl Evaluator {
             transaction,
             matches: &mut self.matches,
             volatile: self.volatile,
+            memos: Some(&mut self.memos),
         };
         let failed = |problem: String, what: &str| {
             Error::rule(format_args!(

@@ -13,6 +13,7 @@ use crate::script::convert::{kind_of, to_value};
 use crate::script::error::ScriptResult;
 use crate::script::fill::Fill;
 use crate::script::time::{Clock, TimeValue};
+use crate::script::trace;
 use crate::script::usage::Usage;
 
 /// Each rule's count and label are part of a checkpoint, which must fit one message.
@@ -109,10 +110,16 @@ pub(crate) fn register(engine: &mut Engine) -> Registry {
 
     engine
         .register_type_with_name::<Fill>("value that can only be put into a column")
-        .register_fn("commit_time", || Fill::CommitTime)
-        .register_fn("source", || Fill::Source)
-        .register_fn("operation", || Fill::Operation);
+        .register_fn("commit_time", || fact_of_change(Fill::CommitTime))
+        .register_fn("source", || fact_of_change(Fill::Source))
+        .register_fn("operation", || fact_of_change(Fill::Operation));
     registry
+}
+
+/// The value differs between changes that have the same row.
+fn fact_of_change(fill: Fill) -> Fill {
+    trace::note_unrepeatable();
+    fill
 }
 
 fn wrong_call(name: &str, examples: &str) -> String {

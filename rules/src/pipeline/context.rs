@@ -2,6 +2,7 @@
 
 use freshet_schemas::Transaction;
 
+use super::memo::Memos;
 use crate::matches::Matches;
 use crate::rule_set::RuleSet;
 use crate::script::row_view::VolatileValues;
@@ -11,6 +12,8 @@ pub(crate) struct Context<'a> {
     pub transaction: &'a Transaction,
     pub matches: &'a mut Matches,
     pub volatile: VolatileValues,
+    /// It is `None` for a change that is looked at out of the stream's flow.
+    pub memos: Option<&'a mut Memos>,
 }
 
 impl<'a> Context<'a> {
@@ -20,6 +23,7 @@ impl<'a> Context<'a> {
             transaction,
             matches,
             volatile: VolatileValues::Computed,
+            memos: None,
         }
     }
 }

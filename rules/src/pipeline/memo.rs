@@ -1,8 +1,8 @@
 //! Remembers what closures have answered, by the values of the columns that they use.
 //!
-//! A call costs ten times as much as a look-up. The old row of an update mostly has the new row's values, and a column
-//! such as a region has few values in all. A closure that has used only certain columns, and no clock or variable, takes
-//! the same steps for any row that has the same values there.
+//! A call costs far more than a look-up. The old row of an update mostly has the new row's values, and a column
+//! such as a region has few values in all. A closure that has used only certain columns, and no clock or variable,
+//! takes the same steps for any row that has the same values there.
 
 use std::hash::{BuildHasher, Hash, Hasher};
 

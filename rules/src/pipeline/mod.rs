@@ -4,6 +4,7 @@
 
 mod context;
 mod filter;
+mod memo;
 mod schema_change;
 mod subset;
 mod transform;
@@ -11,6 +12,7 @@ mod transform;
 pub(crate) use context::Context;
 pub(crate) use filter::filter;
 use freshet_schemas::{Change, Op, RowChange, TableSchema};
+pub(crate) use memo::Memos;
 pub(crate) use subset::{keep_only_key_of_erase, subset};
 pub(crate) use transform::{transform, transform_all};
 

@@ -1,9 +1,8 @@
 //! The `subset` rules. An update that moves a row into or out of the subset becomes an insert or a delete.
 
-use freshet_schemas::{Change, Op, RowChange};
+use freshet_schemas::{Op, RowChange};
 
 use super::context::Context;
-use crate::rule_set::RuleSet;
 use crate::script::change_view::ChangeView;
 use crate::script::row_view::Side;
 use crate::secrets::scrub_error;
@@ -12,7 +11,7 @@ const NOT_LOGGED: &str =
     "this subset needs a value that the source did not log. Have it log whole rows, as `freshet setup` does";
 
 #[derive(Clone, Copy)]
-enum Membership {
+pub(super) enum Membership {
     /// The row is in the subset of the rule with this index.
     Inside(usize),
     Outside,
@@ -20,7 +19,11 @@ enum Membership {
     Unknown,
 }
 
-pub(crate) fn subset(context: &mut Context, subsets: &[usize], change: RowChange) -> Result<Option<RowChange>, String> {
+pub(crate) fn subset(
+    context: &mut Context,
+    subsets: &[usize],
+    mut change: RowChange,
+) -> Result<Option<RowChange>, String> {
     use Membership::{Inside, Outside, Unknown};
 
     let Some(&first_rule) = subsets.first() else {
@@ -29,19 +32,15 @@ pub(crate) fn subset(context: &mut Context, subsets: &[usize], change: RowChange
     let rules = context.rules;
     let op = change.op;
 
-    let view = ChangeView::new(Change::Row(change), context.transaction, None);
     let before = if op.has_old() {
-        membership(rules, subsets, &view, Side::Old)?
+        membership(context, subsets, &mut change, Side::Old)?
     } else {
         Outside
     };
     let after = if op.has_new() {
-        membership(rules, subsets, &view, Side::Latest)?
+        membership(context, subsets, &mut change, Side::Latest)?
     } else {
         Outside
-    };
-    let Change::Row(change) = view.into_change() else {
-        return Ok(None);
     };
 
     let table = &change.table;
@@ -79,19 +78,44 @@ pub(crate) fn subset(context: &mut Context, subsets: &[usize], change: RowChange
     Ok(Some(output))
 }
 
-fn membership(rules: &RuleSet, subsets: &[usize], view: &ChangeView, side: Side) -> Result<Membership, String> {
+fn membership(
+    context: &mut Context,
+    subsets: &[usize],
+    change: &mut RowChange,
+    side: Side,
+) -> Result<Membership, String> {
     let mut membership = Membership::Outside;
     for &index in subsets {
-        let answer = rules.test(rules.rule(index), view.row(side));
-        let is_match = answer.map_err(|error| scrub_error(rules, view.change(), error))?;
-        let read_absent = view.take_read_absent();
-        if read_absent {
-            membership = Membership::Unknown;
-        } else if is_match {
-            return Ok(Membership::Inside(index));
+        match test_subset(context, index, change, side)? {
+            Membership::Inside(index) => return Ok(Membership::Inside(index)),
+            Membership::Unknown => membership = Membership::Unknown,
+            Membership::Outside => {}
         }
     }
     Ok(membership)
+}
+
+/// Asks the subset with this index in the rule set.
+fn test_subset(context: &mut Context, index: usize, change: &mut RowChange, side: Side) -> Result<Membership, String> {
+    let rules = context.rules;
+    let transaction = context.transaction;
+    let test = |view: &ChangeView| -> Result<Membership, String> {
+        let answer = rules.test(rules.rule(index), view.row(side));
+        let is_match = answer.map_err(|error| scrub_error(rules, view.change(), error))?;
+        let read_absent = view.take_read_absent();
+        Ok(if read_absent {
+            Membership::Unknown
+        } else if is_match {
+            Membership::Inside(index)
+        } else {
+            Membership::Outside
+        })
+    };
+    let call = |change: &mut RowChange| ChangeView::lend(change, transaction, test);
+    match &mut context.memos {
+        Some(memos) => memos.subsets.recall_or_call(index, change, side, call),
+        None => call(change),
+    }
 }
 
 /// Reduces an erased row to its key if the table has subsets. The row may be outside them, so no more of it may leave.

@@ -1,11 +1,11 @@
 //! The `transform` rules. A transform runs once on the old row and once on the new row.
 
-use freshet_schemas::{Change, RowChange, Value};
+use freshet_schemas::{RowChange, Value};
 
 use super::context::Context;
-use crate::rule::Rule;
+use crate::rule_set::RuleSet;
 use crate::script::change_view::ChangeView;
-use crate::script::row_view::{Edit, RowView, Side};
+use crate::script::row_view::{Edit, RowView, Side, VolatileValues};
 use crate::secrets::scrub_error;
 
 pub(crate) fn transform_all(
@@ -20,23 +20,16 @@ pub(crate) fn transform_all(
 }
 
 /// Runs the transform with this index in the rule set.
-pub(crate) fn transform(context: &mut Context, index: usize, change: RowChange) -> Result<RowChange, String> {
-    let rule = context.rules.rule(index);
-    let op = change.op;
-
-    let view = ChangeView::new(Change::Row(change), context.transaction, None);
-    let old_edits = if op.has_old() {
-        run_closure(context, rule, &view, Side::Old)?
+pub(crate) fn transform(context: &mut Context, index: usize, mut change: RowChange) -> Result<RowChange, String> {
+    let old_edits = if change.op.has_old() {
+        edits_of(context, index, &mut change, Side::Old)?
     } else {
         Vec::new()
     };
-    let new_edits = if op.has_new() {
-        run_closure(context, rule, &view, Side::Latest)?
+    let new_edits = if change.op.has_new() {
+        edits_of(context, index, &mut change, Side::Latest)?
     } else {
         Vec::new()
-    };
-    let Change::Row(mut change) = view.into_change() else {
-        return Err(context.rules.at(rule, "the row is gone"));
     };
 
     apply_edits(&mut change, old_edits, new_edits);
@@ -44,8 +37,26 @@ pub(crate) fn transform(context: &mut Context, index: usize, change: RowChange) 
     Ok(change)
 }
 
-fn run_closure(context: &Context, rule: &Rule, view: &ChangeView, side: Side) -> Result<Vec<Edit>, String> {
+fn edits_of(context: &mut Context, index: usize, change: &mut RowChange, side: Side) -> Result<Vec<Edit>, String> {
     let rules = context.rules;
+    let transaction = context.transaction;
+    let volatile = context.volatile;
+    let run = |view: &ChangeView| run_closure(rules, index, view, side, volatile);
+    let call = |change: &mut RowChange| ChangeView::lend(change, transaction, run);
+    match &mut context.memos {
+        Some(memos) => memos.transforms.recall_or_call(index, change, side, call),
+        None => call(change),
+    }
+}
+
+fn run_closure(
+    rules: &RuleSet,
+    index: usize,
+    view: &ChangeView,
+    side: Side,
+    volatile: VolatileValues,
+) -> Result<Vec<Edit>, String> {
+    let rule = rules.rule(index);
     let answer = rules
         .call(rule, (view.row(side),))
         .map_err(|error| scrub_error(rules, view.change(), error))?;
@@ -53,7 +64,7 @@ fn run_closure(context: &Context, rule: &Rule, view: &ChangeView, side: Side) ->
         return Err(rules.wrong_answer(rule, "the row, by ending with `row`", &answer));
     };
     let mut edits = row
-        .edits(context.volatile)
+        .edits(volatile)
         .map_err(|error| rules.describe_error(rule, *error))?;
 
     // The closure sees an absent value as NULL. What follows from a value that was not logged is not known either.

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use freshet_schemas::{Change, Column, Kind, QualifiedName, SchemaChange, Transaction};
+use freshet_schemas::{Change, Column, Kind, QualifiedName, RowChange, SchemaChange, Transaction};
 use rhai::{Dynamic, Engine};
 
 use super::context::{ChangeContext, Problem, operation};
@@ -27,6 +27,22 @@ impl ChangeView {
             problem,
             read_absent: AtomicBool::new(false),
         }))
+    }
+
+    /// Gives `call` a view of a row change, without copying the rows.
+    pub fn lend<T>(change: &mut RowChange, transaction: &Transaction, call: impl FnOnce(&Self) -> T) -> T {
+        let lent = RowChange {
+            table: change.table.clone(),
+            op: change.op,
+            old: std::mem::take(&mut change.old),
+            new: std::mem::take(&mut change.new),
+        };
+        let view = Self::new(Change::Row(lent), transaction, None);
+        let answer = call(&view);
+        if let Change::Row(lent) = view.into_change() {
+            *change = lent;
+        }
+        answer
     }
 
     /// Takes the change back. It is copied only if a script has kept a view of it.

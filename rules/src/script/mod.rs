@@ -19,6 +19,7 @@ pub(crate) mod change_view;
 pub(crate) mod context;
 pub(crate) mod db;
 pub(crate) mod row_view;
+pub(crate) mod trace;
 
 // Values, and the functions and operators on them.
 mod arithmetic;

@@ -7,8 +7,8 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use rhai::{AST, ASTNode, Caches, Dynamic, Engine, EvalContext, Expr, FnPtr, FuncArgs, Scope};
 
 use super::error::ScriptResult;
-use super::row_view;
 use super::sandbox::reset_limits;
+use super::{row_view, trace};
 
 static NEXT_PROGRAM_ID: AtomicU64 = AtomicU64::new(0);
 
@@ -44,6 +44,10 @@ impl Program {
     }
 
     pub fn call(&self, closure: &FnPtr, arguments: impl FuncArgs) -> ScriptResult<Dynamic> {
+        // A closure may change the variables that it has captured, and so may others.
+        if closure.is_curried() {
+            trace::note_unrepeatable();
+        }
         let mut values = closure.curry().to_vec();
         arguments.parse(&mut values);
 

@@ -11,6 +11,7 @@ use super::convert::{to_dynamic, to_value};
 use super::error::ScriptResult;
 use super::fill::Fill;
 use super::time::TimeValue;
+use super::trace;
 
 /// Which row of a change a view shows.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -31,6 +32,7 @@ pub(crate) enum VolatileValues {
 }
 
 /// A new value that a script has given to the column with this index.
+#[derive(Clone)]
 pub(crate) struct Edit {
     pub column: usize,
     pub value: Value,
@@ -98,7 +100,7 @@ impl RowView {
         let Some(change) = self.row_change() else {
             return Ok(Dynamic::UNIT);
         };
-        let column = find_column(change, name)?;
+        let column = use_column(change, name)?;
         if let Some((_, value)) = self.assigned.iter().find(|(assigned, _)| *assigned == column) {
             return Ok(value.clone());
         }
@@ -114,7 +116,7 @@ impl RowView {
         let Some(change) = self.row_change() else {
             return Ok(());
         };
-        let column = find_column(change, name)?;
+        let column = use_column(change, name)?;
         self.assigned.retain(|(assigned, _)| *assigned != column);
         self.assigned.push((column, value.flatten()));
         Ok(())
@@ -156,11 +158,12 @@ impl RowView {
     }
 }
 
-fn find_column(change: &RowChange, name: &str) -> Result<usize, String> {
-    change
-        .table
-        .find_column(name)
-        .ok_or_else(|| change.table.no_such_column(name))
+/// Returns the index of a column that the script reads or assigns, and notes that its answer depends on that column.
+fn use_column(change: &RowChange, name: &str) -> Result<usize, String> {
+    let table = &change.table;
+    let column = table.find_column(name).ok_or_else(|| table.no_such_column(name))?;
+    trace::note_column(column);
+    Ok(column)
 }
 
 fn read(column: &Column, value: &Value) -> ScriptResult<Dynamic> {

@@ -8,7 +8,7 @@ use rhai::{Dynamic, Engine, FLOAT, INT};
 
 use super::error::ScriptResult;
 use super::limits::{self, MAX_CALL_DEPTH, MAX_EXPRESSION_DEPTH, MAX_ITEMS, MAX_OPERATIONS};
-use super::{arithmetic, arrays, change_view, compare, json, memory, nesting, null, row_view, text, time};
+use super::{arithmetic, arrays, change_view, compare, json, memory, nesting, null, row_view, text, time, trace};
 
 const OPERATIONS_PER_CLOCK_CHECK: u64 = 64;
 
@@ -46,8 +46,14 @@ pub(crate) fn new_engine(file_text: &str) -> Engine {
         .set_fast_operators(false)
         .disable_symbol("eval")
         .on_progress(move |operations| check_limits(operations, uses_this).err().map(Dynamic::from))
-        .on_print(|text| tracing::info!("rule: {text}"))
-        .on_debug(|text, _, _| tracing::debug!("rule: {text}"));
+        .on_print(|text| {
+            trace::note_unrepeatable();
+            tracing::info!("rule: {text}");
+        })
+        .on_debug(|text, _, _| {
+            trace::note_unrepeatable();
+            tracing::debug!("rule: {text}");
+        });
 
     let no_sleep = || -> ScriptResult<()> { Err("rules may not sleep".into()) };
     engine

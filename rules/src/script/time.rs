@@ -6,6 +6,7 @@ use jiff::civil::DateTime;
 use rhai::{Dynamic, Engine, INT, ImmutableString};
 
 use super::error::ScriptResult;
+use super::trace;
 use crate::cast::time_text;
 
 #[derive(Clone)]
@@ -87,6 +88,7 @@ pub(super) fn register(engine: &mut Engine) {
     engine
         .register_fn("to_string", |time: TimeValue| time.text)
         .register_fn("now", || {
+            trace::note_unrepeatable();
             TimeValue::with_clock(Kind::TimestampTz, &Time::now().as_text(), Some(Clock::Now))
         })
         .register_fn("add_days", |time: TimeValue, days: INT| time.add(days, 86_400))

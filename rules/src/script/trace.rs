@@ -24,8 +24,8 @@ pub(crate) fn note_column(column: usize) {
     TRACE.with_borrow_mut(|trace| add_once(&mut trace.columns, column));
 }
 
-/// Notes that the closure must run for every row. Each function that has an effect, or whose result does not follow from
-/// its arguments, must call this.
+/// Notes that the closure must run for every row. Each function that has an effect, or whose result does not follow
+/// from its arguments, must call this.
 pub(crate) fn note_unrepeatable() {
     TRACE.with_borrow_mut(|trace| trace.is_repeatable = false);
 }
