@@ -130,11 +130,46 @@ impl Evaluator {
     }
 
     /// Whether `run` can fail for one of these changes.
-    pub fn can_fail(&self, changes: &[Change]) -> bool {
-        let can_fail_under_any_rules = |change| matches!(change, &Change::Schema(_)) || is_redacted(change);
-        self.rules.lowers_names
-            || self.rules.all().iter().any(Rule::can_fail)
-            || changes.iter().any(can_fail_under_any_rules)
+    pub fn can_fail(&mut self, changes: &[Change]) -> bool {
+        let mut previous_table = None;
+        for change in changes {
+            let table = match change {
+                Change::Row(row) => &row.table,
+                Change::Truncate(truncate) => &truncate.table,
+                Change::Message(_) if self.rules.all().iter().any(Rule::is_filter) => return true,
+                Change::Message(_) | Change::Objects(_) => continue,
+                Change::Schema(_) => return true,
+            };
+            let address = Some(TableSchema::as_ptr(table));
+            if address != previous_table && self.can_fail_for(table) {
+                return true;
+            }
+            previous_table = address;
+        }
+        false
+    }
+
+    /// Once the column rules are known to fit a table, only a closure or a cast can fail on one of its rows.
+    fn can_fail_for(&mut self, table: &TableSchema) -> bool {
+        if table.attributes.is_redacted() {
+            return true;
+        }
+        let rules = &*self.rules;
+        if rules.all().is_empty() && !rules.lowers_names {
+            return false;
+        }
+
+        let plan = self.plans.get_or_insert(rules, &table.name);
+        if plan.selection.has_closure(rules.all()) {
+            return true;
+        }
+        if plan.selection.drops_all(rules.all()) {
+            return false;
+        }
+        match plan.projections.get_or_insert(rules, table) {
+            Ok(projection) => projection.has_cast(),
+            Err(_) => true,
+        }
     }
 
     /// Whether no change of the table can pass, whatever its values.

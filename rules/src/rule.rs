@@ -144,15 +144,6 @@ impl Rule {
         )
     }
 
-    /// Whether the rule can fail on a row.
-    pub fn can_fail(&self) -> bool {
-        use Action::{Allow, Exclude, Handle, Include, RenameSchema, RenameTable};
-        !matches!(
-            self.action,
-            Allow(_) | Include(None) | Exclude(None) | RenameTable(_) | RenameSchema(_) | Handle(..)
-        )
-    }
-
     /// The columns that the rule drops or masks by name.
     pub fn secret_columns(&self) -> Vec<&str> {
         match &self.action {

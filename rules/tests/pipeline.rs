@@ -390,3 +390,24 @@ fn an_approximate_change_has_the_key_that_a_working_transform_gives() {
     };
     assert_eq!(approximate.table.key_of(&approximate.new), [Value::Int(77)]);
 }
+
+/// Apply keeps a copy of the changes that can fail.
+#[test]
+fn only_a_closure_a_cast_or_a_rule_that_does_not_fit_can_fail() {
+    let changes = [Change::Row(RowChange::insert(&customer(), row("EU", "x")))];
+    for (script, can_fail) in [
+        (r#"drop_column("customer", "notes");"#, false),
+        (r#"rename_column("customer", "notes", "remarks");"#, false),
+        (r#"add_column("customer", "site", "east");"#, false),
+        (r#"transform("other", |row| row);"#, false),
+        (r#"drop_column("customer", "misspelt");"#, true),
+        (r#"cast_column("customer", "notes", "integer");"#, true),
+        (r#"transform("customer", |row| row.notes);"#, true),
+    ] {
+        let mut evaluator = evaluator(script);
+        assert_eq!(evaluator.can_fail(&changes), can_fail, "{script}");
+        let transaction = Transaction::new("east", "1", Position::lsn(16), Time(0));
+        let result = evaluator.run(&transaction, changes[0].clone());
+        assert_eq!(result.is_err(), can_fail, "{script}");
+    }
+}

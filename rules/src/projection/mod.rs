@@ -97,6 +97,10 @@ impl Projection {
         self.columns.is_none()
     }
 
+    pub fn has_cast(&self) -> bool {
+        self.columns.iter().flatten().any(|column| column.cast.is_some())
+    }
+
     pub fn casts(&self, output_index: usize) -> bool {
         self.columns
             .as_ref()
