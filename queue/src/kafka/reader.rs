@@ -32,7 +32,8 @@ impl KafkaReader {
         group: Option<&str>,
     ) -> Result<Self> {
         let defaults = [
-            ("queued.max.messages.kbytes", "8192"),
+            // One more fetch comes on top of this, which is a few megabytes once it is decompressed.
+            ("queued.max.messages.kbytes", "2048"),
             ("fetch.queue.backoff.ms", "10"),
             ("fetch.error.backoff.ms", "100"),
             // A one-off read of a topic ends with an empty fetch, which waits this long.
