@@ -56,8 +56,9 @@ impl Kafka {
         }
     }
 
-    /// Returns the last committed payload of a compacted topic, found by reading ever more of its tail.
-    async fn last_payload(&self, topic_set: &TopicSet) -> Result<Option<Vec<u8>>> {
+    /// Returns the last committed payload of a compacted topic, found by reading ever more of its tail. `connected` is
+    /// a reader for the first pass, if the caller has one.
+    async fn last_payload(&self, topic_set: &TopicSet, mut connected: Option<KafkaReader>) -> Result<Option<Vec<u8>>> {
         let (oldest, end) = self.admin.watermarks(&topic_set.topic).await?;
         let mut from = end;
         let mut tail_length = 8;
@@ -66,8 +67,13 @@ impl Kafka {
             tail_length *= 8;
 
             let mut last = None;
-            let reader = KafkaReader::open(&self.clients, topic_set, Start::Offset(from), None).await?;
-            reader.read_all(end, |record| last = Some(record.payload)).await?;
+            let reader = match connected.take() {
+                Some(reader) => reader,
+                None => KafkaReader::for_one_pass(&self.clients, topic_set).await?,
+            };
+            reader
+                .read_all(Start::Offset(from), end, |record| last = Some(record.payload))
+                .await?;
             if last.is_some() {
                 return Ok(last);
             }
@@ -79,7 +85,7 @@ impl Kafka {
         if !self.admin.has_topic(&topic_set.topic).await? {
             return Ok(None);
         }
-        self.last_payload(topic_set).await
+        self.last_payload(topic_set, None).await
     }
 }
 
@@ -108,8 +114,14 @@ impl Queue for Kafka {
 
     async fn writer(&self, topic_set: &TopicSet) -> Result<(Box<dyn Writer>, Option<Vec<u8>>)> {
         // Fencing comes first: after it, the predecessor's last transaction is decided and no other can follow.
-        let writer = KafkaWriter::open(&self.clients, &self.admin, topic_set).await?;
-        let checkpoint = self.last_payload(&topic_set.checkpoints()).await?;
+        // The checkpoint's reader only connects meanwhile.
+        let checkpoints = topic_set.checkpoints();
+        let (writer, reader) = tokio::join!(
+            KafkaWriter::open(&self.clients, &self.admin, topic_set),
+            KafkaReader::for_one_pass(&self.clients, &checkpoints),
+        );
+        let writer = writer?;
+        let checkpoint = self.last_payload(&checkpoints, Some(reader?)).await?;
         Ok((Box::new(writer), checkpoint))
     }
 
@@ -135,13 +147,13 @@ impl Queue for Kafka {
         let mut state = KeyedState::new();
         let end = self.end(&state_topic).await?;
         if end > 0 {
-            let reader = KafkaReader::open(&self.clients, &state_topic, Start::Oldest, None).await?;
+            let reader = KafkaReader::for_one_pass(&self.clients, &state_topic).await?;
             let keep = |record: Record| {
                 if let Some(key) = record.key {
                     state.insert(key, record.payload);
                 }
             };
-            reader.read_all(end, keep).await?;
+            reader.read_all(Start::Oldest, end, keep).await?;
         }
         state.retain(|_, payload| !payload.is_empty());
         Ok(state)

@@ -31,13 +31,30 @@ impl KafkaReader {
         start: Start,
         group: Option<&str>,
     ) -> Result<Self> {
+        // A reader without a group mostly stops at the topic's end, and learns of that by an empty fetch.
+        let fetch_wait_ms = if group.is_some() { "500" } else { "10" };
+        let reader = Self::connect(clients, topic_set, group, fetch_wait_ms).await?;
+        reader.assign(start)?;
+        Ok(reader)
+    }
+
+    /// Returns a reader that fetches nothing until `read_all` is called, and never waits for new records.
+    pub async fn for_one_pass(clients: &Arc<ClientFactory>, topic_set: &TopicSet) -> Result<Self> {
+        Self::connect(clients, topic_set, None, "1").await
+    }
+
+    async fn connect(
+        clients: &Arc<ClientFactory>,
+        topic_set: &TopicSet,
+        group: Option<&str>,
+        fetch_wait_ms: &str,
+    ) -> Result<Self> {
         let defaults = [
             // One more fetch comes on top of this, which is a few megabytes once it is decompressed.
             ("queued.max.messages.kbytes", "2048"),
             ("fetch.queue.backoff.ms", "10"),
             ("fetch.error.backoff.ms", "100"),
-            // A one-off read of a topic ends with an empty fetch, which waits this long.
-            ("fetch.wait.max.ms", if group.is_some() { "500" } else { "10" }),
+            ("fetch.wait.max.ms", fetch_wait_ms),
         ];
         let fixed = [
             // librdkafka assigns partitions only to a consumer that names a group.
@@ -58,17 +75,6 @@ impl KafkaReader {
         })
         .await?;
 
-        let offset = match start {
-            Start::Oldest => Offset::Beginning,
-            Start::Offset(offset) => Offset::Offset(offset),
-        };
-        let mut assignment = TopicPartitionList::new();
-        let failed = |error| clients.error(&topic_set.topic, &error);
-        assignment
-            .add_partition_offset(&topic_set.topic, 0, offset)
-            .map_err(failed)?;
-        consumer.assign(&assignment).map_err(failed)?;
-
         Ok(Self {
             clients: clients.clone(),
             consumer: Some(consumer),
@@ -77,14 +83,28 @@ impl KafkaReader {
         })
     }
 
+    fn assign(&self, start: Start) -> Result<()> {
+        let Some(consumer) = &self.consumer else { return Ok(()) };
+        let offset = match start {
+            Start::Oldest => Offset::Beginning,
+            Start::Offset(offset) => Offset::Offset(offset),
+        };
+        let topic = &self.topic_set.topic;
+        let failed = |error: KafkaError| self.clients.error(topic, &error);
+        let mut assignment = TopicPartitionList::new();
+        assignment.add_partition_offset(topic, 0, offset).map_err(failed)?;
+        consumer.assign(&assignment).map_err(failed)
+    }
+
     fn position(&self) -> Option<i64> {
         let positions = self.consumer.as_ref()?.position().ok()?;
         let partition = positions.find_partition(&self.topic_set.topic, 0)?;
         partition.offset().to_raw().filter(|offset| *offset >= 0)
     }
 
-    /// Reads all committed records, and does not stop before `end`: a leader that has just been elected shows fewer.
-    pub async fn read_all(mut self, end: i64, mut consume: impl FnMut(Record)) -> Result<()> {
+    /// Reads all committed records from `start`, and does not stop before `end`: a new leader may show fewer.
+    pub async fn read_all(mut self, start: Start, end: i64, mut consume: impl FnMut(Record)) -> Result<()> {
+        self.assign(start)?;
         loop {
             match self.next_before(i64::MAX).await? {
                 Some((_, record)) => consume(record),

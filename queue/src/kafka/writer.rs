@@ -191,7 +191,10 @@ impl Writer for KafkaWriter {
         }
         self.producer.begin_transaction().map_err(|error| self.error(&error))?;
 
-        let mut deliveries = Vec::new();
+        // The checkpoint goes first, so that one request adds both topics to the transaction. librdkafka makes that
+        // request a millisecond after the first record, and queueing megabytes takes longer.
+        let checkpoint = Record::new(Some(self.topic_set.owner.clone()), checkpoint);
+        let mut deliveries = vec![self.send(&self.topic_set.checkpoints().topic, &checkpoint)?];
         for record in records {
             deliveries.push(self.send(&self.topic_set.topic, &record)?);
         }
@@ -202,8 +205,6 @@ impl Writer for KafkaWriter {
             let record = Record::new(Some(key), payload);
             deliveries.push(self.send(&self.topic_set.keyed_state().topic, &record)?);
         }
-        let checkpoint = Record::new(Some(self.topic_set.owner.clone()), checkpoint);
-        deliveries.push(self.send(&self.topic_set.checkpoints().topic, &checkpoint)?);
 
         // The deliveries are awaited here, because the commit would wait for them in slices of 100 ms.
         for delivery in deliveries {
