@@ -49,6 +49,7 @@ mod sets;
 mod source_safety;
 mod sqlite_triggers;
 mod standby;
+mod statements;
 mod surroundings;
 mod topologies;
 mod triggers;

@@ -42,7 +42,7 @@ fn many_new_rows_are_copied_with_every_character() {
 fn plain_values_are_copied_in_binary_and_others_as_text() {
     let columns =
         "id int8 primary key, a int2, b int4, c bool, d float8, e char(3), f varchar(9), g numeric, h numeric(30, 9),
-                   i date, j timestamp, k timestamptz(3)";
+                   i date, j timestamp, k timestamptz(3), l uuid, m json, n jsonb, o time, p float4";
     let rig = Rig::postgres_without_kafka().with_source(&format!("create table t ({columns})"));
     rig.target
         .run(&format!("create table t ({columns}, how text default current_query())"));
@@ -51,7 +51,8 @@ fn plain_values_are_copied_in_binary_and_others_as_text() {
     let insert = |first: i64| {
         format!(
             "insert into t select id, id - 9000, nullif(id % 5, 0) * -99999, id % 2 = 0, 1e300 / id, id % 99, id,
-                 round(((random() - 0.5) * 10 ^ (id % 40 - 20))::numeric, id % 23), (random() - 0.5) * 10 ^ (id % 30 - 9), at, at, at
+                 round(((random() - 0.5) * 10 ^ (id % 40 - 20))::numeric, id % 23), (random() - 0.5) * 10 ^ (id % 30 - 9), at, at, at,
+                 md5(id::text)::uuid, json_build_array(id, 'é'), jsonb_build_object('at', at), at::time, 1e30 / id
              from (select id, timestamp '0001-01-01' + random() * (id % 10) * interval '400000 days' + id % 3 * interval '0.05 s' as at
                    from generate_series({first}, {first} + 1999) id) drawn"
         )
@@ -68,7 +69,7 @@ fn plain_values_are_copied_in_binary_and_others_as_text() {
         rig.source
             .run(&format!("{}; update t set {odd} where id = {first}", insert(first)));
     }
-    rig.wait_for_same("select id, a, b, c, d, e, f, g, h, i, j, k from t order by id");
+    rig.wait_for_same("select id, a, b, c, d, e, f, g, h, i, j, k, l, m, n, o, p from t order by id");
     let formats = rig
         .target
         .rows("select substring(how from 'format (\\w+)'), min(id), max(id) from t group by 1 order by 1");

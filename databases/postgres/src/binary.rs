@@ -10,6 +10,7 @@ use jiff::civil::{Date, DateTime, Time};
 use crate::types::ColumnType;
 
 const EPOCH: DateTime = DateTime::constant(2000, 1, 1, 0, 0, 0, 0);
+const JSONB_VERSION: u8 = 1;
 const MAX_DIGITS: usize = 100;
 const NEGATIVE_SIGN: usize = 0x4000;
 
@@ -30,12 +31,25 @@ pub fn writer(column: &ColumnType) -> Option<Writer> {
             Value::Float(value) => add(out, value.to_be_bytes()),
             _ => None,
         },
+        "real" => |value, out| match value {
+            Value::Float(value) => add(out, single(*value)?.to_be_bytes()),
+            _ => None,
+        },
         "bytea" => |value, out| add(out, value.as_bytes()?),
-        "text" | "character varying" | "bpchar" => |value, out| add(out, text(value)?),
+        "text" | "character varying" | "bpchar" | "json" => |value, out| add(out, text(value)?),
+        "jsonb" => |value, out| {
+            out.push(JSONB_VERSION);
+            add(out, text(value)?)
+        },
+        "uuid" => |value, out| uuid(text(value)?, out),
         "numeric" => |value, out| numeric(text(value)?, out),
         "date" => |value, out| {
             let days = date(text(value)?)?.duration_since(EPOCH.date()).as_hours() / 24;
             add(out, (days as i32).to_be_bytes())
+        },
+        "time without time zone" => |value, out| {
+            let since_midnight = time(text(value)?)?.duration_since(Time::midnight());
+            add(out, (since_midnight.as_micros() as i64).to_be_bytes())
         },
         "timestamp without time zone" => |value, out| timestamp(text(value)?, out),
         "timestamp with time zone" => |value, out| timestamp(text(value)?.strip_suffix(b"+00")?, out),
@@ -64,6 +78,22 @@ fn text(value: &Value) -> Option<&[u8]> {
     }
 }
 
+/// Rounds the number's text, as the server would. The server judges one that is too large or too small.
+fn single(number: f64) -> Option<f32> {
+    let single: f32 = number.to_string().parse().ok()?;
+    (single.is_normal() || number == 0.0).then_some(single)
+}
+
+fn uuid(text: &[u8], out: &mut Vec<u8>) -> Option<()> {
+    let mut groups = text.split(|byte| *byte == b'-');
+    let mut bytes = [0; 6];
+    for length in [4, 2, 2, 2, 6] {
+        hex::decode_to_slice(groups.next()?, &mut bytes[..length]).ok()?;
+        out.extend_from_slice(&bytes[..length]);
+    }
+    groups.next().is_none().then_some(())
+}
+
 /// Parses at most nine digits.
 fn number(digits: &[u8]) -> Option<i32> {
     digits.iter().try_fold(0, |number, digit| {
@@ -84,8 +114,8 @@ fn date(text: &[u8]) -> Option<Date> {
     Date::new(year as i16, month as i8, day as i8).ok()
 }
 
-fn timestamp(text: &[u8], out: &mut Vec<u8>) -> Option<()> {
-    let (day, [b' ', h1, h2, b':', m1, m2, b':', s1, s2, rest @ ..]) = text.split_at_checked(10)? else {
+fn time(text: &[u8]) -> Option<Time> {
+    let [h1, h2, b':', m1, m2, b':', s1, s2, rest @ ..] = text else {
         return None;
     };
     let nanoseconds = match rest {
@@ -94,8 +124,14 @@ fn timestamp(text: &[u8], out: &mut Vec<u8>) -> Option<()> {
         _ => return None,
     };
     let part = |first: &u8, second: &u8| number(&[*first, *second]).map(|part| part as i8);
-    let time = Time::new(part(h1, h2)?, part(m1, m2)?, part(s1, s2)?, nanoseconds).ok()?;
-    let since_epoch = date(day)?.to_datetime(time).duration_since(EPOCH);
+    Time::new(part(h1, h2)?, part(m1, m2)?, part(s1, s2)?, nanoseconds).ok()
+}
+
+fn timestamp(text: &[u8], out: &mut Vec<u8>) -> Option<()> {
+    let (day, [b' ', clock @ ..]) = text.split_at_checked(10)? else {
+        return None;
+    };
+    let since_epoch = date(day)?.to_datetime(time(clock)?).duration_since(EPOCH);
     add(out, (since_epoch.as_micros() as i64).to_be_bytes())
 }
 

@@ -37,6 +37,8 @@ fn values_into_binary() {
         "date",
         "timestamp without time zone",
         "timestamp with time zone",
+        "time without time zone",
+        "uuid",
         "text",
     ];
     let writers = types.map(|plain| {

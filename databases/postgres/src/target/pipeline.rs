@@ -4,19 +4,21 @@
 //! failed, the rest of the transaction fails too, so the first error is the one that counts.
 
 use std::collections::HashSet;
+use std::pin::pin;
 use std::sync::Arc;
 
 use foldhash::HashMap;
 use freshet_connector::target::WriteError;
 use freshet_schemas::{Error, Result};
-use futures_util::FutureExt;
 use futures_util::future::{join_all, maybe_done};
-use tokio::task::JoinHandle;
+use futures_util::{FutureExt, TryStreamExt};
+use tokio::task::JoinError;
 use tokio_postgres::types::ToSql;
 use tokio_postgres::{Client, Row, Statement};
+use tokio_util::task::AbortOnDropHandle;
 
 use super::errors::write_error;
-use super::statement::Query;
+use super::statement::{Array, Query};
 use crate::errors::{classify, is_about_data};
 
 /// A plan that was kept from when a table was small would scan it for ever. Our lookups hit cached pages.
@@ -34,9 +36,24 @@ type DriverResult<T> = Result<T, tokio_postgres::Error>;
 pub(super) struct Pipeline {
     client: Arc<Client>,
     /// The requests whose answers have not been looked at yet.
-    posted: Vec<JoinHandle<DriverResult<()>>>,
+    posted: Vec<AbortOnDropHandle<DriverResult<()>>>,
     /// The prepared statements, by their text.
     statements: HashMap<String, Statement>,
+}
+
+/// What the server has answered to a query.
+pub(super) struct Answer {
+    pub rows: Vec<Row>,
+}
+
+/// Queries that run one after the other. If it is dropped unfinished, the caller must go back to a savepoint.
+#[derive(Default)]
+pub(super) struct Series {
+    /// The answer to a setting is `None`.
+    sent: Vec<AbortOnDropHandle<DriverResult<Option<Answer>>>>,
+    /// The queries from the first whose statement has yet to be prepared.
+    waiting: Vec<Query>,
+    keeps_plans: bool,
 }
 
 impl Pipeline {
@@ -55,25 +72,14 @@ impl Pipeline {
     }
 
     pub fn post_request(&mut self, request: impl Future<Output = DriverResult<()>> + Send + 'static) {
-        let mut request = Box::pin(request);
-        let early_answer = (&mut request).now_or_never();
-        // The driver holds back every later answer until this one has been taken.
-        self.posted.push(tokio::spawn(async {
-            match early_answer {
-                Some(answer) => answer,
-                None => request.await,
-            }
-        }));
+        self.posted.push(start(request));
     }
 
     /// Waits for the posted requests. Call it before anything that would hide their failure: a commit, or going back to
     /// a savepoint.
     pub async fn settle(&mut self) -> Result<()> {
         for request in self.posted.drain(..) {
-            let answer = request
-                .await
-                .map_err(|error| Error::fatal(format!("a request crashed: {error}")))?;
-            answer.map_err(classify)?;
+            request.await.map_err(crashed)?.map_err(classify)?;
         }
         Ok(())
     }
@@ -115,54 +121,90 @@ impl Pipeline {
         self.client.query(&statement, parameters).await
     }
 
-    /// Returns the rows that each query gives. After a data error, the caller must go back to a savepoint.
-    pub async fn run_queries(&mut self, queries: &[Query<'_>]) -> Result<Vec<Vec<Row>>, WriteError> {
-        let answers = self.send_queries(queries).await;
+    /// Returns the answer to each query. After a data error, the caller must go back to a savepoint.
+    pub async fn run_queries(&mut self, queries: Vec<Query>) -> Result<Vec<Answer>, WriteError> {
+        let mut series = Series::default();
+        for query in queries {
+            self.add(&mut series, query);
+        }
+        self.finish(series).await
+    }
+
+    /// Sends the query at once if it can, so that the server runs it while the caller encodes the next.
+    pub fn add(&self, series: &mut Series, query: Query) {
+        if series.waiting.is_empty() && self.statements.contains_key(&query.sql) {
+            self.send(series, query);
+        } else {
+            series.waiting.push(query);
+        }
+    }
+
+    /// Returns the answer to each query. After a data error, the caller must go back to a savepoint.
+    pub async fn finish(&mut self, mut series: Series) -> Result<Vec<Answer>, WriteError> {
+        let waiting = std::mem::take(&mut series.waiting);
+        let texts = Vec::from_iter(waiting.iter().map(|query| query.sql.as_str()));
+        let prepared = self.prepare_all(texts).await;
+        if prepared.is_ok() {
+            for query in waiting {
+                self.send(&mut series, query);
+            }
+            self.keep_plans(&mut series, false);
+        }
+
         self.settle().await?;
-        answers.map_err(write_error)
+        let mut answers = Vec::new();
+        for request in series.sent {
+            let answer = request.await.map_err(crashed)?;
+            answers.extend(answer.map_err(write_error)?);
+        }
+        prepared.map_err(write_error)?;
+        Ok(answers)
     }
 
-    async fn send_queries(&mut self, queries: &[Query<'_>]) -> DriverResult<Vec<Vec<Row>>> {
-        let texts = Vec::from_iter(queries.iter().map(|query| query.sql.as_str()));
-        self.prepare_all(texts).await?;
-
-        let mut requests = Vec::new();
-        for run in queries.chunk_by(|a, b| a.has_one_plan == b.has_one_plan) {
-            let keeps_plans = run[0].has_one_plan;
-            if keeps_plans {
-                requests.push(Request::Setting(KEEP_PLANS));
-            }
-            requests.extend(run.iter().map(Request::Query));
-            if keeps_plans {
-                requests.push(Request::Setting(PLAN_AFRESH));
-            }
-        }
-        let requests = Vec::from_iter(requests.into_iter().map(|request| self.send(request)));
-        let answers = send_in_order(requests).await;
-        answers.into_iter().filter_map(Result::transpose).collect()
+    /// The query's statement must have been prepared.
+    fn send(&self, series: &mut Series, query: Query) {
+        self.keep_plans(series, query.has_one_plan);
+        let statement = self.statements[&query.sql].clone();
+        let request = run(self.client.clone(), statement, query.parameters);
+        series.sent.push(start(request));
     }
 
-    /// Returns the rows of a query, and `None` for a setting.
-    async fn send(&self, request: Request<'_>) -> DriverResult<Option<Vec<Row>>> {
-        match request {
-            Request::Setting(sql) => {
-                self.client.batch_execute(sql).await?;
-                Ok(None)
-            }
-            Request::Query(query) => {
-                let rows = self
-                    .client
-                    .query(&self.statements[&query.sql], &query.parameters())
-                    .await?;
-                Ok(Some(rows))
-            }
+    fn keep_plans(&self, series: &mut Series, keeps_plans: bool) {
+        if series.keeps_plans == keeps_plans {
+            return;
         }
+        series.keeps_plans = keeps_plans;
+        let setting = if keeps_plans { KEEP_PLANS } else { PLAN_AFRESH };
+        let client = self.client.clone();
+        let request = async move { client.batch_execute(setting).await.map(|()| None) };
+        series.sent.push(start(request));
     }
 }
 
-enum Request<'a> {
-    Setting(&'static str),
-    Query(&'a Query<'a>),
+async fn run(client: Arc<Client>, statement: Statement, parameters: Vec<Array>) -> DriverResult<Option<Answer>> {
+    let stream = client.query_raw(&statement, parameters).await?;
+    let mut stream = pin!(stream);
+    let mut rows = Vec::new();
+    while let Some(row) = stream.try_next().await? {
+        rows.push(row);
+    }
+    Ok(Some(Answer { rows }))
+}
+
+/// Sends a request now. A task takes its answer, since the driver holds back all later ones until that is taken.
+fn start<T: Send + 'static>(request: impl Future<Output = T> + Send + 'static) -> AbortOnDropHandle<T> {
+    let mut request = Box::pin(request);
+    let early_answer = (&mut request).now_or_never();
+    AbortOnDropHandle::new(tokio::spawn(async move {
+        match early_answer {
+            Some(answer) => answer,
+            None => request.await,
+        }
+    }))
+}
+
+fn crashed(error: JoinError) -> Error {
+    Error::fatal(format!("a request crashed: {error}"))
 }
 
 /// Starts the requests in order, which `join_all` alone does not promise, and waits for all their answers.

@@ -13,8 +13,8 @@ impl RowAccess for PostgresTarget {
         let table = self.table(&change.table).await?;
         let set = RowSet::probe(change);
         let query = statement::find(&table, &set)?;
-        let answers = self.pipeline.run_queries(&[query]).await?;
-        let Some(found) = answers.iter().flatten().next() else {
+        let answers = self.pipeline.run_queries(vec![query]).await?;
+        let Some(found) = answers[0].rows.first() else {
             return Ok(None);
         };
 

@@ -12,6 +12,7 @@ use tokio_postgres::Row;
 
 use super::connection::PostgresTarget;
 use super::errors::write_error;
+use super::pipeline::Series;
 use super::statement::{self, CopyIn};
 use crate::errors::classify_as_transient;
 
@@ -22,14 +23,18 @@ const MIN_COPY_ROWS: usize = 200;
 const COPY_PAUSE: Duration = Duration::from_secs(60);
 
 pub(super) async fn write_one(target: &mut PostgresTarget, set: &RowSet<'_>) -> Result<Vec<usize>, WriteError> {
-    let rejected = write_together(target, std::slice::from_ref(set)).await?.concat();
     let table = target.table(set.table).await?;
+    let mut queries = Vec::from_iter(statement::clear_deleted(&table, set)?);
+    let place = queries.len();
+    queries.push(statement::write(&table, set)?);
+    let answers = target.pipeline.run_queries(queries).await?;
+    let rejected = rejected_rows(&answers[place].rows, set.rows.len());
     if rejected.is_empty() || !statement::needs_reinsert(&table, set) {
         return Ok(rejected);
     }
     let reinsert = statement::reinsert(&table, set)?;
-    let answers = target.pipeline.run_queries(&[reinsert]).await?;
-    Ok(rejected_rows(&answers[0], 1))
+    let answers = target.pipeline.run_queries(vec![reinsert]).await?;
+    Ok(rejected_rows(&answers[0].rows, 1))
 }
 
 /// Writes large sets of new rows with `COPY`, and the sets between them with ordinary statements.
@@ -79,17 +84,22 @@ async fn write_together(target: &mut PostgresTarget, sets: &[RowSet<'_>]) -> Res
         tables.push(target.table(set.table).await?);
     }
 
-    let mut queries = Vec::new();
+    let mut series = Series::default();
     let mut write_places = Vec::new();
+    let mut place = 0;
     for (table, set) in tables.iter().zip(sets) {
-        queries.extend(statement::clear_deleted(table, set)?);
-        write_places.push(queries.len());
-        queries.push(statement::write(table, set)?);
+        if let Some(query) = statement::clear_deleted(table, set)? {
+            target.pipeline.add(&mut series, query);
+            place += 1;
+        }
+        target.pipeline.add(&mut series, statement::write(table, set)?);
+        write_places.push(place);
+        place += 1;
     }
-    let answers = target.pipeline.run_queries(&queries).await?;
+    let answers = target.pipeline.finish(series).await?;
     let writes = sets.iter().zip(write_places);
     Ok(writes
-        .map(|(set, place)| rejected_rows(&answers[place], set.rows.len()))
+        .map(|(set, place)| rejected_rows(&answers[place].rows, set.rows.len()))
         .collect())
 }
 

@@ -18,7 +18,7 @@ use super::query::{BuildResult, Query, printed, target_column};
 use crate::catalog::Attribute;
 use crate::target::table::TargetTable;
 
-pub(crate) fn write<'a>(table: &'a TargetTable, set: &'a RowSet) -> BuildResult<Query<'a>> {
+pub(crate) fn write(table: &TargetTable, set: &RowSet) -> BuildResult<Query> {
     let mut builder = Builder::new(table, set);
     let rows = &table.rows;
     let has_key = !table.destination.key.is_empty();
@@ -51,7 +51,7 @@ pub(crate) fn write<'a>(table: &'a TargetTable, set: &'a RowSet) -> BuildResult<
 }
 
 /// The statement that removes the softly deleted rows whose keys the set takes, if there can be any.
-pub(crate) fn clear_deleted<'a>(table: &'a TargetTable, set: &'a RowSet) -> BuildResult<Option<Query<'a>>> {
+pub(crate) fn clear_deleted(table: &TargetTable, set: &RowSet) -> BuildResult<Option<Query>> {
     let key = &table.destination.key;
     let Some(flag) = table.deleted_flag().filter(|_| set.takes_keys(key)) else {
         return Ok(None);
@@ -79,7 +79,7 @@ pub(crate) fn needs_reinsert(table: &TargetTable, set: &RowSet) -> bool {
 }
 
 /// The statement that makes an update by deleting the row and inserting it again.
-pub(crate) fn reinsert<'a>(table: &'a TargetTable, set: &'a RowSet) -> BuildResult<Query<'a>> {
+pub(crate) fn reinsert(table: &TargetTable, set: &RowSet) -> BuildResult<Query> {
     let mut builder = Builder::new(table, set);
     let attributes = table.relation.attributes.iter();
     let stored: Vec<_> = attributes.filter(|attribute| attribute.generated.is_none()).collect();
@@ -106,7 +106,7 @@ pub(crate) fn reinsert<'a>(table: &'a TargetTable, set: &'a RowSet) -> BuildResu
 
 /// The query that locks the row with the key of the set's only row. It gives that row as an array of texts in the
 /// source's order of columns, and the indexes of the columns that differ.
-pub(crate) fn find<'a>(table: &'a TargetTable, set: &'a RowSet) -> BuildResult<Query<'a>> {
+pub(crate) fn find(table: &TargetTable, set: &RowSet) -> BuildResult<Query> {
     let mut builder = Builder::new(table, set);
     let text = |attribute: &Attribute| printed(&target_column(attribute));
     let texts = join(&table.columns, ", ", |attribute| {

@@ -2,10 +2,11 @@
 
 use std::borrow::Cow;
 
+use freshet_connector::quote;
 use freshet_connector::target::{Action, Cause, RowSet, Side};
-use freshet_connector::{join, quote};
 use freshet_schemas::{Kind, Value};
 
+use super::encoding::{Array, BinaryColumn};
 use super::query::{BuildResult, Query, Text, printed, target_column};
 use crate::catalog::Attribute;
 use crate::constants::DIALECT;
@@ -33,7 +34,7 @@ impl<'a> Builder<'a> {
         }
     }
 
-    /// SQL for the text of one of the source's values. It adds the column to the parameters if need be.
+    /// SQL for one of the source's values, which the caller must cast. It adds the column to the parameters if need be.
     fn input(&mut self, side: Side, column: usize) -> String {
         let place = match self.inputs.iter().position(|input| *input == (side, column)) {
             Some(place) => place,
@@ -64,7 +65,7 @@ impl<'a> Builder<'a> {
     }
 
     /// Whether the values must be checked. Even in the source's type, a rule can give a decimal too many digits.
-    pub fn may_not_fit(&self, column: usize, attribute: &Attribute) -> bool {
+    fn may_not_fit(&self, column: usize, attribute: &Attribute) -> bool {
         let ColumnType { kind, scale, .. } = attribute.column_type;
         !self.is_like_source(column, attribute) || scale.is_some() && kind == Kind::Decimal
     }
@@ -272,23 +273,56 @@ impl<'a> Builder<'a> {
         Ok(texts)
     }
 
+    /// Returns `None` if all values of the column must go as text.
+    pub fn binary_column(&self, side: Side, column: usize) -> Option<BinaryColumn<'a>> {
+        let attribute = self.table.attribute(column).ok()?;
+        let is_checked = side == Side::New && self.may_not_fit(column, attribute);
+        BinaryColumn::new(&attribute.column_type, is_checked)
+    }
+
+    /// The values of a column, with the SQL type in which they go.
+    fn array(&self, side: Side, column: usize) -> BuildResult<(Array, &'a str)> {
+        let ColumnType { kind, plain, .. } = &self.table.attribute(column)?.column_type;
+        let values = self.set.rows.iter().map(|row| row.value(side, column));
+        // These are text in binary too. JSON that is not valid must fail only if its row is written.
+        if !matches!(kind, Kind::Text | Kind::Json)
+            && let Some(encoder) = self.binary_column(side, column)
+            && let Some(array) = Array::in_binary(&encoder, values)
+        {
+            return Ok((array, plain.as_str()));
+        }
+        Ok((Array::of_texts(&self.texts(side, column)?), "text"))
+    }
+
     /// Puts the definition of `d` before `rest`, and gathers the values.
-    pub fn finish(self, rest: &str) -> BuildResult<Query<'a>> {
-        let arrays = self
-            .inputs
-            .iter()
-            .map(|&(side, column)| self.texts(side, column))
-            .collect::<BuildResult<Vec<_>>>()?;
-        // The subselects hide the number of rows. Knowing it, the planner would scan the whole table for each batch.
+    pub fn finish(self, rest: &str) -> BuildResult<Query> {
+        let has_one_plan = self.table.has_one_plan();
         // In the select list, unlike in FROM, the elements are not stored first.
-        let columns = join(0..arrays.len().min(MAX_UNNESTED), "", |place| {
-            format!(", unnest((select ${}::text[])) as p{place}", place + 2)
-        });
+        let unnest = |number: usize, element: &str| {
+            if has_one_plan {
+                format!("unnest(${number}::{element}[])")
+            } else {
+                // The subselect hides the number of rows, which a kept plan does not know either. Knowing it, the
+                // planner would scan the whole table for each batch.
+                format!("unnest((select ${number}::{element}[]))")
+            }
+        };
+
+        let mut parameters = vec![Array::numbers(self.set.rows.len())];
+        let mut columns = vec![format!("{} as n", unnest(1, "int"))];
+        for (place, &(side, column)) in self.inputs.iter().enumerate() {
+            if place < MAX_UNNESTED {
+                let (array, element) = self.array(side, column)?;
+                parameters.push(array);
+                columns.push(format!("{} as p{place}", unnest(place + 2, element)));
+            } else {
+                parameters.push(Array::of_texts(&self.texts(side, column)?));
+            }
+        }
         Ok(Query {
-            sql: format!("with d as (select unnest((select $1::int[])) as n{columns}){rest}"),
-            numbers: (1..).take(self.set.rows.len()).collect(),
-            arrays,
-            has_one_plan: self.table.has_one_plan(),
+            sql: format!("with d as (select {}){rest}", columns.join(", ")),
+            parameters,
+            has_one_plan,
         })
     }
 }

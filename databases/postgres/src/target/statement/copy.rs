@@ -2,18 +2,13 @@
 
 use freshet_connector::target::{Action, RowSet, Side};
 use freshet_connector::{join, quote};
-use freshet_schemas::Value;
 
 use super::builder::Builder;
-use crate::binary;
 use crate::catalog::Attribute;
-use crate::target::fit::silent_change;
 use crate::target::table::TargetTable;
-use crate::types::ColumnType;
-use crate::values::{escape_copy, to_text};
+use crate::values::escape_copy;
 
 const BINARY_HEADER: &[u8] = b"PGCOPY\n\xFF\r\n\0\0\0\0\0\0\0\0\0";
-const BINARY_NULL: [u8; 4] = [0xFF; 4];
 const BINARY_END: [u8; 2] = [0xFF; 2];
 
 pub(crate) struct CopyIn {
@@ -66,44 +61,17 @@ fn in_text(builder: &Builder, set: &RowSet, columns: &[(usize, &Attribute)]) -> 
     Some(data)
 }
 
-struct BinaryField<'a> {
-    column: usize,
-    column_type: &'a ColumnType,
-    write: binary::Writer,
-    is_checked: bool,
-}
-
 fn in_binary(builder: &Builder, set: &RowSet, columns: &[(usize, &Attribute)]) -> Option<Vec<u8>> {
-    let mut fields = Vec::new();
-    for &(column, attribute) in columns {
-        fields.push(BinaryField {
-            column,
-            column_type: &attribute.column_type,
-            write: binary::writer(&attribute.column_type)?,
-            is_checked: builder.may_not_fit(column, attribute),
-        });
+    let mut encoders = Vec::new();
+    for &(column, _) in columns {
+        encoders.push((column, builder.binary_column(Side::New, column)?));
     }
 
     let mut data = BINARY_HEADER.to_vec();
     for row in &set.rows {
-        data.extend((fields.len() as u16).to_be_bytes());
-        for field in &fields {
-            let value = &row.new[field.column];
-            // A field starts with its length, which says NULL until the value has been written.
-            let start = data.len();
-            data.extend(BINARY_NULL);
-            if *value == Value::Null {
-                continue;
-            }
-            if field.is_checked {
-                let text = to_text(field.column_type.kind, value)?;
-                if silent_change(field.column_type, value, &text).is_some() {
-                    return None;
-                }
-            }
-            (field.write)(value, &mut data)?;
-            let length = u32::try_from(data.len() - start - 4).ok()?;
-            data[start..start + 4].copy_from_slice(&length.to_be_bytes());
+        data.extend((encoders.len() as u16).to_be_bytes());
+        for (column, encoder) in &encoders {
+            encoder.add_field(&row.new[*column], &mut data)?;
         }
     }
     data.extend(BINARY_END);

@@ -9,28 +9,18 @@ use freshet_connector::target::DataError;
 use freshet_schemas::{Kind, Value};
 use tokio_postgres::types::{IsNull, ToSql, Type, to_sql_checked};
 
+use super::encoding::Array;
 use crate::catalog::Attribute;
 use crate::values;
 
 pub(super) type BuildResult<T> = Result<T, DataError>;
 
-pub(crate) struct Query<'a> {
+pub(crate) struct Query {
     pub sql: String,
-    /// The first parameter, which numbers the rows from 1.
-    pub(super) numbers: Vec<i32>,
-    /// The other parameters, each with the values of one column.
-    pub(super) arrays: Vec<Vec<Option<Text<'a>>>>,
+    /// The first numbers the rows from 1, and each of the others has the values of one column.
+    pub parameters: Vec<Array>,
     /// Whether one plan will do, however its table grows.
     pub has_one_plan: bool,
-}
-
-impl Query<'_> {
-    pub fn parameters(&self) -> Vec<&(dyn ToSql + Sync)> {
-        [&self.numbers as _]
-            .into_iter()
-            .chain(self.arrays.iter().map(|array| array as _))
-            .collect()
-    }
 }
 
 /// Bytes that are sent as text. The server judges whether they are valid.
