@@ -70,6 +70,7 @@ impl Hash for Key<'_> {
 /// The changes of one target table since its sets were last closed.
 struct TableChanges<'a> {
     schema: &'a TableSchema,
+    destination: &'a Destination,
     by_key: IndexMap<Key<'a>, NetEffect<'a>>,
     /// The inserts, if the table has no key.
     keyless_inserts: Vec<SetRow<'a>>,
@@ -78,9 +79,10 @@ struct TableChanges<'a> {
 }
 
 impl<'a> TableChanges<'a> {
-    fn new(schema: &'a TableSchema, destination: &Destination, capacity: usize) -> Self {
+    fn new(schema: &'a TableSchema, destination: &'a Destination, capacity: usize) -> Self {
         Self {
             schema,
+            destination,
             by_key: IndexMap::with_capacity_and_hasher(capacity, Default::default()),
             keyless_inserts: Vec::new(),
             uncompared: uncompared_columns(destination),
@@ -91,6 +93,7 @@ impl<'a> TableChanges<'a> {
         if !Arc::ptr_eq(self.schema, &change.table) {
             self.close(sets);
             self.schema = &change.table;
+            self.destination = destination;
             self.uncompared = uncompared_columns(destination);
         }
         let key = Key {
@@ -137,13 +140,40 @@ impl<'a> TableChanges<'a> {
         for row in self.keyless_inserts.drain(..) {
             add(Action::Insert, row);
         }
-        for (kind, rows) in groups {
+        for (kind, mut rows) in groups {
+            if let Some(column) = sort_column(self.destination, kind.action) {
+                rows.sort_by_cached_key(|row| sort_key(&row.old[column]));
+            }
             sets.push(RowSet {
                 table: self.schema,
                 action: kind.action,
                 rows,
             });
         }
+    }
+}
+
+/// The column by which a set is sorted, if its order is free. The target then goes through its index and its pages once.
+fn sort_column(destination: &Destination, action: Action) -> Option<usize> {
+    let has_other_keys = !destination.other_keys.is_empty() || !destination.inexact_unique_indexes.is_empty();
+    let is_order_free = match action {
+        Action::Delete => true,
+        // One update may take a unique value that an earlier one has given up.
+        Action::Update => !has_other_keys,
+        // The target may number new rows as they come.
+        _ => false,
+    };
+    if !is_order_free || destination.has_triggers_or_foreign_keys {
+        return None;
+    }
+    destination.key.first().copied()
+}
+
+/// This need only come near the order of the target's index.
+fn sort_key(value: &Value) -> (i64, &[u8]) {
+    match value {
+        Value::Int(number) => (*number, &[]),
+        other => (0, other.as_bytes().unwrap_or_default()),
     }
 }
 

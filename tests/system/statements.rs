@@ -47,3 +47,18 @@ fn a_column_goes_in_its_own_type_unless_one_of_its_values_needs_text() {
     assert_eq!(statements_have(&rig, "text[]"), ["true"]);
     assert_eq!(statements_have(&rig, "uuid[]"), ["true"]);
 }
+
+#[test]
+#[ignore = "needs servers"]
+fn updates_go_in_key_order_unless_they_may_pass_on_a_unique_value() {
+    let rig = watched();
+    let updates = "update t set amount = -amount where id = 30; update t set amount = -amount where id = 4;
+                   update t set amount = -amount where id = 200";
+    let order = "select id from seen order by turn";
+    replicate(&rig, updates);
+    assert_eq!(rig.target.rows(order), ["4", "30", "200"]);
+
+    rig.target.run("alter table t add unique (amount)");
+    replicate(&rig, updates);
+    assert_eq!(rig.target.rows(order), ["30", "4", "200"]);
+}
