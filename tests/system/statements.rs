@@ -62,3 +62,31 @@ fn updates_go_in_key_order_unless_they_may_pass_on_a_unique_value() {
     replicate(&rig, updates);
     assert_eq!(rig.target.rows(order), ["30", "4", "200"]);
 }
+
+#[test]
+#[ignore = "needs servers"]
+fn a_large_batch_only_counts_its_rows_and_still_finds_each_conflict() {
+    let rig = watched();
+    rig.configure("[[apply.warehouse.conflict]]\ntable = 'public.t'\nmethod = 'overwrite'\n");
+    let batch = |round: i32| {
+        format!(
+            "update t set amount = amount + 1 where id <= 150; delete from t where id - {round} in (200, 250);
+             insert into t (id) select generate_series({round}001, {round}100)"
+        )
+    };
+    replicate(&rig, &batch(1));
+    assert_eq!(statements_have(&rig, "array_agg"), ["false", "false"]);
+
+    let conflicts = [
+        "update t set at = null, amount = 0 where id = 7",
+        "delete from t where id = 203",
+        "insert into t values (4050, 1)",
+    ];
+    let resolved = "select count(*) from freshet.conflicts";
+    for (round, conflict) in (2..).zip(conflicts) {
+        rig.target.run(conflict);
+        replicate(&rig, &batch(round));
+        assert_eq!(rig.target.number(resolved), i64::from(round) - 1, "{conflict}");
+        assert!(!statements_have(&rig, "array_agg").contains(&"false".to_owned()));
+    }
+}

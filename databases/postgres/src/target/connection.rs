@@ -42,6 +42,8 @@ pub(crate) struct PostgresTarget {
     pub(super) round_trip: Duration,
     /// When a `COPY` last failed, by the table's oid.
     pub(super) failed_copies: HashMap<u32, Instant>,
+    /// When a batch last had to be written again, because its statements only counted their rows.
+    pub(super) failed_count: Option<Instant>,
     /// The tables by their name at the source, with an entry for each schema that their rows have come in.
     pub(super) tables: HashMap<QualifiedName, Vec<Arc<TargetTable>>>,
     /// Whether the open transaction has created or altered a table.
@@ -86,6 +88,7 @@ impl PostgresTarget {
             planner: settings.planner,
             round_trip: Duration::MAX / 2,
             failed_copies: HashMap::default(),
+            failed_count: None,
             tables: HashMap::default(),
             is_altered: false,
             fills: Fills::default(),

@@ -44,6 +44,8 @@ pub(super) struct Pipeline {
 /// What the server has answered to a query.
 pub(super) struct Answer {
     pub rows: Vec<Row>,
+    /// The number of rows that the statement has written or selected.
+    pub count: u64,
 }
 
 /// Queries that run one after the other. If it is dropped unfinished, the caller must go back to a savepoint.
@@ -188,7 +190,8 @@ async fn run(client: Arc<Client>, statement: Statement, parameters: Vec<Array>) 
     while let Some(row) = stream.try_next().await? {
         rows.push(row);
     }
-    Ok(Some(Answer { rows }))
+    let count = stream.rows_affected().unwrap_or_default();
+    Ok(Some(Answer { rows, count }))
 }
 
 /// Sends a request now. A task takes its answer, since the driver holds back all later ones until that is taken.

@@ -4,7 +4,7 @@ use std::io::Cursor;
 use std::pin::pin;
 use std::time::{Duration, Instant};
 
-use freshet_connector::target::{RowSet, Savepoints, WriteError};
+use freshet_connector::target::{Cause, RowSet, Savepoints, WriteError};
 use freshet_schemas::Result;
 use futures_util::SinkExt;
 use tokio::task::yield_now;
@@ -19,8 +19,20 @@ use crate::errors::classify_as_transient;
 /// A `COPY` saves about this on each row, and costs two round trips.
 const COPY_SAVING: Duration = Duration::from_micros(2);
 const MIN_COPY_ROWS: usize = 200;
-/// After a `COPY` has failed, its table gets none for this long. Each failure undoes work, and the server logs it.
-const COPY_PAUSE: Duration = Duration::from_secs(60);
+/// With fewer rows in a batch, counting saves too little to risk writing them twice.
+const MIN_COUNTED_ROWS: usize = 200;
+/// How long a table gets no `COPY`, or a connection does not count, after that has failed. Each failure undoes work,
+/// and the server may log it.
+const PAUSE: Duration = Duration::from_secs(60);
+
+/// What a statement tells of the rows that it has written.
+#[derive(Clone, Copy)]
+enum Reply {
+    /// Only how many they are, so a rejected row is an error.
+    Count,
+    /// Which they are.
+    Numbers,
+}
 
 pub(super) async fn write_one(target: &mut PostgresTarget, set: &RowSet<'_>) -> Result<Vec<usize>, WriteError> {
     let table = target.table(set.table).await?;
@@ -37,8 +49,36 @@ pub(super) async fn write_one(target: &mut PostgresTarget, set: &RowSet<'_>) -> 
     Ok(rejected_rows(&answers[0].rows, 1))
 }
 
-/// Writes large sets of new rows with `COPY`, and the sets between them with ordinary statements.
+/// Expects at first that no row of a large batch is rejected. If one is, it goes back, and asks which.
 pub(super) async fn write_all(target: &mut PostgresTarget, sets: &[RowSet<'_>]) -> Result<Vec<Vec<usize>>, WriteError> {
+    let row_count: usize = sets.iter().map(|set| set.rows.len()).sum();
+    if row_count >= MIN_COUNTED_ROWS && !is_paused(target.failed_count) {
+        let error = match copy_or_write(target, sets, Reply::Count).await {
+            Ok(rejected) => return Ok(rejected),
+            Err(error) => error,
+        };
+        error.into_data_error()?;
+        target.failed_count = Some(Instant::now());
+        start_over(target).await?;
+    }
+    copy_or_write(target, sets, Reply::Numbers).await
+}
+
+fn is_paused(last_failure: Option<Instant>) -> bool {
+    last_failure.is_some_and(|time| time.elapsed() < PAUSE)
+}
+
+async fn start_over(target: &mut PostgresTarget) -> Result<()> {
+    target.rollback_to_savepoint().await?;
+    target.savepoint().await
+}
+
+/// Writes large sets of new rows with `COPY`, and the sets between them with ordinary statements.
+async fn copy_or_write(
+    target: &mut PostgresTarget,
+    sets: &[RowSet<'_>],
+    reply: Reply,
+) -> Result<Vec<Vec<usize>>, WriteError> {
     let mut rejected = Vec::new();
     for (index, set) in sets.iter().enumerate() {
         let row_count = set.rows.len();
@@ -46,9 +86,8 @@ pub(super) async fn write_all(target: &mut PostgresTarget, sets: &[RowSet<'_>]) 
             continue;
         }
         let table = target.table(set.table).await?;
-        let last_failure = target.failed_copies.get(&table.relation.oid);
-        let is_paused = last_failure.is_some_and(|time| time.elapsed() < COPY_PAUSE);
-        if is_paused || !statement::may_copy(&table, set) {
+        let last_failure = target.failed_copies.get(&table.relation.oid).copied();
+        if is_paused(last_failure) || !statement::may_copy(&table, set) {
             continue;
         }
 
@@ -57,25 +96,28 @@ pub(super) async fn write_all(target: &mut PostgresTarget, sets: &[RowSet<'_>]) 
             yield_now().await;
             statement::copy_in(&table, set)
         };
-        let (earlier, copy) = tokio::join!(write_together(target, &sets[rejected.len()..index]), encoding);
+        let (earlier, copy) = tokio::join!(write_together(target, &sets[rejected.len()..index], reply), encoding);
         rejected.extend(earlier?);
         let Some(copy) = copy else { continue };
         if let Err(error) = run_copy(target, copy).await {
             error.into_data_error()?;
             target.failed_copies.insert(table.relation.oid, Instant::now());
-            target.rollback_to_savepoint().await?;
-            target.savepoint().await?;
-            return write_together(target, sets).await;
+            start_over(target).await?;
+            return write_together(target, sets, Reply::Numbers).await;
         }
         rejected.push(Vec::new());
     }
-    let rest = write_together(target, &sets[rejected.len()..]).await?;
+    let rest = write_together(target, &sets[rejected.len()..], reply).await?;
     rejected.extend(rest);
     Ok(rejected)
 }
 
 /// Sends the ordinary statements of all sets in one round trip.
-async fn write_together(target: &mut PostgresTarget, sets: &[RowSet<'_>]) -> Result<Vec<Vec<usize>>, WriteError> {
+async fn write_together(
+    target: &mut PostgresTarget,
+    sets: &[RowSet<'_>],
+    reply: Reply,
+) -> Result<Vec<Vec<usize>>, WriteError> {
     if sets.is_empty() {
         return Ok(Vec::new());
     }
@@ -85,22 +127,39 @@ async fn write_together(target: &mut PostgresTarget, sets: &[RowSet<'_>]) -> Res
     }
 
     let mut series = Series::default();
-    let mut write_places = Vec::new();
+    let mut writes = Vec::new();
     let mut place = 0;
     for (table, set) in tables.iter().zip(sets) {
         if let Some(query) = statement::clear_deleted(table, set)? {
             target.pipeline.add(&mut series, query);
             place += 1;
         }
-        target.pipeline.add(&mut series, statement::write(table, set)?);
-        write_places.push(place);
+        let counted = match reply {
+            Reply::Count => statement::write_counted(table, set)?,
+            Reply::Numbers => None,
+        };
+        writes.push((place, counted.is_some()));
+        let query = match counted {
+            Some(query) => query,
+            None => statement::write(table, set)?,
+        };
+        target.pipeline.add(&mut series, query);
         place += 1;
     }
+
     let answers = target.pipeline.finish(series).await?;
-    let writes = sets.iter().zip(write_places);
-    Ok(writes
-        .map(|(set, place)| rejected_rows(&answers[place].rows, set.rows.len()))
-        .collect())
+    let mut rejected = Vec::new();
+    for (set, (place, is_counted)) in sets.iter().zip(writes) {
+        let answer = &answers[place];
+        if !is_counted {
+            rejected.push(rejected_rows(&answer.rows, set.rows.len()));
+        } else if answer.count == set.rows.len() as u64 {
+            rejected.push(Vec::new());
+        } else {
+            return Err(Cause::RowDiffers.because("a row is not as its change expects").into());
+        }
+    }
+    Ok(rejected)
 }
 
 async fn run_copy(target: &mut PostgresTarget, copy: CopyIn) -> Result<(), WriteError> {

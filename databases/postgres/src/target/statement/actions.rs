@@ -14,13 +14,15 @@ use freshet_connector::target::{Action, RowSet, Side, latest_first};
 use freshet_connector::{join, quote};
 
 use super::builder::Builder;
+use super::copy::may_copy;
 use super::query::{BuildResult, Query, printed, target_column};
 use crate::catalog::Attribute;
 use crate::target::table::TargetTable;
 
+const RETURNING: &str = " returning d.n";
+
 pub(crate) fn write(table: &TargetTable, set: &RowSet) -> BuildResult<Query> {
     let mut builder = Builder::new(table, set);
-    let rows = &table.rows;
     let has_key = !table.destination.key.is_empty();
     // `answer` is the relation with the rows that count as written: `d` has all, and `done` those that met a condition.
     let (steps, answer) = match set.action {
@@ -31,23 +33,33 @@ pub(crate) fn write(table: &TargetTable, set: &RowSet) -> BuildResult<Query> {
             (format!("done as ({absent}), added as ({insert})"), "done")
         }
         Action::ExpectAbsent => (format!("done as ({})", builder.absent_rows()?), "done"),
-        Action::Update => (format!("done as ({})", builder.update()?), "done"),
+        Action::Update => (format!("done as ({})", builder.update(RETURNING)?), "done"),
         Action::Upsert => {
-            let update = builder.update()?;
+            let update = builder.update(RETURNING)?;
             let insert = builder.insert("d where d.n not in (select n from done)")?;
             (format!("done as ({update}), added as ({insert})"), "d")
         }
-        Action::Delete | Action::Erase => {
-            let delete = match table.deleted_flag() {
-                Some(flag) => format!("update {rows} t set {flag} = true from d"),
-                None => format!("delete from {rows} t using d"),
-            };
-            let condition = builder.matching_row(Vec::new())?;
-            let answer = if set.action == Action::Delete { "done" } else { "d" };
-            (format!("done as ({delete} where {condition} returning d.n)"), answer)
-        }
+        Action::Delete => (format!("done as ({})", builder.delete(RETURNING)?), "done"),
+        Action::Erase => (format!("done as ({})", builder.delete(RETURNING)?), "d"),
     };
     builder.finish(&format!(", {steps} select array_agg(n) from {answer}"))
+}
+
+/// A cheaper statement than [`write()`], if the set has one. It returns nothing. All is well if its count of rows is that
+/// of the set, since each row can match at most one. An insert fails if a key is taken.
+pub(crate) fn write_counted(table: &TargetTable, set: &RowSet) -> BuildResult<Option<Query>> {
+    // A row that comes alone may have NULL in its key, which no index keeps unique.
+    if set.rows.len() == 1 {
+        return Ok(None);
+    }
+    let mut builder = Builder::new(table, set);
+    let statement = match set.action {
+        Action::Insert if may_copy(table, set) => builder.insert("d")?,
+        Action::Update if table.has_one_plan() => builder.update("")?,
+        Action::Delete if table.has_one_plan() => builder.delete("")?,
+        _ => return Ok(None),
+    };
+    builder.finish(&format!(" {statement}")).map(Some)
 }
 
 /// The statement that removes the softly deleted rows whose keys the set takes, if there can be any.

@@ -218,7 +218,18 @@ impl<'a> Builder<'a> {
         ))
     }
 
-    pub fn update(&mut self) -> BuildResult<String> {
+    /// `returning` is the clause that ends the statement, and may be empty.
+    pub fn delete(&mut self, returning: &str) -> BuildResult<String> {
+        let condition = self.matching_row(Vec::new())?;
+        let rows = &self.table.rows;
+        Ok(match self.table.deleted_flag() {
+            Some(flag) => format!("update {rows} t set {flag} = true from d where {condition}{returning}"),
+            None => format!("delete from {rows} t using d where {condition}{returning}"),
+        })
+    }
+
+    /// `returning` is as for [`Self::delete`].
+    pub fn update(&mut self, returning: &str) -> BuildResult<String> {
         let Self { table, set, .. } = *self;
         let mut assignments = Vec::new();
         // An update cannot set these columns, so it matches only a row that already has their new values.
@@ -240,7 +251,7 @@ impl<'a> Builder<'a> {
         }
         let assignments = assignments.join(", ");
         Ok(format!(
-            "update {rows} t set {assignments} from d where {condition} returning d.n"
+            "update {rows} t set {assignments} from d where {condition}{returning}"
         ))
     }
 
