@@ -138,15 +138,13 @@ impl<'a> CheckpointStore<'a> {
         let new_digest = digest(&state);
         let old = self.version.clone();
         let values = [old.epoch, old.digest, new_digest.clone(), state];
-        let updated = self.tables.write(TABLE, SWAP, values).await?;
-        if updated == 0 {
+        let is_committed = self.tables.update_and_commit(TABLE, SWAP, values).await?;
+        if !is_committed {
             return Err(Error::transient(
                 "the checkpoint in the target was changed by something else",
             ));
         }
         self.version.digest = new_digest;
-        crash_point("target-before-commit");
-        self.tables.target.commit().await?;
         crash_point("target-after-commit");
         Ok(())
     }

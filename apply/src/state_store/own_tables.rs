@@ -95,6 +95,17 @@ impl<'a> OwnTables<'a> {
         self.target.change(&sql, &values).await
     }
 
+    /// Commits the open transaction if the update finds a row, and returns whether it has.
+    pub async fn update_and_commit(
+        &mut self,
+        table: &str,
+        update: &str,
+        values: impl IntoIterator<Item = Value>,
+    ) -> Result<bool> {
+        let (update, values) = self.bind(table, update, values);
+        self.target.update_and_commit(&update, &values).await
+    }
+
     /// Reads rows by their numbers. In the query, `{among}` is the condition that a row has one of them.
     pub async fn read_among(&mut self, table: &str, select: &str, numbers: &BTreeSet<i64>) -> Result<Vec<Row>> {
         let mut rows = Vec::new();

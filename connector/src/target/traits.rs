@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use freshet_schemas::{
-    Column, QualifiedName, Result, Row, RowChange, SchemaChange, Table, TableSchema, Truncate, Value,
+    Column, QualifiedName, Result, Row, RowChange, SchemaChange, Table, TableSchema, Truncate, Value, crash_point,
 };
 
 use super::destination::Destination;
@@ -25,7 +25,7 @@ use crate::sql::join;
 
 /// One connection to a target.
 #[async_trait]
-pub trait Target: Transactions + TableWriter + Catalog + KeyLists + StateSql {
+pub trait Target: Send + Transactions + TableWriter + Catalog + KeyLists + StateSql {
     /// Returns the dialect that this database's connector has.
     fn dialect(&self) -> &'static dyn Dialect;
 
@@ -34,6 +34,18 @@ pub trait Target: Transactions + TableWriter + Catalog + KeyLists + StateSql {
 
     /// Lists what stands in the way of writing rows of this table. It creates nothing.
     async fn check_table(&mut self, table: &TableSchema) -> Result<Vec<Finding>>;
+
+    /// Runs an `update` of one of Freshet's own tables, and commits the open transaction if that has found a row.
+    /// Returns false if it has found none. The caller must then roll back, or drop the connection.
+    async fn update_and_commit(&mut self, update: &str, values: &[Value]) -> Result<bool> {
+        let updated = self.change(update, values).await?;
+        if updated == 0 {
+            return Ok(false);
+        }
+        crash_point("target-before-commit");
+        self.commit().await?;
+        Ok(true)
+    }
 
     /// Returns `Some(self)` if the target implements [`Savepoints`].
     fn savepoints(&mut self) -> Option<&mut dyn Savepoints>;

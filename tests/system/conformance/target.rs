@@ -110,6 +110,19 @@ async fn rows_and_own_tables_commit_together(subject: &Subject, target: &mut dyn
         let select = format!("select id from {probe} where id in (select value from {integers})");
         assert_eq!(other.query(&select, &values).await.unwrap(), [[Value::Int(4)]]);
     }
+
+    // An update that finds no row commits nothing.
+    let update = format!("update {probe} set id = 5 where id = $1");
+    for (id, has_row) in [(1, false), (4, true)] {
+        target.begin().await.unwrap();
+        assert!(write(target, &RowChange::insert(&table, row(id, "b"))).await.unwrap());
+        let is_committed = target.update_and_commit(&update, &[Value::Int(id)]).await.unwrap();
+        assert_eq!(is_committed, has_row);
+        if !is_committed {
+            target.rollback().await.unwrap();
+        }
+    }
+    assert_eq!(subject.committed_rows(&name).await, ["2|20|a", "4|40|b"]);
 }
 
 async fn a_broken_constraint_is_an_error_of_the_data(subject: &Subject, target: &mut dyn Target) {

@@ -13,14 +13,18 @@ use freshet_connector::target::{
     TargetSettings, Transactions, WriteError,
 };
 use freshet_connector::{Dialect, Finding, origin};
-use freshet_schemas::{Error, QualifiedName, Result, Table, TableSchema};
+use freshet_schemas::{Error, QualifiedName, Result, Table, TableSchema, Value, crash_point};
+use futures_util::FutureExt;
+use futures_util::future::try_join;
 use tokio_postgres::Client;
+use tokio_postgres::error::SqlState;
 
 use super::check;
 use super::create::{PROVIDE_IT, create_table, target_name};
 use super::errors::{alteration_error, creation_error, write_error};
 use super::objects::Fills;
 use super::pipeline::{PLANNER_SETTINGS, Pipeline};
+use super::state::bind_all;
 use super::table::{TargetTable, TriggerMode};
 use crate::address::PostgresAddress;
 use crate::constants::{PATH_SETTING, TAG_SETTING};
@@ -206,6 +210,25 @@ impl Target for PostgresTarget {
 
     fn mirror(&mut self) -> Option<&mut dyn MirrorTarget> {
         Some(self)
+    }
+
+    /// It takes one round trip. An update that finds no row is made to fail, and the commit then rolls back.
+    async fn update_and_commit(&mut self, update: &str, values: &[Value]) -> Result<bool> {
+        let checked = format!("with updated as ({update} returning 1) select 1 / count(*) from updated");
+        let statement = self.pipeline.statement(&checked).await.map_err(classify)?;
+        crash_point("target-before-commit");
+
+        // `try_join` starts the update first, and does not start the commit if the driver refuses the update's values.
+        let updating = self.client.execute_raw(&statement, bind_all(values)).boxed();
+        let committing = self.client.batch_execute("commit").map(Ok).boxed();
+        let answers = try_join(updating, committing).await;
+        self.pipeline.settle().await?;
+        match answers {
+            Ok((_, Ok(()))) => Ok(true),
+            Ok((_, Err(error))) => Err(classify(error).into_transient()),
+            Err(error) if error.code() == Some(&SqlState::DIVISION_BY_ZERO) => Ok(false),
+            Err(error) => Err(classify(error)),
+        }
     }
 
     async fn check(&mut self) -> Result<Vec<Finding>> {

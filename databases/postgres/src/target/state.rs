@@ -81,7 +81,7 @@ impl StateSql for PostgresTarget {
     }
 }
 
-fn bind_all(values: &[Value]) -> Vec<Box<dyn ToSql + Sync + Send + '_>> {
+pub(super) fn bind_all(values: &[Value]) -> Vec<Box<dyn ToSql + Sync + Send + '_>> {
     values.iter().map(bind).collect()
 }
 
