@@ -12,7 +12,7 @@ use tokio::time::Instant;
 use crate::change::{has_object_change, has_schema_change};
 use crate::read::{Input, InputEntry, READ_AHEAD_BYTES};
 
-/// A transaction of this many encoded bytes commits before its interval has passed, since a target may keep all of it
+/// A transaction of this many bytes commits before its interval has passed, since a target may keep all of it
 /// in memory.
 const MAX_TRANSACTION_BYTES: usize = 32 << 20;
 

@@ -5,14 +5,19 @@ use std::sync::Arc;
 
 use freshet_queue::{Cursor, Delivery, StreamReader};
 use freshet_runtime::{Joins, Recipient, Stage};
-use freshet_schemas::{Entry, Error, Result};
+use freshet_schemas::{Change, Entry, Error, Result, Value};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc, watch};
 use tokio_util::task::AbortOnDropHandle;
 
+use crate::change::row_of;
 use crate::state_store::ApplyState;
 
-/// The encoded bytes that are read ahead. Under a backlog, this is also the size of a batch.
+/// The bytes that are read ahead, as [`weight`] counts them. Under a backlog, this is also the size of a batch.
 pub(crate) const READ_AHEAD_BYTES: usize = 2 << 20;
+/// How many times its encoded size a message may take in memory, before it counts as larger than it is.
+const ALLOWED_GROWTH: usize = 2;
+/// About what apply keeps in memory for an entry, apart from its changes.
+const ENTRY_BYTES: usize = 512;
 
 /// An entry of the stream, and the cursor after it.
 pub(crate) struct InputEntry {
@@ -25,6 +30,7 @@ pub(crate) struct InputEntry {
 /// A message that the task has read. Dropping the permit lets the task read further.
 struct Prefetched {
     delivery: Result<Delivery>,
+    weight: usize,
     _permit: Option<OwnedSemaphorePermit>,
 }
 
@@ -94,7 +100,7 @@ impl Input {
         self.buffer.pop_front()?.ok()
     }
 
-    /// The encoded size of all the messages that have been put in the buffer.
+    /// The [`weight`] of all the messages that have been put in the buffer.
     pub fn received_bytes(&self) -> usize {
         self.received_bytes
     }
@@ -119,7 +125,7 @@ impl Input {
     fn add_to_buffer(&mut self, message: Prefetched) {
         match message.delivery {
             Ok(delivery) => {
-                self.received_bytes += delivery.bytes;
+                self.received_bytes += message.weight;
                 for (entry, cursor) in delivery.into_entries() {
                     let received = self.receive(entry, cursor);
                     self.buffer.push_back(Ok(received));
@@ -128,6 +134,19 @@ impl Input {
             Err(error) => self.buffer.push_back(Err(error)),
         }
     }
+}
+
+/// A message's encoded size, or more if it grows much when it is decoded. A NULL, for one, is encoded in a byte.
+fn weight(entries: &[Entry], encoded_bytes: usize) -> usize {
+    let mut decoded_bytes = entries.len() * ENTRY_BYTES;
+    for entry in entries {
+        let Entry::Chunk(chunk) = entry else { continue };
+        decoded_bytes += chunk.changes.len() * size_of::<Change>();
+        for row in chunk.changes.iter().filter_map(row_of) {
+            decoded_bytes += (row.old.len() + row.new.len()) * size_of::<Value>();
+        }
+    }
+    encoded_bytes.max(decoded_bytes / ALLOWED_GROWTH)
 }
 
 async fn read_ahead(
@@ -145,13 +164,44 @@ async fn read_ahead(
             }
             delivery = reader.next() => {
                 let has_failed = delivery.is_err();
-                let bytes = delivery.as_ref().map_or(0, |delivery| delivery.bytes.min(READ_AHEAD_BYTES));
+                let weight = delivery.as_ref().map_or(0, |delivery| weight(&delivery.entries, delivery.bytes));
+                let bytes = weight.min(READ_AHEAD_BYTES);
                 let permit = free_bytes.clone().acquire_many_owned(bytes as u32).await.ok();
-                let sent = sender.send(Prefetched { delivery, _permit: permit });
+                let sent = sender.send(Prefetched { delivery, weight, _permit: permit });
                 if sent.is_err() || has_failed {
                     return;
                 }
             }
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use freshet_schemas::{
+        Column, Kind, Position, QualifiedName, RowChange, Table, TableSchema, Time, Transaction, TransactionChunk,
+    };
+
+    use super::*;
+
+    #[test]
+    fn a_message_of_nulls_weighs_by_its_memory_and_one_of_long_values_by_its_size() {
+        let columns = (0..400).map(|number| Column::new(format!("c{number}"), Kind::Text, "text"));
+        let table = TableSchema::new(Table::new(
+            QualifiedName::new("public", "wide"),
+            "",
+            columns.collect(),
+            Vec::new(),
+        ));
+        let insert = Change::Row(RowChange::insert(&table, vec![Value::Null; 400]));
+        let entries = [Entry::Chunk(TransactionChunk {
+            transaction: Transaction::new("shop", "1", Position::counter(1), Time(0)),
+            index: 0,
+            last: true,
+            changes: vec![insert; 100],
+        })];
+        let cells = 400 * 100;
+        assert!(weight(&entries, cells) * ALLOWED_GROWTH > cells * size_of::<Value>());
+        assert_eq!(weight(&entries, 1_000 * cells), 1_000 * cells);
     }
 }
