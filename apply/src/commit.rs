@@ -6,10 +6,11 @@
 //! This module does no I/O. The loop gives the checkpoint to `StateStore::commit`, which writes it and commits.
 
 use std::collections::{HashMap, VecDeque};
+use std::sync::Arc;
 
 use freshet_queue::Cursor;
 use freshet_runtime::{CounterKey, Counts, Progress};
-use freshet_schemas::{Position, Time, TransactionChunk};
+use freshet_schemas::{Change, Position, Time, TransactionChunk};
 
 use crate::outcome::{ExceptionCounters, Handled};
 use crate::state_store::ApplyState;
@@ -107,18 +108,27 @@ pub(crate) fn count_written(progress: &mut Progress, chunk: &TransactionChunk, h
     for key in &handled.resolved {
         *resolved.entry(key.clone()).or_default() += 1;
     }
-    progress.count(chunk.changes.iter().map(|change| {
-        let key = CounterKey::of(change);
-        let counts = match resolved.get_mut(&key) {
-            Some(remaining) if *remaining > 0 => {
-                *remaining -= 1;
-                Counts::RESOLVED
-            }
-            _ => Counts::DELIVERED,
+    for run in chunk.changes.chunk_by(are_counted_together) {
+        let key = CounterKey::of(&run[0]);
+        let mut counts = Counts {
+            delivered: run.len() as u64,
+            ..Counts::default()
         };
-        (key.in_transaction(&chunk.transaction), counts)
-    }));
+        if let Some(remaining) = resolved.get_mut(&key) {
+            counts.resolved = counts.delivered.min(*remaining);
+            counts.delivered -= counts.resolved;
+            *remaining -= counts.resolved;
+        }
+        progress.count([(key.in_transaction(&chunk.transaction), counts)]);
+    }
     handled.matches.add_to(&mut progress.rules);
+}
+
+fn are_counted_together(first: &Change, second: &Change) -> bool {
+    match (first, second) {
+        (Change::Row(first), Change::Row(second)) => first.op == second.op && Arc::ptr_eq(&first.table, &second.table),
+        _ => false,
+    }
 }
 
 /// Counts the changes of a chunk that is stored as an exception.

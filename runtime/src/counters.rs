@@ -37,14 +37,6 @@ impl Counts {
         filtered: 1,
         ..Self::NONE
     };
-    pub const DELIVERED: Self = Self {
-        delivered: 1,
-        ..Self::NONE
-    };
-    pub const RESOLVED: Self = Self {
-        resolved: 1,
-        ..Self::NONE
-    };
     pub const PARKED: Self = Self {
         parked: 1,
         ..Self::NONE

@@ -113,15 +113,20 @@ impl BatchApplier<'_, '_> {
         let mut pending = std::mem::take(&mut self.pending);
         let mut chunks = std::mem::take(&mut pending.chunks);
         let verdicts = write_transactions(self.session, &mut chunks, self.checkpoint.exceptions).await?;
+        let mut written = Vec::with_capacity(chunks.len());
         for (chunk, verdict) in chunks.into_iter().zip(verdicts) {
             match verdict {
-                Ok(handled) => pending.advance_past_written(&mut self.checkpoint.state, &chunk, &handled),
+                Ok(handled) => {
+                    pending.advance_past_written(&mut self.checkpoint.state, &chunk, &handled);
+                    written.push(chunk);
+                }
                 Err(failure) => {
                     self.store_exception(chunk, failure, true).await?;
                     pending.advance_past_chunk(&mut self.checkpoint.state);
                 }
             }
         }
+        free_in_background(written);
         if !self.checkpoint.exceptions.is_full() {
             pending.advance_past_finished(&mut self.checkpoint.state);
         }
@@ -187,6 +192,15 @@ impl BatchApplier<'_, '_> {
         } else {
             Flow::Continue
         }
+    }
+}
+
+/// Freeing many rows takes milliseconds, for which the target would wait.
+fn free_in_background(chunks: Vec<TransactionChunk>) {
+    const MIN_CHANGES: usize = 1_000;
+    let change_count: usize = chunks.iter().map(|chunk| chunk.changes.len()).sum();
+    if change_count >= MIN_CHANGES {
+        tokio::task::spawn_blocking(move || drop(chunks));
     }
 }
 
