@@ -61,6 +61,11 @@ impl KnownWriters {
         self.own().filter(|writer| condition(writer)).cloned().collect()
     }
 
+    /// Whether one of this apply's histories has missed changes.
+    pub fn has_gaps(&self) -> bool {
+        self.own().any(|writer| writer.last_row_before_gap.is_some())
+    }
+
     pub fn own_by_id(&self, id: i64) -> Option<&WriterRecord> {
         self.own().find(|writer| writer.id == id)
     }

@@ -139,7 +139,10 @@ async fn execute(
         context.shared_tables = ddl::check_before_writing(context.config, state_store, last).await?;
     }
     if changes_of(chunks).filter_map(row_of).any(is_incomplete) {
-        state_store.writer_store().refresh().await?;
+        // Only the stream's session notes gaps, so if it knows of none, there is none.
+        if context.decisions.retried.is_some() || state_store.writers.has_gaps() {
+            state_store.writer_store().refresh().await?;
+        }
         let writers = &state_store.writers;
         context.histories_with_gaps = writers.own_where(|writer| writer.last_row_before_gap.is_some());
     }

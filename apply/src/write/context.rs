@@ -21,7 +21,7 @@ pub(super) struct WriteContext<'a> {
     pub has_open_copy: bool,
     /// The tables that hold rows from elsewhere too, among those that a schema change takes something from.
     pub shared_tables: HashSet<QualifiedName>,
-    /// The writers of the histories that have missed changes. They are read only if a history row lacks values.
+    /// The writers of the histories that have missed changes. They are listed only if a history row lacks values.
     pub histories_with_gaps: Vec<WriterRecord>,
 }
 

@@ -96,6 +96,14 @@ impl<'a> WorkerPool<'a> {
                 worker.state_store.target.record_ddl_in_transaction();
             }
         }
+        if main.state_store.writers.has_gaps() {
+            // A worker that knows of a gap reads the writers again whenever it needs them.
+            for worker in &mut self.workers {
+                if !worker.state_store.writers.has_gaps() {
+                    worker.state_store.writer_store().read().await?;
+                }
+            }
+        }
         let mut chunks = std::mem::take(&mut pending.chunks);
         let mut committed_chunks = 0;
         let mut is_complete = true;
