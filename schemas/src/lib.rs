@@ -61,5 +61,5 @@ pub use support::{Inode, crash_point, read_text, read_text_file};
 pub use table::{MAX_COLUMNS, Table, TableSchema};
 pub use time::Time;
 pub use user_type::{TypeForm, UserType};
-pub use value::{Row, Value, pack, unpack};
+pub use value::{Row, Value, pack, pack_into, unpack};
 pub use widening::holds_every_value;

@@ -142,11 +142,16 @@ impl Value {
 /// Serializes values as Freshet's own files hold them. Equal rows give equal bytes.
 pub fn pack<'a>(values: impl IntoIterator<Item = &'a Value>) -> Vec<u8> {
     let mut bytes = Vec::new();
+    pack_into(&mut bytes, values);
+    bytes
+}
+
+/// Appends what `pack` would return.
+pub fn pack_into<'a>(bytes: &mut Vec<u8>, values: impl IntoIterator<Item = &'a Value>) {
     for value in values {
         // Writing to memory cannot fail.
-        bytes = postcard::to_extend(value, bytes).unwrap_or_default();
+        postcard::to_io(value, &mut *bytes).ok();
     }
-    bytes
 }
 
 /// Reads what `pack` has written. Returns `None` for any other bytes.

@@ -6,12 +6,13 @@
 //! the file is lost, every table is copied again.
 //!
 //! ```text
-//! source ─► poller ─► table_poll ─► scan ─► row_differ ─► state_file ─► stream ─► capture's loop
-//!           all       one table     its     changed       rows and      events
-//!           tables                  rows    rows          changes
+//! source ─► poller ─► table_poll ─► scan ─► row_differ ─► recorder ─► state_file ─► stream ─► capture's loop
+//!           all       one table     its     changed       changes     rows and      events
+//!           tables                  rows    rows                      changes
 //! ```
 //!
-//! `watermark` says from which timestamp a scan starts. `ordering` sorts a poll's changes by the tables' `constraints`.
+//! `watermark` says from which timestamp a scan starts, and `merge` pairs its rows with the stored ones. `ordering` sorts
+//! a poll's changes by the tables' `constraints`.
 //! `snapshot` gives the rows for a copy, and `installer` serves `freshet check` and `teardown`.
 //!
 //! The rules run after the file, so it must not hold what they hide. Of such a table it has a `summary` in place of
@@ -22,8 +23,10 @@ mod cipher;
 mod constraints;
 mod conversion;
 mod installer;
+mod merge;
 mod ordering;
 mod poller;
+mod recorder;
 mod row_differ;
 mod scan;
 mod snapshot;

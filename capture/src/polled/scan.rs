@@ -3,6 +3,7 @@
 use freshet_connector::reader::Selection;
 use freshet_schemas::{Error, Row, Table, TableSchema, Time, Value};
 
+use super::merge::{Coverage, Merge};
 use super::row_differ::RowDiffer;
 use super::state_file::StateFile;
 use super::watermark::{is_higher, is_in_future};
@@ -57,7 +58,7 @@ impl<'a> Scan<'a> {
         let timestamp = self.tables.timestamp_column(table);
         let deleted = self.tables.deleted_column(table);
         let since = timestamp.map(|column| table.columns[column].name.as_str()).zip(floor);
-        self.file.execute("delete from seen")?;
+        let mut merge = self.merge(if floor.is_some() { Coverage::Part } else { Coverage::All });
         let selection = Selection {
             since,
             ..Selection::default()
@@ -72,26 +73,23 @@ impl<'a> Scan<'a> {
             if let Some(column) = timestamp {
                 self.note_highest(column, &rows);
             }
-            self.file.call(|db| {
-                for row in &rows {
-                    if deleted.is_some_and(|column| row[column].is_truthy()) {
-                        self.differ.compare_deleted_row(db, row)?;
-                    } else {
-                        self.differ.compare_row(db, row)?;
-                    }
-                }
-                Ok(())
-            })?;
+            self.file
+                .call(|db| self.differ.add_rows(db, &mut merge, &rows, deleted))?;
         }
-        if floor.is_none() {
-            self.file.call(|db| self.differ.delete_unseen(db))?;
-        }
+        let differences = self.file.sorter();
+        self.file.call(|db| self.differ.compare_rows(db, merge, differences))?;
         Ok(())
+    }
+
+    fn merge(&self, coverage: Coverage) -> Merge {
+        let has_key = !self.differ.table.key.is_empty();
+        Merge::new(self.differ.stored_table.id, has_key, coverage, self.file.sorter())
     }
 
     fn note_highest(&mut self, column: usize, rows: &[Row]) {
         let kind = self.differ.table.columns[column].kind;
-        for value in rows.iter().map(|row| &row[column]) {
+        // Later rows tend to have later values, so few of them are the highest so far when read from the end.
+        for value in rows.iter().rev().map(|row| &row[column]) {
             let highest = self.highest.as_ref().or(self.differ.stored_table.watermark.highest());
             if is_higher(kind, value, highest) && !is_in_future(kind, value, self.now) {
                 self.highest = Some(value.clone());
@@ -110,34 +108,29 @@ impl<'a> Scan<'a> {
         let Some(timestamp) = self.tables.timestamp_column(&keys) else {
             return self.read_rows(None).await;
         };
-        self.file.execute("delete from seen")?;
+        let mut merge = self.merge(Coverage::All);
         self.tables
             .select(&keys, Selection::default())
             .await
             .map_err(ScanError::Source)?;
-        let mut has_missed_rows = false;
         loop {
             let rows = self.tables.reader.rows().await.map_err(ScanError::Source)?;
             if rows.is_empty() {
                 break;
             }
-            self.file.call(|db| {
+            self.file.call(|_| {
                 for row in &rows {
-                    let key = keys.key_of(row);
-                    if deleted.is_some_and(|column| row[column].is_truthy()) {
-                        has_missed_rows |= !self.differ.sends_deletes && self.differ.has_unseen_row(db, &key)?;
-                    } else {
-                        let is_stored = self.differ.compare_key(db, &key, &row[timestamp])?;
-                        has_missed_rows |= !is_stored;
-                    }
+                    let is_flagged = deleted.is_some_and(|column| row[column].is_truthy());
+                    self.differ.add_key(&mut merge, &keys, row, timestamp, is_flagged)?;
                 }
                 Ok(())
             })?;
         }
+        let differences = self.file.sorter();
+        let has_missed_rows = self.file.call(|db| self.differ.compare_keys(db, merge, differences))?;
         if has_missed_rows {
             return self.read_rows(None).await;
         }
-        self.file.call(|db| self.differ.delete_unseen(db))?;
         Ok(())
     }
 

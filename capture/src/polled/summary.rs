@@ -19,7 +19,7 @@ pub(super) fn hash(bytes: &[u8]) -> Digest {
     SipHasher13::new().hash(bytes).as_bytes()
 }
 
-/// The start of a summary, which is all that a poll reads of an unchanged row.
+/// The start of a summary, which is also the digest in the index: all that a poll reads of an unchanged row.
 #[derive(Default, Serialize, Deserialize)]
 pub(super) struct SummaryHeader {
     pub row: Digest,
@@ -42,6 +42,10 @@ pub(super) struct Summary {
 impl SummaryHeader {
     pub fn read(stored: &[u8]) -> rusqlite::Result<Self> {
         postcard::from_bytes(stored).map_err(damaged)
+    }
+
+    pub fn to_bytes(&self) -> rusqlite::Result<Vec<u8>> {
+        postcard::to_extend(self, Vec::with_capacity(size_of::<Self>() + 2)).map_err(damaged)
     }
 }
 

@@ -5,6 +5,7 @@
 //! open exception. `scripts/make-fixture` wrote it.
 
 mod kafka;
+mod polls;
 mod postgres;
 
 use crate::rig::{Database, Kind, OracleServer, PIPELINE, Rig, in_project, on_embedded_queue};

@@ -13,6 +13,7 @@ use tokio::task::block_in_place;
 
 use super::error::{classify, statement_error};
 use super::format::{APPLICATION_ID, CONNECTION_SETUP, FORMAT, create_or_upgrade};
+use super::sorter::Sorter;
 use crate::polled::ordering;
 
 const BUSY_TIMEOUT: Duration = Duration::from_secs(5);
@@ -87,6 +88,11 @@ impl StateFile {
         self.call(|db| db.execute_batch(sql))
     }
 
+    /// Returns a sorter that spills into the file's folder, since `TMPDIR` may be small, or in memory.
+    pub fn sorter(&self) -> Sorter {
+        Sorter::new(self.path.with_file_name("."))
+    }
+
     pub fn begin(&self) -> Result<()> {
         if self.db.is_autocommit() {
             self.execute("begin immediate")?;
@@ -111,7 +117,8 @@ impl StateFile {
     /// Opens another connection, which goes on seeing the file as it is now.
     pub fn snapshot(&self) -> Result<Self> {
         let snapshot = Self::open(&self.path)?;
-        snapshot.execute("begin")?;
+        // A copy reads most pages only once.
+        snapshot.execute("pragma cache_size = -500; begin")?;
         // SQLite takes the snapshot at the first read.
         snapshot.log_range()?;
         Ok(snapshot)

@@ -10,7 +10,7 @@
 
 use rusqlite::{Connection, Result};
 
-pub(super) const FORMAT: i32 = 2;
+pub(super) const FORMAT: i32 = 3;
 /// It spells "Frsp", so that somebody's own database is never taken for a state file, or emptied.
 pub(super) const APPLICATION_ID: i32 = 0x4672_7370;
 
@@ -38,35 +38,46 @@ const UPGRADE_TO_2: &str = "
     alter table changes add before blob;
     update state set scrub_after = newest where newest > 0;
     pragma user_version = 2";
-/// `seen` has the ids of the rows that a scan has seen, each with the number of further rows that had the same key.
+/// With the digests in it, the index alone tells which rows have changed. A row gets its digest when it is next read.
+const UPGRADE_TO_3: &str = "
+    alter table rows add digest blob;
+    drop index rows_by_key;
+    create index rows_by_key on rows (subject, key, digest);
+    pragma user_version = 3";
+/// Each format that is not the latest, with what makes the next of it.
+const UPGRADES: [(i32, &str); 2] = [(1, UPGRADE_TO_2), (2, UPGRADE_TO_3)];
+/// A poll goes through the rows in the order of their keys, so a small cache will do.
 pub(super) const CONNECTION_SETUP: &str = "
-    pragma journal_mode = wal; pragma journal_size_limit = 67108864; pragma cache_size = -32000; pragma temp_store = file;
-    create temp table seen (id integer primary key, twins integer not null default 0)";
+    pragma journal_mode = wal; pragma journal_size_limit = 67108864; pragma cache_size = -4000; pragma temp_store = file";
 
 /// What SQLite's header says of a file.
-#[derive(PartialEq, Eq)]
 pub(super) struct Header {
     pub application_id: i32,
     pub format: i32,
 }
 
-const FORMAT_1: Header = Header {
-    application_id: APPLICATION_ID,
-    format: 1,
-};
+impl Header {
+    fn has_format(&self, format: i32) -> bool {
+        self.application_id == APPLICATION_ID && self.format == format
+    }
+}
 
-/// Creates the tables in an empty file, and upgrades those of format 1. Any other file is left as it is.
+/// Creates the tables in an empty file, and upgrades those of an earlier format. Any other file is left as it is.
 pub(super) fn create_or_upgrade(db: &Connection) -> Result<Header> {
     // Asked first without the lock, which a poll may hold for long.
-    if is_empty(db)? || read_header(db)? == FORMAT_1 {
+    let header = read_header(db)?;
+    let is_outdated = UPGRADES.iter().any(|&(format, _)| header.has_format(format));
+    if is_outdated || is_empty(db)? {
         db.execute_batch("begin immediate")?;
         if is_empty(db)? {
             db.execute_batch(&format!(
                 "{TABLES}; pragma application_id = {APPLICATION_ID}; pragma user_version = 1"
             ))?;
         }
-        if read_header(db)? == FORMAT_1 {
-            db.execute_batch(UPGRADE_TO_2)?;
+        for (format, upgrade) in UPGRADES {
+            if read_header(db)?.has_format(format) {
+                db.execute_batch(upgrade)?;
+            }
         }
         db.execute_batch("commit")?;
     }

@@ -2,6 +2,7 @@
 //! Also a queue that is put back from a backup, which only a poll can write on from.
 
 mod history;
+mod large;
 mod order;
 mod secrets;
 

@@ -1,0 +1,170 @@
+//! The sorted runs of a sort that does not fit in memory: writes one, and merges several.
+
+use std::cmp::Ordering;
+use std::collections::BinaryHeap;
+use std::collections::binary_heap::PeekMut;
+use std::ops::Range;
+
+use rusqlite::Result;
+use serde::{Deserialize, Serialize};
+
+use super::error::damaged;
+use super::spill::SpillFile;
+
+/// A merge holds one block of each run, of about this size.
+pub(super) const BLOCK_BYTES: usize = 8 << 10;
+
+/// The offsets of a run's blocks, which follow each other. Each block has whole entries.
+pub(super) type Run = Range<u64>;
+
+/// A record as a sort keeps it.
+#[derive(Serialize, Deserialize)]
+pub(super) struct Entry<'a> {
+    #[serde(borrow, with = "serde_bytes")]
+    pub key: &'a [u8],
+    pub order: u64,
+    #[serde(borrow, with = "serde_bytes")]
+    pub short_value: &'a [u8],
+    /// A value that is longer than a block has a block of its own, outside the runs, at this offset.
+    pub long_value: Option<u64>,
+}
+
+/// Returns the start of a key as a number, which settles most comparisons.
+pub(super) fn prefix(key: &[u8]) -> u128 {
+    let mut bytes = [0; 16];
+    let length = key.len().min(bytes.len());
+    bytes[..length].copy_from_slice(&key[..length]);
+    u128::from_be_bytes(bytes)
+}
+
+/// Orders two serialized entries.
+pub(super) fn compare_entries(a: &[u8], b: &[u8]) -> Ordering {
+    fn place(entry: &[u8]) -> Option<(&[u8], u64)> {
+        postcard::from_bytes(entry).ok()
+    }
+    place(a).cmp(&place(b))
+}
+
+/// Writes a run. Nothing else may be written to the file meanwhile.
+pub(super) struct RunWriter {
+    start: u64,
+    block: Vec<u8>,
+}
+
+impl RunWriter {
+    pub fn new(spill: &SpillFile) -> Self {
+        Self {
+            start: spill.end(),
+            block: Vec::new(),
+        }
+    }
+
+    pub fn add(&mut self, spill: &mut SpillFile, entry: &[u8]) -> Result<()> {
+        self.block.extend_from_slice(entry);
+        if self.block.len() >= BLOCK_BYTES {
+            spill.write(&self.block)?;
+            self.block.clear();
+        }
+        Ok(())
+    }
+
+    pub fn finish(self, spill: &mut SpillFile) -> Result<Run> {
+        if !self.block.is_empty() {
+            spill.write(&self.block)?;
+        }
+        Ok(self.start..spill.end())
+    }
+}
+
+/// Goes through the entries of several runs in order.
+pub(super) struct RunMerge {
+    /// The runs that have entries left.
+    readers: BinaryHeap<RunReader>,
+}
+
+impl RunMerge {
+    pub fn new(spill: &SpillFile, runs: Vec<Run>) -> Result<Self> {
+        let mut readers = BinaryHeap::new();
+        for run in runs {
+            let mut reader = RunReader {
+                unread: run,
+                ..RunReader::default()
+            };
+            let has_entry = reader.advance(spill)?;
+            if has_entry {
+                readers.push(reader);
+            }
+        }
+        Ok(Self { readers })
+    }
+
+    /// Returns the lowest entry that is left, serialized.
+    pub fn first(&self) -> Option<&[u8]> {
+        self.readers.peek().map(RunReader::entry)
+    }
+
+    /// Drops the lowest entry.
+    pub fn advance(&mut self, spill: &SpillFile) -> Result<()> {
+        let Some(mut reader) = self.readers.peek_mut() else {
+            return Ok(());
+        };
+        let has_entry = reader.advance(spill)?;
+        if !has_entry {
+            PeekMut::pop(reader);
+        }
+        Ok(())
+    }
+}
+
+#[derive(Default)]
+struct RunReader {
+    unread: Run,
+    block: Vec<u8>,
+    /// Where the block has the current entry.
+    current: Range<usize>,
+    prefix: u128,
+}
+
+impl RunReader {
+    fn entry(&self) -> &[u8] {
+        &self.block[self.current.clone()]
+    }
+
+    /// Moves to the next entry, and returns whether there is one.
+    fn advance(&mut self, spill: &SpillFile) -> Result<bool> {
+        let mut start = self.current.end;
+        if start == self.block.len() {
+            if self.unread.is_empty() {
+                return Ok(false);
+            }
+            (self.block, self.unread.start) = spill.read(self.unread.start)?;
+            start = 0;
+        }
+        let (entry, rest): (Entry, _) = postcard::take_from_bytes(&self.block[start..]).map_err(damaged)?;
+        self.prefix = prefix(entry.key);
+        self.current = start..self.block.len() - rest.len();
+        Ok(true)
+    }
+}
+
+/// The order is reversed, since a heap has its greatest element first.
+impl Ord for RunReader {
+    fn cmp(&self, other: &Self) -> Ordering {
+        let by_prefix = other.prefix.cmp(&self.prefix);
+        by_prefix.then_with(|| compare_entries(other.entry(), self.entry()))
+    }
+}
+
+impl PartialOrd for RunReader {
+    fn partial_cmp(&self, other: &Self) -> Option<Ordering> {
+        Some(self.cmp(other))
+    }
+}
+
+impl PartialEq for RunReader {
+    fn eq(&self, other: &Self) -> bool {
+        self.cmp(other).is_eq()
+    }
+}
+
+impl Eq for RunReader {}
