@@ -10,7 +10,7 @@ from pathlib import Path
 from harness.server import SCRIPTS
 from harness.waiting import RunFailed
 
-from . import catch_up, cutover, latency, methods, release
+from . import catch_up, cutover, latency, methods, release, scans
 from .report import Options
 from .servers import Servers, running_servers
 
@@ -26,6 +26,7 @@ MEASURES: dict[str, Callable[[Servers, Options], None]] = {
     "streams": catch_up.streams,
     "release": release.measure,
     "methods": methods.measure,
+    "polls": scans.measure,
     "cutover": cutover.measure,
 }
 
