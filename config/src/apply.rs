@@ -42,6 +42,11 @@ const SCHEMA_CHANGES: Setting<ChoiceOrFirst<SchemaChanges>> = Setting::new(
         ("mirror", SchemaChanges::Mirror),
     ]),
 );
+const TRUSTED_ROLES: Setting<Names> = Setting::new(
+    "trusted_roles",
+    "The source's roles whose code a mirror may run as the target's user",
+    Names,
+);
 const LOWER_CASE_NAMES: Setting<FlagOr> = Setting::new(
     "lower_case_names",
     "Whether schemas, tables and columns get names in lower case",
@@ -86,6 +91,7 @@ pub(crate) const APPLIES: Setting<NamedSections> = Setting::new(
             &RULES,
             &FIRE_TRIGGERS,
             &SCHEMA_CHANGES,
+            &TRUSTED_ROLES,
             &LOWER_CASE_NAMES,
             &conflicts::HANDLERS,
             &conflicts::TABLES,
@@ -132,6 +138,8 @@ pub struct ApplyConfig {
     pub mirrors: bool,
     /// It is set if the apply mirrors, and has exactly one capture behind it.
     pub mirrored: Option<MirroredSource>,
+    /// The source's roles whose code a mirror may run with the rights of the target's user.
+    pub trusted_roles: Vec<String>,
     /// Whether the letters A to Z in the names of schemas, tables and columns become a to z, after the rules.
     pub lower_case_names: bool,
     /// How many connections write rows at once.
@@ -228,6 +236,7 @@ pub(crate) fn read_apply(
         destructive: schema_changes != SchemaChanges::Additions,
         mirrors: schema_changes == SchemaChanges::Mirror,
         mirrored: None,
+        trusted_roles: TRUSTED_ROLES.read(section),
         target_captures,
         own_capture: None,
         routes: Vec::new(),

@@ -59,6 +59,7 @@ impl ConfigFile {
         apply.insert("from".into(), reverse_name(reversal.capture).into());
         apply.insert("schema_changes".into(), reversal.schema_changes.into());
         apply.insert("tag".into(), REVERSE_TAG.into());
+        copy_setting(&old_apply, "trusted_roles", &mut apply);
         if let Some(rules) = &reversal.rules {
             apply.insert("rules".into(), without_variables(rules).into());
         }

@@ -12,8 +12,14 @@ pub trait MirrorSource: Send {
     /// Lists what would go wrong at a target that has this schema, each with its fix.
     async fn check(&mut self) -> Result<Vec<Finding>>;
 
-    /// Lists what keeps this schema from being created safely at that target, each with its fix.
-    async fn check_target(&mut self, target: &dyn Database, application: &str) -> Result<Vec<Finding>>;
+    /// Lists what keeps this schema from being created safely at that target, each with its fix. The code of
+    /// `trusted_roles` may run as the target's user.
+    async fn check_target(
+        &mut self,
+        target: &dyn Database,
+        application: &str,
+        trusted_roles: &[String],
+    ) -> Result<Vec<Finding>>;
 
     /// Fails unless this machine has what `schema` needs.
     async fn require_tools(&mut self) -> Result<()>;
@@ -66,7 +72,7 @@ pub struct SchemaScript {
     pub notes: Vec<String>,
 }
 
-#[derive(Debug, PartialEq, Eq)]
+#[derive(Debug, Default, PartialEq, Eq)]
 pub struct SchemaStatement {
     /// What it creates or sets, as messages name that, such as `the owner of table shop.orders`.
     pub object: String,
@@ -74,6 +80,10 @@ pub struct SchemaStatement {
     pub sql: String,
     /// Whether the target takes the source's rows and queries without it, as it does without a grant.
     pub is_optional: bool,
+    /// The role that owns the object at the source.
+    pub owner: Option<String>,
+    /// Whether it gives a function or the like to that role. It is then optional only if the role is trusted.
+    pub gives_code_to_owner: bool,
 }
 
 #[derive(Clone, Copy)]

@@ -38,6 +38,7 @@ impl TargetConnection {
             owner: owner.to_owned(),
             access,
             fire_triggers: config.fire_triggers,
+            trusted_roles: config.mirrors.then(|| config.trusted_roles.clone()),
             planner: planner.clone(),
         };
         let mut target = config.target.clone()?.open_target(settings).await?;

@@ -234,6 +234,7 @@ fn config(database: &Arc<dyn Database>, conflicts: Conflicts) -> ApplyConfig {
         is_two_way: false,
         mirrors: false,
         mirrored: None,
+        trusted_roles: Vec::new(),
         lower_case_names: false,
         destructive: false,
         parallelism: 1,

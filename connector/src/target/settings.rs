@@ -16,6 +16,8 @@ pub struct TargetSettings {
     pub access: Access,
     /// Whether the target's triggers, foreign keys and cascades act on applied rows.
     pub fire_triggers: bool,
+    /// It is set for a mirror, and names the roles whose code may run with the rights of the target's user.
+    pub trusted_roles: Option<Vec<String>>,
     pub planner: Arc<dyn Planner>,
 }
 

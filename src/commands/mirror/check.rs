@@ -81,9 +81,9 @@ async fn inspect(config: &Config, apply: &ApplyConfig) -> Result<(TargetContents
     {
         findings.push(error.into());
     }
-    if contents == TargetContents::Nothing {
+    if contents != TargetContents::FirstSchema {
         let target = apply.target.clone()?;
-        findings.extend(reader.check_target(&*target, APPLICATION).await?);
+        findings.extend(reader.check_target(&*target, APPLICATION, &apply.trusted_roles).await?);
     }
     Ok((contents, findings))
 }

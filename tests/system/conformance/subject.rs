@@ -89,6 +89,7 @@ impl Subject {
             owner: format!("{}.copy", self.prefix),
             access: Access::Write,
             fire_triggers: true,
+            trusted_roles: None,
             planner: Arc::new(ConfiguredPlanner::new(&self.config("tables = ['*']").applies[0])),
         };
         self.database().open_target(settings).await.unwrap()

@@ -3,6 +3,7 @@
 mod first_schema;
 mod refusals;
 mod rows;
+mod trust;
 
 use std::path::Path;
 use std::process::Command;

@@ -67,7 +67,7 @@ impl OwnObjects {
     }
 
     pub fn has(&self, heading: &Heading) -> bool {
-        let Heading { kind, schema, name } = heading.clone();
+        let Heading { kind, schema, name, .. } = heading.clone();
         self.headings.contains(&(kind, schema, name))
     }
 
@@ -76,7 +76,7 @@ impl OwnObjects {
         self.former_identities.iter().map(|(table, identity)| SchemaStatement {
             object: format!("the replica identity of {table}"),
             sql: format!("alter table if exists only {table} replica identity {identity}"),
-            is_optional: false,
+            ..SchemaStatement::default()
         })
     }
 }

@@ -33,18 +33,21 @@ pub(super) struct Heading {
     /// It is `-` for an object that is in no schema.
     pub schema: String,
     pub name: String,
+    pub owner: Option<String>,
 }
 
 impl Heading {
     fn parse(comment: &str) -> Option<Self> {
         let fields = comment.strip_prefix("-- Name: ")?;
-        let (fields, _) = fields.rsplit_once("; Owner: ")?;
+        let (fields, rest) = fields.trim_end_matches('\n').rsplit_once("; Owner: ")?;
+        let (owner, _) = rest.split_once("; Tablespace: ").unwrap_or((rest, ""));
         let (fields, schema) = fields.rsplit_once("; Schema: ")?;
         let (name, kind) = fields.rsplit_once("; Type: ")?;
         Some(Self {
             kind: kind.to_owned(),
             schema: schema.to_owned(),
             name: name.to_owned(),
+            owner: (owner != "-").then(|| owner.to_owned()),
         })
     }
 
@@ -68,7 +71,7 @@ pub(super) fn statements(dump: &str, is_left_out: impl Fn(&Heading) -> bool) -> 
     for (heading, sql) in split(dump) {
         if let Some(setting) = sql.strip_prefix("SET ").filter(|_| !is_run_as_grantor(sql)) {
             statements.extend(local_setting(setting));
-        } else if !heading.kind.is_empty() && !is_left_out(&heading) {
+        } else if !heading.kind.is_empty() && !is_left_out(&heading) && !acts_on_replicas(sql) {
             statements.push(statement(&heading, sql, previous));
         }
         previous = sql;
@@ -82,6 +85,7 @@ fn local_setting(setting: &str) -> Vec<SchemaStatement> {
         object,
         sql: format!("set local {name} = {value}"),
         is_optional,
+        ..SchemaStatement::default()
     };
     let shown = value.trim_end_matches(';');
     match name {
@@ -109,6 +113,7 @@ fn statement(heading: &Heading, sql: &str, previous: &str) -> SchemaStatement {
     }
     // A missing permissive policy shows fewer rows. A missing restrictive one would show more.
     let is_permissive_policy = heading.kind == "POLICY" && !sql.contains(" AS RESTRICTIVE ");
+    let gives_code_to_owner = is_owner && is_code(heading, sql, previous);
     let sql = match sql.strip_prefix("CREATE SCHEMA ") {
         Some(name) => format!("CREATE SCHEMA IF NOT EXISTS {name}"),
         None => sql.to_owned(),
@@ -116,10 +121,36 @@ fn statement(heading: &Heading, sql: &str, previous: &str) -> SchemaStatement {
     SchemaStatement {
         object,
         sql,
+        owner: heading.owner.clone(),
+        gives_code_to_owner,
         is_optional: (is_owner && !is_definer)
             || is_permissive_policy
             || OPTIONAL_KINDS.contains(&heading.kind.as_str()),
     }
+}
+
+/// Whether a statement sets the owner of what `Description::is_untrusted_code` takes for code.
+fn is_code(heading: &Heading, sql: &str, previous: &str) -> bool {
+    let first_line = previous.lines().next().unwrap_or_default();
+    if first_line.ends_with("() RETURNS trigger") && !first_line.contains(['"', '\'']) {
+        return false;
+    }
+    // Some versions alter a materialized view as a table.
+    sql.starts_with("ALTER FUNCTION ")
+        || sql.starts_with("ALTER AGGREGATE ")
+        || sql.starts_with("ALTER MATERIALIZED VIEW ")
+        || heading.kind == "MATERIALIZED VIEW"
+}
+
+/// The check of the source has refused such triggers and rules, but one may have been set so since then.
+fn acts_on_replicas(sql: &str) -> bool {
+    let clauses = [
+        " ALWAYS TRIGGER ",
+        " REPLICA TRIGGER ",
+        " ALWAYS RULE ",
+        " REPLICA RULE ",
+    ];
+    sql.starts_with("ALTER TABLE ") && clauses.iter().any(|clause| sql.contains(&format!(" ENABLE{clause}")))
 }
 
 /// Whether the statement ends with these words and a name.
@@ -261,5 +292,8 @@ RESET SESSION AUTHORIZATION;
             ("the grants on TABLE t in é", 3, true),
         ];
         assert_eq!(found, expected);
+        assert_eq!(statements[1].owner.as_deref(), Some("me"));
+        let giving: Vec<_> = statements.iter().map(|next| next.gives_code_to_owner).collect();
+        assert_eq!(giving, [false, true, false]);
     }
 }

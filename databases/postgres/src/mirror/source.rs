@@ -11,7 +11,7 @@ use super::{large_objects, script};
 use crate::address::PostgresAddress;
 use crate::constants::{EVENT_TRIGGER_SCHEMA, OWN_SCHEMA};
 use crate::errors::classify;
-use crate::objects::owner_refusals;
+use crate::objects;
 use crate::session::{Endpoint, LibpqLogin, Session};
 use crate::sql::{dollar_quoted, literal, name_at};
 
@@ -88,6 +88,7 @@ impl PostgresMirrorSource {
             object: "the database's encoding and locale, which only CREATE DATABASE can set".to_owned(),
             sql: format!("do {}", dollar_quoted(&block)),
             is_optional: true,
+            ..SchemaStatement::default()
         })
     }
 }
@@ -109,12 +110,17 @@ impl MirrorSource for PostgresMirrorSource {
         Ok(findings)
     }
 
-    async fn check_target(&mut self, target: &dyn Database, application: &str) -> Result<Vec<Finding>> {
+    async fn check_target(
+        &mut self,
+        target: &dyn Database,
+        application: &str,
+        trusted_roles: &[String],
+    ) -> Result<Vec<Finding>> {
         let Some(address) = target.downcast::<PostgresAddress>() else {
             return Err(Error::usage("only a PostgreSQL target takes this schema"));
         };
         let target = Endpoint::parse(address, application)?;
-        let refusals = owner_refusals(&self.endpoint, &target).await?;
+        let refusals = objects::refusals(&self.endpoint, &target, trusted_roles).await?;
         Ok(refusals.into_iter().map(Finding::problem).collect())
     }
 

@@ -5,6 +5,7 @@ use freshet_schemas::Result;
 
 use super::description::Description;
 use super::plan::{Purpose, TargetFacts, plan};
+use super::trust::{self, Scope};
 use super::{catalog, logging, spelling, unrelated};
 use crate::errors::classify;
 use crate::session::{Endpoint, Session};
@@ -22,6 +23,7 @@ pub(crate) async fn compare(source: &Endpoint, target: &Endpoint, is_mirror: boo
         // A superuser can run what this prints.
         possible_owners: roles.clone(),
         roles,
+        trusted_roles: Vec::new(),
         server_version: target.version,
     };
     target.client.batch_execute("rollback").await.map_err(classify)?;
@@ -47,14 +49,23 @@ pub(crate) async fn compare(source: &Endpoint, target: &Endpoint, is_mirror: boo
     })
 }
 
-/// Returns a message for each of the source's objects that would have other rights in a first schema at the target.
-pub(crate) async fn owner_refusals(source: &Endpoint, target: &Endpoint) -> Result<Vec<String>> {
-    let (_, mut objects) = describe(source).await?;
+/// Returns a message for each of the source's objects that would give a role more rights at the target.
+pub(crate) async fn refusals(source: &Endpoint, target: &Endpoint, named_roles: &[String]) -> Result<Vec<String>> {
+    let (source, mut objects) = describe(source).await?;
     let target = Session::connect_qualifying(target).await?;
     let roles = catalog::roles(&target.client).await?;
     let owners = catalog::possible_owners(&target.client).await?;
-    objects.retain(|object| object.lends_rights(&roles) && object.owner.iter().any(|role| !owners.contains(role)));
-    Ok(objects.iter().map(Description::owner_refusal).collect())
+    let trusted = trust::trusted_roles(&target.client, named_roles).await?;
+
+    objects.retain(|object| object.owner.iter().any(|role| !owners.contains(role)));
+    let mut refusals: Vec<_> = objects
+        .iter()
+        .filter_map(|object| object.owner_refusal(&roles, &trusted))
+        .collect();
+    let query = trust::objects_query(Scope::All);
+    let found = source.client.query(&query, &[&trusted]).await.map_err(classify)?;
+    refusals.extend(found.iter().map(trust::refusal));
+    Ok(refusals)
 }
 
 async fn describe(endpoint: &Endpoint) -> Result<(Session, Vec<Description>)> {

@@ -258,7 +258,7 @@ impl Description {
     }
 
     /// Whether those who use it get its owner's rights. `roles` are those whose privileges count.
-    pub fn lends_rights(&self, roles: &HashSet<String>) -> bool {
+    fn lends_rights(&self, roles: &HashSet<String>) -> bool {
         let uses_invoker = |option: &String| {
             let value = option.strip_prefix("security_invoker=");
             matches!(value, Some("true" | "on" | "yes" | "1"))
@@ -275,14 +275,38 @@ impl Description {
         }
     }
 
-    /// Says why it must not be created under another owner, and what to do.
-    pub fn owner_refusal(&self) -> String {
-        let owner = self.owner.as_deref().unwrap_or_default();
-        format!(
-            "the {} runs with the rights of its owner {owner}, and at the target it would have those of Freshet's \
-             user. Create the role {owner} there and make that user a member of it, or give it another owner at the source",
+    /// Whether it is an untrusted role's code, which under another owner would pass for trusted. A materialized view
+    /// is refreshed as its owner. No expression can call a procedure or a trigger's function.
+    pub fn is_untrusted_code(&self, trusted: &[String]) -> bool {
+        let is_code = match self.form {
+            Form::Routine => self.address.kind != "procedure" && self.signature.as_deref() != Some(" trigger"),
+            Form::MaterializedView => true,
+            _ => false,
+        };
+        is_code && self.owner.iter().any(|owner| !trusted.contains(owner))
+    }
+
+    /// Says why it must not be created under another owner, and what to do. Returns `None` if it may be.
+    pub fn owner_refusal(&self, roles: &HashSet<String>, trusted: &[String]) -> Option<String> {
+        let owner = self.owner.as_deref()?;
+        let (cause, alternative) = if self.lends_rights(roles) {
+            (
+                format!("runs with the rights of its owner {owner}, and at the target it would have those of"),
+                "give it another owner at the source",
+            )
+        } else if self.is_untrusted_code(trusted) {
+            (
+                format!("is code of the role {owner}, and at the target it would pass for that of"),
+                "add the role to this apply's `trusted_roles`",
+            )
+        } else {
+            return None;
+        };
+        Some(format!(
+            "the {} {cause} Freshet's user. Create the role {owner} there and make that user a member of it, or \
+             {alternative}",
             self.label()
-        )
+        ))
     }
 
     pub fn all_needs(&self) -> impl Iterator<Item = &String> {

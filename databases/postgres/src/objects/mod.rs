@@ -6,6 +6,7 @@
 //! - `description` is what that query gives, `queries` assembles it, and `catalog` runs it.
 //! - `logging` has the source's event trigger run it on what each command has touched.
 //! - `spelling` keeps two spellings of one expression from passing for a difference.
+//! - `trust` finds the code that would lend the target's user's rights to another role.
 //! - `unrelated` keeps the tables that only a mirror has from passing for one.
 //! - `compare` does all this for two whole databases. `crate::target::objects` does it for each change of the stream.
 
@@ -16,6 +17,7 @@ pub(crate) mod logging;
 pub(crate) mod plan;
 mod queries;
 pub(crate) mod spelling;
+pub(crate) mod trust;
 mod unrelated;
 
-pub(crate) use compare::{compare, owner_refusals};
+pub(crate) use compare::{compare, refusals};

@@ -30,6 +30,19 @@ const WHOLE: &str = "lateral (
         where depth < 8)
     select outward.classid, outward.objid from outward order by depth desc limit 1)";
 
+/// A pattern for a call in a parsed expression. It captures the function's oid.
+const CALL: &str = "':(?:funcid|opfuncid|aggfnoid|winfnoid) ([0-9]+)'";
+
+/// Whether the function `p` has come with the server, an extension or a range, and no ordinary role can have replaced it.
+const IS_PROVIDED: &str = "(p.oid < 16384 or exists (
+    select from pg_depend d where (d.classid, d.objid) = (p.tableoid, p.oid) and deptype in ('e', 'i')
+       and (prolang in (select oid from pg_language where lanname in ('c', 'internal'))
+            or proowner in (select oid from pg_roles where rolsuper))))";
+
+/// The oids of the schemas in which a new session looks for a name.
+const ON_PATH: &str = r#"select oid from pg_namespace where nspname in ('public', current_user) or nspname in (
+    select btrim(string_to_table(reset_val, ','), ' "') from pg_settings where name = 'search_path')"#;
+
 /// Freshet's schemas, as a list for `in`.
 pub(super) fn own_schemas() -> String {
     format!("'{OWN_SCHEMA}', '{EVENT_TRIGGER_SCHEMA}'")
@@ -63,6 +76,27 @@ pub(super) fn outdated() -> String {
 
 pub(super) fn granted() -> String {
     without_comments(include_str!("granted.sql"))
+}
+
+/// `sites` is a query with the columns of [`sites`].
+pub(super) fn untrusted_calls(sites: &str) -> String {
+    without_comments(include_str!("untrusted_calls.sql"))
+        .replace("ON_PATH", ON_PATH)
+        .replace("IS_PROVIDED", IS_PROVIDED)
+        .replace("CALL", CALL)
+        .replace("SITES", sites)
+}
+
+pub(super) fn sites() -> String {
+    without_comments(include_str!("sites.sql"))
+        .replace("CALL", CALL)
+        .replace("OWN_SCHEMAS", &own_schemas())
+}
+
+pub(super) fn overloads() -> String {
+    without_comments(include_str!("overloads.sql"))
+        .replace("ON_PATH", ON_PATH)
+        .replace("IS_PROVIDED", IS_PROVIDED)
 }
 
 /// A reworded comment must not make the installed event trigger look outdated.

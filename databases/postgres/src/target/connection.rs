@@ -55,6 +55,8 @@ pub(crate) struct PostgresTarget {
     pub(super) fills: Fills,
     /// The roles that the target lacks, and that the log has named.
     pub(super) reported_roles: BTreeSet<String>,
+    /// A mirror's `trusted_roles`. Other targets get no code from the source.
+    pub(super) trusted_roles: Option<Vec<String>>,
     /// Tells this apply from others that write the same database.
     pub(super) owner: String,
     /// The key of this connection's row in the origin table.
@@ -97,6 +99,7 @@ impl PostgresTarget {
             is_altered: false,
             fills: Fills::default(),
             reported_roles: BTreeSet::new(),
+            trusted_roles: settings.trusted_roles,
             owner: settings.owner.clone(),
             origin_key: settings.owner,
             is_origin_published: false,
@@ -144,6 +147,13 @@ impl PostgresTarget {
     async fn create_missing_table(&mut self, schema: &TableSchema) -> Result<(), WriteError> {
         let destination = self.prepare(schema).await?;
         let name = &destination.name;
+        let object = format!("table {name}");
+        for column in &schema.columns {
+            let expression = column.generated.as_deref().unwrap_or_default();
+            if let Some(refusal) = self.refusal_of_calls(&object, expression, None).await? {
+                return Err(creation_error(Error::fatal(refusal)));
+            }
+        }
         self.is_altered = true;
         let table = self.planner.table_to_create(schema, &destination);
         if let Err(error) = create_table(&self.client, &table, self.source_dialect(schema)).await {
@@ -160,6 +170,9 @@ impl PostgresTarget {
         self.check_deferred().await?;
         self.record_ddl_in_transaction();
         for statement in statements {
+            if let Some(refusal) = self.refusal_of_statement("new column", statement, None).await? {
+                return Err(creation_error(Error::fatal(refusal)));
+            }
             self.client.execute(statement, &[]).await.map_err(alteration_error)?;
         }
         Ok(())

@@ -31,7 +31,7 @@ pub(super) async fn relocate(client: &Client, sql: &str) -> Result<String> {
 }
 
 /// Cuts SQL that the server has printed into names, quoted names, literals and single other characters.
-fn words(sql: &str) -> Vec<&str> {
+pub(super) fn words(sql: &str) -> Vec<&str> {
     let is_in_name = |c: char| c.is_alphanumeric() || c == '_' || c == '$';
     let mut words = Vec::new();
     let mut rest = sql;
@@ -62,7 +62,7 @@ fn quoted_length(text: &str, quote: char) -> usize {
     length
 }
 
-fn unquote(word: &str) -> String {
+pub(super) fn unquote(word: &str) -> String {
     match word.strip_prefix('"').and_then(|rest| rest.strip_suffix('"')) {
         Some(inside) => inside.replace("\"\"", "\""),
         None => word.to_owned(),

@@ -25,8 +25,15 @@ impl MirrorTarget for PostgresTarget {
         self.pipeline.settle().await?;
         self.client.batch_execute(DUMP_SETTINGS).await.map_err(classify)?;
         let mut left: BTreeMap<String, Vec<&str>> = BTreeMap::new();
+        let trusted = self.read_trusted_roles().await?;
         for statement in &script.statements {
-            if !statement.is_optional {
+            let SchemaStatement { object, sql, owner, .. } = statement;
+            if let Some(refusal) = self.refusal_of_statement(object, sql, owner.as_deref()).await? {
+                return Err(refused(&refusal));
+            }
+            let marks_untrusted_code =
+                statement.gives_code_to_owner && owner.iter().all(|role| !trusted.contains(role));
+            if !statement.is_optional || marks_untrusted_code {
                 let created = self.client.batch_execute(&statement.sql).await;
                 created.map_err(|error| creation_error(statement, error))?;
             } else if let Some(refusal) = self.attempt(&statement.sql).await? {
@@ -36,6 +43,9 @@ impl MirrorTarget for PostgresTarget {
             }
         }
         self.client.batch_execute(OWN_SETTINGS).await.map_err(classify)?;
+        if let Some(refusal) = self.refusal_of_new_functions(&trusted).await? {
+            return Err(refused(&refusal));
+        }
         Ok(left.iter().map(|(cause, objects)| left_out(cause, objects)).collect())
     }
 
@@ -73,6 +83,12 @@ fn left_out(cause: &str, objects: &[&str]) -> String {
         count => format!("; and {count} more"),
     };
     format!("left out ({cause}): {}{others}", named.join("; "))
+}
+
+fn refused(refusal: &str) -> Error {
+    Error::fatal(format!(
+        "the target has been left as it was, since {refusal}. Then run `freshet setup` again"
+    ))
 }
 
 fn creation_error(statement: &SchemaStatement, error: tokio_postgres::Error) -> Error {

@@ -6,6 +6,7 @@
 //! Rows go from `writer` to `row_sets`, which has `statement` build the SQL and `pipeline` send it. Schema changes go
 //! from `catalog` to `create` and `alter`, or under `mirror` to `objects`.
 //! A mirror gets its schema from `first_schema`, and its indexes from `unbuilt`. `unchecked` lets its old rows in.
+//! `untrusted` keeps out the code that would run with this user's rights.
 //! `portable` makes the other objects of a source of another kind.
 
 mod alter;
@@ -32,6 +33,7 @@ mod statement;
 mod table;
 mod unbuilt;
 mod unchecked;
+mod untrusted;
 mod user_types;
 mod writer;
 

@@ -198,6 +198,7 @@ pub(super) async fn build(target: &mut PostgresTarget, scope: BuildScope<'_>) ->
     let forget_built = format!("delete from {own_table} u where not {IS_LACKING}");
     target.client.batch_execute(&forget_built).await.map_err(classify)?;
 
+    let note_problem = format!("update {own_table} set problem = $1 where id = $2");
     for pending in read_pending(target).await? {
         // A key is rightly broken for as long as the rows that it refers to are still to come.
         let mut may_fail = false;
@@ -219,12 +220,25 @@ pub(super) async fn build(target: &mut PostgresTarget, scope: BuildScope<'_>) ->
             continue;
         }
         let id = pending.id;
+        // While an index is absent, nothing keeps its functions from being replaced.
+        let refusal = target.refusal_of_calls("index", &pending.statements, None).await?;
+        if refusal.is_some() {
+            target
+                .client
+                .execute(&note_problem, &[&refusal, &id])
+                .await
+                .map_err(classify)?;
+            continue;
+        }
         let statements = format!("{}; delete from {own_table} where id = {id}", pending.statements);
         let refusal = target.attempt(&statements).await?;
         if let Some(refusal) = refusal.filter(|_| !may_fail) {
-            let update = format!("update {own_table} set problem = $1 where id = {id}");
             let problem = problem_of(&pending, &refusal);
-            target.client.execute(&update, &[&problem]).await.map_err(classify)?;
+            target
+                .client
+                .execute(&note_problem, &[&problem, &id])
+                .await
+                .map_err(classify)?;
         }
         crash_point("index-built");
     }

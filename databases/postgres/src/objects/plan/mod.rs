@@ -25,6 +25,8 @@ pub(crate) struct TargetFacts {
     pub roles: HashSet<String>,
     /// The roles that whoever runs the statements may give objects to.
     pub possible_owners: HashSet<String>,
+    /// The roles whose code may run with the rights of whoever runs the statements.
+    pub trusted_roles: Vec<String>,
     pub server_version: i32,
 }
 
@@ -174,8 +176,11 @@ impl Planner<'_> {
     }
 
     fn converge(&mut self, wanted: &Description, matching: &Matching) {
-        if self.following().is_some() && self.would_gain_rights(wanted, matching) {
-            self.plan.refusals.push(wanted.owner_refusal());
+        if self.following().is_some()
+            && self.would_lose_owner(wanted, matching)
+            && let Some(refusal) = wanted.owner_refusal(&self.facts.roles, &self.facts.trusted_roles)
+        {
+            self.plan.refusals.push(refusal);
             return;
         }
         match matching.counterpart(wanted) {
@@ -203,8 +208,8 @@ impl Planner<'_> {
         }
     }
 
-    /// Whether the object would lend the rights of another owner than the source's.
-    fn would_gain_rights(&self, wanted: &Description, matching: &Matching) -> bool {
+    /// Whether the object would have another owner than the source's.
+    fn would_lose_owner(&self, wanted: &Description, matching: &Matching) -> bool {
         let kept = matching
             .counterpart(wanted)
             .filter(|actual| !matching.is_rebuilt(actual));
@@ -213,7 +218,7 @@ impl Planner<'_> {
             .owner
             .iter()
             .all(|role| self.facts.possible_owners.contains(role));
-        wanted.lends_rights(&self.facts.roles) && !has_owner && !gets_owner
+        !has_owner && !gets_owner
     }
 
     fn list(&mut self, object: &Description, problem: &str) {

@@ -42,13 +42,14 @@ impl ObjectWriter for PostgresTarget {
 
     async fn follow(&mut self, change: &ObjectChange) -> Result<(), WriteError> {
         let objects = logging::descriptions(change)?;
-        let runner = Runner::begin(self, change.extent).await?;
+        let runner = Runner::begin(self, change.extent, &objects).await?;
         let store = Store::open(runner.target).await?;
         store.keep_only_origin(&change.origin).await?;
         let mut follower = Follower {
             facts: TargetFacts {
                 roles: catalog::roles(&runner.target.client).await?,
                 possible_owners: catalog::possible_owners(&runner.target.client).await?,
+                trusted_roles: runner.trusted_roles.clone(),
                 server_version: runner.target.server_version,
             },
             runner,

@@ -1,16 +1,19 @@
 //! Runs the statements of a plan, and decides what a failure means.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 
+use freshet_connector::quote;
 use freshet_connector::target::{Catalog, Cause, DataError, Savepoints, Transactions, WriteError};
 use freshet_schemas::{Extent, Result};
 use tokio_postgres::error::SqlState;
 
 use super::store::Store;
 use crate::errors::classify;
+use crate::objects::description::{Description, Form};
 use crate::objects::plan::{Fallback, Plan, Postponed, UNCHECKED_BODIES};
 use crate::target::PostgresTarget;
 use crate::target::errors::alteration_error;
+use crate::target::untrusted::{begins_with, changes_functions};
 
 const REMEDY: &str = "Make the change at the target yourself, and retry. `freshet compare --schema` shows what differs. \
     Or discard it, if the target can do without";
@@ -18,6 +21,11 @@ const REMEDY: &str = "Make the change at the target yourself, and retry. `freshe
 pub(super) struct Runner<'a> {
     pub target: &'a mut PostgresTarget,
     pub postponed: Vec<Postponed>,
+    pub trusted_roles: Vec<String>,
+    /// By each object's label, the role that has written its expressions.
+    authors: HashMap<String, String>,
+    /// By the same, the statement that gives an untrusted role's code to that role. It must not exist without that.
+    handovers: HashMap<String, String>,
     /// The objects that the log has named.
     altered: HashSet<String>,
     /// A description of the whole schema is no transaction of the source's. What fails of it must not hold up the rest.
@@ -25,13 +33,21 @@ pub(super) struct Runner<'a> {
 }
 
 impl<'a> Runner<'a> {
-    pub async fn begin(target: &'a mut PostgresTarget, extent: Extent) -> Result<Self, WriteError> {
+    pub async fn begin(
+        target: &'a mut PostgresTarget,
+        extent: Extent,
+        objects: &[Description],
+    ) -> Result<Self, WriteError> {
         target.pipeline.settle().await?;
         target.record_ddl_in_transaction();
         let setting = format!("set local {UNCHECKED_BODIES}");
         target.client.batch_execute(&setting).await.map_err(classify)?;
+        let trusted_roles = target.read_trusted_roles().await?;
         Ok(Self {
             target,
+            authors: authors(objects),
+            handovers: handovers(objects, &trusted_roles),
+            trusted_roles,
             postponed: Vec::new(),
             altered: HashSet::new(),
             goes_on_after_failure: extent == Extent::Whole,
@@ -40,10 +56,7 @@ impl<'a> Runner<'a> {
 
     pub async fn run_plan(&mut self, plan: Plan) -> Result<(), WriteError> {
         for refusal in plan.refusals {
-            if !self.goes_on_after_failure {
-                return Err(Cause::SchemaChange.because(format!("{refusal}. Then retry")).into());
-            }
-            tracing::warn!("{refusal}. Then `freshet compare --schema` gives the SQL for it");
+            self.refuse(&refusal)?;
         }
         for obstacle in &plan.obstacles {
             self.fail(Cause::SchemaChange.because(format!("{obstacle}, and Freshet has no statement for that")))?;
@@ -56,12 +69,33 @@ impl<'a> Runner<'a> {
 
     /// `subject` is the kind and the name of the statement's object.
     pub async fn run(&mut self, subject: &str, sql: &str, fallback: Option<Fallback>) -> Result<(), WriteError> {
-        let sql = sql.to_owned();
-        let mut outcome = if fallback.is_some() || self.goes_on_after_failure {
-            attempt(self.target, std::slice::from_ref(&sql)).await?
+        let author = self.authors.get(subject).map(String::as_str);
+        if let Some(refusal) = self.target.refusal_of_statement(subject, sql, author).await? {
+            return self.refuse(&refusal);
+        }
+        let mut statements = vec![sql.to_owned()];
+        if begins_with(sql, "create ") {
+            statements.extend(self.handovers.get(subject).cloned());
+        }
+
+        let is_judged_afterwards = changes_functions(sql);
+        if is_judged_afterwards {
+            self.target.savepoint().await?;
+        }
+        let may_be_undone = fallback.is_some() || self.goes_on_after_failure || is_judged_afterwards;
+        let mut outcome = if may_be_undone || statements.len() > 1 {
+            attempt(self.target, &statements).await?
         } else {
-            execute(self.target, &sql).await?
+            execute(self.target, sql).await?
         };
+        if is_judged_afterwards {
+            if let Some(refusal) = self.target.refusal_of_new_functions(&self.trusted_roles).await? {
+                self.target.rollback_to_savepoint().await?;
+                return self.refuse(&refusal);
+            }
+            self.target.release_savepoint().await?;
+            self.target.pipeline.settle().await?;
+        }
         if let (Err(error), Some(fallback)) = (&outcome, fallback)
             && let Some(code) = &error.code
             && fallback.codes.iter().any(|start| code.starts_with(start))
@@ -87,6 +121,14 @@ impl<'a> Runner<'a> {
         })
     }
 
+    fn refuse(&self, refusal: &str) -> Result<(), WriteError> {
+        if !self.goes_on_after_failure {
+            return Err(Cause::SchemaChange.because(format!("{refusal}. Then retry")).into());
+        }
+        tracing::warn!("{refusal}. Then `freshet compare --schema` gives the SQL for it");
+        Ok(())
+    }
+
     fn fail(&self, mut error: DataError) -> Result<(), WriteError> {
         if self.goes_on_after_failure {
             // The server's message may show a row.
@@ -97,6 +139,35 @@ impl<'a> Runner<'a> {
         error.message = format!("{}. {REMEDY}", error.message);
         Err(error.into())
     }
+}
+
+/// A check has no owner, but the command that adds it also describes its table or its domain.
+fn authors(objects: &[Description]) -> HashMap<String, String> {
+    let parents: HashMap<_, _> = objects
+        .iter()
+        .filter(|object| matches!(object.form, Form::Table | Form::Domain))
+        .map(|parent| (&parent.identity, parent))
+        .collect();
+    let mut authors = HashMap::new();
+    for object in objects {
+        let mut author = object.owner.clone();
+        if matches!(object.form, Form::Check | Form::DomainCheck) {
+            let name = object.on.as_ref().or(object.domain.as_ref());
+            let owner = name.and_then(|name| parents.get(name)?.owner.clone());
+            author = Some(owner.unwrap_or_else(|| "that owns it".to_owned()));
+        }
+        authors.extend(author.map(|author| (object.label(), author)));
+    }
+    authors
+}
+
+fn handovers(objects: &[Description], trusted_roles: &[String]) -> HashMap<String, String> {
+    let handover = |code: &Description| {
+        let owner = quote(code.owner.as_deref().unwrap_or_default());
+        (code.label(), format!("alter {} owner to {owner}", code.reference()))
+    };
+    let untrusted = objects.iter().filter(|object| object.is_untrusted_code(trusted_roles));
+    untrusted.map(handover).collect()
 }
 
 /// Runs what has waited for a copy. What still fails waits for the next one, and `compare --schema` shows it meanwhile.
