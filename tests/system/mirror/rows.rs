@@ -154,7 +154,29 @@ fn a_key_that_the_source_drops_is_no_longer_to_be_built() {
         .expect(3)
         .says("the foreign key guest of visit is not built");
 
+    rig.source.run("alter table visit rename customer to client");
+    rig.freshet("run --once")
+        .expect(3)
+        .says("add constraint guest FOREIGN KEY (client) REFERENCES customer(id)");
+
     rig.source.run("alter table visit drop constraint guest");
     rig.freshet("run --once").expect(0);
+    assert_same_schema(&rig);
+}
+
+#[test]
+#[ignore = "needs PostgreSQL"]
+fn a_check_that_reads_another_table_waits_for_its_rows() {
+    // Whichever table is copied first, its check lacks the other's row.
+    let rig = mirror_rig().with_source(
+        "create table a (id int primary key); create table b (id int primary key);
+         insert into a values (1); insert into b values (1);
+         create function in_a(int) returns bool return $1 in (select id from a);
+         create function in_b(int) returns bool return $1 in (select id from b);
+         alter table a add constraint paired check (in_b(id)); alter table b add constraint paired check (in_a(id));
+         comment on constraint paired on a is 'Both or neither'",
+    );
+    rig.freshet("run --once").expect(0);
+    rig.assert_same("select * from a, b");
     assert_same_schema(&rig);
 }

@@ -3,6 +3,7 @@
 //! A plain index is dropped, and the statements that make it again are stored in the same transaction. Unique indexes
 //! stay, since apply finds rows and conflicts by them. A foreign key stays as NOT VALID, since it does not act on
 //! apply's writes. One on or to a partitioned table is dropped like an index, since most versions cannot validate that.
+//! A check that calls a function of the user's becomes NOT VALID too, since that may read a table which is still empty.
 //!
 //! The catalog has the last word: what somebody has built or validated by hand no longer counts.
 
@@ -17,10 +18,10 @@ use tokio_postgres::types::ToSql;
 use super::connection::PostgresTarget;
 use crate::errors::{classify, is_about_data};
 use crate::objects::description::Address;
-use crate::sql::name_at;
+use crate::sql::{literal, name_at};
 
 const TABLE: &str = "unbuilt";
-/// An index has no `refers_to`. A key that is NOT VALID has its `key_id`, and all else has `statements`.
+/// Only a key has `refers_to`. A key or a check that is NOT VALID has its `key_id`, and all else has `statements`.
 const COLUMNS: &str = "id bigint generated always as identity primary key, on_table regclass not null, \
     refers_to regclass, name text not null, key_id oid, statements text, problem text";
 
@@ -29,7 +30,7 @@ const FAMILY: &str = "array(
     select to_regclass(name) from unnest($1::text[]) name
     union select relid from unnest($1::text[]) name, pg_partition_tree(to_regclass(name)))::oid[]";
 
-/// This query and the next give the table, the referenced table, the name, the statements that remove the object, and
+/// This query and the next two give the table, the referenced table, the name, the statements that remove the object, and
 /// those that make it again.
 const INDEXES: &str = "
     select i.indrelid, null::oid, x.relname::text, format('drop index %s', x.oid::regclass), (
@@ -54,19 +55,61 @@ const INDEXES: &str = "
       and not x.relispartition and pg_has_role(x.relowner, 'usage')
       and not exists (select from pg_depend where classid = 'pg_class'::regclass and objid = x.oid and deptype = 'x')";
 
+/// An inherited check is given at its origin.
+const CHECKS: &str = "
+    with recursive holder (oid) as (
+        select unnest({family})
+        union select inhparent from pg_inherits join holder on holder.oid = inhrelid)
+    select conrelid, null::oid, conname::text, concat_ws('; ',
+               format('alter table %s drop constraint %I', conrelid::regclass, conname),
+               format('alter table %s add constraint %I %s not valid', conrelid::regclass, conname, pg_get_constraintdef(k.oid)),
+               (select format('comment on constraint %I on %s is %L', conname, conrelid::regclass, text)
+                from obj_description(k.oid, 'pg_constraint') text where text is not null)), null
+    from pg_constraint k
+    where contype = 'c' and convalidated and coninhcount = 0 and conrelid in (table holder) and exists (
+        select from pg_depend d where (classid, objid) = (k.tableoid, k.oid) and refclassid = 'pg_proc'::regclass
+           and not exists (select from pg_depend where (classid, objid, deptype) = (d.refclassid, d.refobjid, 'e')))";
+
 /// With `$2`, the keys that refer to the tables are given too.
+///
+/// A key that cannot be built stays absent while its tables and columns are renamed. So its statements are a template
+/// for `format`, whose arguments are the two tables, and then in turn their first columns, their second, and so on.
 const FOREIGN_KEYS: &str = "
     select conrelid, confrelid, conname::text,
            case when is_partitioned then remove else concat_ws('; ', remove, add || ' not valid', comment) end,
-           case when is_partitioned then concat_ws('; ', add, comment) end
+           case when is_partitioned then template end
     from pg_constraint k, lateral (
         select format('alter table %s drop constraint %I', conrelid::regclass, conname) as remove,
                format('alter table %s add constraint %I %s', conrelid::regclass, conname, pg_get_constraintdef(k.oid)) as add,
                (select format('comment on constraint %I on %s is %L', conname, conrelid::regclass, text)
                 from obj_description(k.oid, 'pg_constraint') text where text is not null) as comment,
-               exists (select from pg_class where oid in (conrelid, confrelid) and relkind = 'p') as is_partitioned) sql
+               exists (select from pg_class where oid in (conrelid, confrelid) and relkind = 'p') as is_partitioned) sql,
+    lateral (
+        select array_agg(names order by list), array_agg(places order by list)
+        from (values (1, conrelid, conkey, 1), (2, confrelid, confkey, 2),
+                     (3, conrelid, translate(to_jsonb(k) ->> 'confdelsetcols', '[]', '{}')::int2[], 1)) lists (list, relation, numbers, side),
+        lateral (select string_agg(quote_ident(attname), ', ' order by turn), string_agg('%' || 2 * attnum + side || '$I', ', ' order by turn)
+                 from unnest(numbers) with ordinality part (attnum, turn) join pg_attribute using (attnum)
+                 where attrelid = relation) spelled (names, places)) columns (names, places),
+    lateral (
+        select concat('alter table %1$s add constraint ', replace(quote_ident(conname), '%', '%%'), ' ',
+            replace(replace(replace(pg_get_constraintdef(k.oid), '%', '%%'),
+                replace(format('KEY (%s) REFERENCES %s(%s)', names[1], confrelid::regclass, names[2]), '%', '%%'),
+                format('KEY (%s) REFERENCES %%2$s(%s)', places[1], places[2])),
+                replace(format(' (%s)', names[3]), '%', '%%'), format(' (%s)', places[3])),
+            '; comment on constraint ' || replace(quote_ident(conname), '%', '%%') || ' on %1$s is '
+                || replace(quote_literal(obj_description(k.oid, 'pg_constraint')), '%', '%%'))) numbered (template)
     where contype = 'f' and conparentid = 0 and convalidated
       and (conrelid = any ({family}) or $2 and confrelid = any ({family}))";
+
+/// The statements of the row `u`, with the present names in a template.
+const STATEMENTS: &str = "case when starts_with(statements, 'alter table %1$s ') then
+    format(statements, variadic array[on_table::text, refers_to::text] || array(
+        select attname::text
+        from generate_series(1, (select max(relnatts)::int from pg_class where oid in (on_table, refers_to))) number
+        cross join unnest(array[on_table, refers_to]) with ordinality tables (relation, side)
+        left join pg_attribute on attrelid = relation and attnum = number order by number, side))
+    else statements end";
 
 /// The condition that the catalog still lacks what the row `u` stands for.
 const IS_LACKING: &str = "exists (
@@ -76,20 +119,26 @@ const IS_LACKING: &str = "exists (
         else exists (select from pg_class where oid = u.refers_to)
              and not exists (select from pg_constraint where conrelid = c.oid and conname = u.name) end)";
 
-/// An index or a foreign key that is still to be built or checked.
+/// An index, a foreign key or a check that is still to be built or checked.
 struct Pending {
     id: i64,
     /// Such as `the index by_day of shop.orders`.
     object: String,
     refers_to: Option<String>,
     statements: String,
-    /// Whether the catalog has it, as a key that is NOT VALID.
+    /// Whether the catalog has it, as a constraint that is NOT VALID.
     is_in_catalog: bool,
     problem: Option<String>,
     /// The table that it is on, or the root of that partition.
     root: QualifiedName,
     /// The same for the table that a key refers to.
     referenced_root: Option<QualifiedName>,
+}
+
+impl Pending {
+    fn is_check(&self) -> bool {
+        self.is_in_catalog && self.refers_to.is_none()
+    }
 }
 
 impl PostgresTarget {
@@ -126,6 +175,7 @@ impl PostgresTarget {
 pub(super) async fn set_aside(target: &mut PostgresTarget, table: &QualifiedName) -> Result<()> {
     let names = vec![qualified(table)];
     let mut objects = target.query_qualifying(INDEXES, &[&names]).await?;
+    objects.extend(target.query_qualifying(CHECKS, &[&names]).await?);
     objects.extend(target.query_qualifying(FOREIGN_KEYS, &[&names, &false]).await?);
     remove_for_now(target, &objects).await
 }
@@ -136,14 +186,14 @@ pub(super) async fn doubt_foreign_keys(target: &mut PostgresTarget, tables: &[Qu
     remove_for_now(target, &keys).await
 }
 
-/// `objects` are rows of [`INDEXES`] or [`FOREIGN_KEYS`].
+/// `objects` are rows of [`INDEXES`], [`CHECKS`] or [`FOREIGN_KEYS`].
 async fn remove_for_now(target: &mut PostgresTarget, objects: &[Row]) -> Result<()> {
     for object in objects {
         let refers_to: Option<u32> = object.get(1);
         let (name, removal): (&str, &str) = (object.get(2), object.get(3));
         match target.attempt(removal).await? {
             None => note(target, object.get(0), refers_to, name, object.get(4)).await?,
-            // The copy is only slower with an index in place.
+            // The copy is only slower with an index in place, and a row that fails a check becomes an exception.
             Some(_) if refers_to.is_none() => {}
             Some(refusal) => {
                 return Err(Error::transient(format!(
@@ -157,7 +207,7 @@ async fn remove_for_now(target: &mut PostgresTarget, objects: &[Row]) -> Result<
     Ok(())
 }
 
-/// Without `statements`, it is a key that the table has as NOT VALID.
+/// Without `statements`, it is a constraint that the table has as NOT VALID.
 async fn note(
     target: &mut PostgresTarget,
     table: u32,
@@ -178,6 +228,17 @@ async fn note(
         .execute(&insert, &[&table, &refers_to, &name, &statements])
         .await;
     inserted.map(drop).map_err(classify)
+}
+
+/// Returns the statement that keeps a check on the list when that has been dropped, and added again with another oid.
+pub(super) async fn relinking(target: &mut PostgresTarget, former_oid: u32, name: &str) -> Result<Option<String>> {
+    let update = format!(
+        "update {} set key_id = (select oid from pg_constraint where conrelid = on_table and conname = {})
+         where key_id = {former_oid}",
+        target.own_table(TABLE),
+        literal(name)
+    );
+    Ok(target.has_own_table(TABLE).await?.then_some(update))
 }
 
 pub(super) async fn build(target: &mut PostgresTarget, scope: BuildScope<'_>) -> Result<()> {
@@ -207,7 +268,9 @@ pub(super) async fn build(target: &mut PostgresTarget, scope: BuildScope<'_>) ->
                 let ended = target.name_for(table);
                 let parent = pending.referenced_root.as_ref();
                 may_fail = parent.is_some_and(|parent| *parent != ended && !is_copied(parent));
-                pending.root == ended || (parent == Some(&ended) && is_copied(&pending.root))
+                // Nothing tells which tables a check reads.
+                let has_waited_for_it = parent == Some(&ended) || pending.is_check();
+                pending.root == ended || (has_waited_for_it && is_copied(&pending.root))
             }
             BuildScope::BeforeSchemaChange => {
                 may_fail = pending.referenced_root.is_some();
@@ -273,6 +336,9 @@ fn problem_of(pending: &Pending, refusal: &DbError) -> String {
             format!("some rows refer to rows that {parent} lacks. Add those, or remove these")
         }
         _ if code.starts_with("42") || code.starts_with("54") => format!("{} [{code}]. Mend that", refusal.message()),
+        _ if pending.is_check() => format!(
+            "a row does not pass it [{code}]. If it reads a table that is still being copied, wait. Otherwise mend that"
+        ),
         _ => format!("a row does not fit it [{code}]. Mend that"),
     }
 }
@@ -308,9 +374,10 @@ pub(super) async fn list(target: &mut PostgresTarget) -> Result<Vec<Unbuilt>> {
 /// Indexes come first, since they make the check of a key quicker.
 async fn read_pending(target: &mut PostgresTarget) -> Result<Vec<Pending>> {
     let query = format!(
-        "select u.id, format('the %s %s of %s', case when refers_to is null then 'index' else 'foreign key' end,
+        "select u.id, format('the %s %s of %s',
+                             case when refers_to is not null then 'foreign key' when key_id is null then 'index' else 'check' end,
                              coalesce(conname, name), on_table),
-                refers_to::text, coalesce(statements, format('alter table %s validate constraint %s', on_table, quote_ident(conname))),
+                refers_to::text, coalesce({STATEMENTS}, format('alter table %s validate constraint %s', on_table, quote_ident(conname))),
                 key_id is not null, problem, n.nspname::text, root.relname::text, pn.nspname::text, parent.relname::text
          from {} u left join pg_constraint k on k.oid = key_id
          join pg_class root on root.oid = coalesce(pg_partition_root(on_table), on_table)

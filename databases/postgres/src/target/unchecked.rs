@@ -7,10 +7,11 @@ use freshet_connector::qualified;
 use freshet_schemas::{QualifiedName, Result};
 
 use super::connection::PostgresTarget;
+use super::unbuilt;
 use crate::errors::classify;
 
-/// Gives the statement that drops each check, and those that add it again. An inherited one is dropped at its origin.
-/// A domain can be deep inside a column's type, so the checks of all domains are given.
+/// Gives the statement that drops each check, those that add it again, its oid and its name. An inherited one is
+/// dropped at its origin. A domain can be deep inside a column's type, so the checks of all domains are given.
 const CHECKS: &str = "
     with recursive holder (oid) as (
         select unnest({family})
@@ -18,7 +19,8 @@ const CHECKS: &str = "
     select format('alter %s %s drop constraint %I', kind, name, conname),
            concat_ws('; ', format('alter %s %s add constraint %I %s', kind, name, conname, pg_get_constraintdef(k.oid)),
                (select format('comment on constraint %I on %s %s is %L', conname, nullif(kind, 'table'), name, text)
-                from obj_description(k.oid, 'pg_constraint') text where text is not null))
+                from obj_description(k.oid, 'pg_constraint') text where text is not null)),
+           k.oid, conname::text
     from pg_constraint k, lateral (
         select 'table', conrelid::regclass::text where conrelid in (table holder)
         union all select 'domain', contypid::regtype::text where contypid <> 0) owner (kind, name)
@@ -35,6 +37,7 @@ pub(super) async fn lift(target: &mut PostgresTarget, tables: &[QualifiedName]) 
         let refusal = target.attempt(removal).await?;
         if refusal.is_none() {
             lifted.push(addition);
+            lifted.extend(unbuilt::relinking(target, check.get(2), check.get(3)).await?);
         }
     }
     Ok(lifted)
