@@ -9,7 +9,6 @@ use freshet_connector::mirror::{LargeObjectReport, LargeObjectRequest};
 use freshet_connector::{join, quote};
 use freshet_schemas::{Error, Result};
 use futures_util::{StreamExt, TryStreamExt, stream};
-use tokio_postgres::error::SqlState;
 use tokio_postgres::{Client, Row};
 
 use crate::constants::OWN_SCHEMA;
@@ -158,14 +157,6 @@ impl Failures {
 
 impl<'a> Transfer<'a> {
     async fn begin(source: &'a Client, target: &'a Client, request: &'a LargeObjectRequest<'a>) -> DriverResult<Self> {
-        // The target has the source's event triggers. One that logs commands would add rows that the source lacks.
-        let silenced = target.batch_execute("set session_replication_role = replica").await;
-        if let Err(error) = silenced
-            && error.code() != Some(&SqlState::INSUFFICIENT_PRIVILEGE)
-        {
-            return Err(error);
-        }
-
         // One at a time, or an older version could overwrite a newer. The lock ends with the connection.
         let prepare = format!(
             "select pg_advisory_lock(hashtextextended('freshet large objects', 0));

@@ -162,6 +162,8 @@ impl MirrorSource for PostgresMirrorSource {
         };
         let endpoint = Endpoint::parse(address, request.application)?;
         let target = Session::connect_qualifying(&endpoint).await?;
+        // The target has the source's event triggers. One that logs commands would add rows that the source lacks.
+        target.silence_triggers().await?;
         large_objects::update(&self.session.client, &target.client, request).await
     }
 }
