@@ -89,6 +89,10 @@ impl Evaluator {
             let selection = Selection::of_subject(rules.all(), &message.subject);
             return pipeline::filter(&mut context, &selection, change).map_err(|problem| failed(problem, "a message"));
         }
+        // No mirror can read what such rules give, and a definition would show a dropped column's default.
+        if matches!(change, Change::Objects(_)) && rules.all().iter().any(Rule::drops_columns) {
+            return Ok(None);
+        }
         let Some(table) = change.table().cloned() else {
             return Ok(Some(change));
         };

@@ -116,6 +116,10 @@ impl Rule {
         removes || self.is_filter() || self.is_transform()
     }
 
+    pub fn drops_columns(&self) -> bool {
+        matches!(self.action, Action::DropColumn(_) | Action::KeepColumns(_))
+    }
+
     /// Whether the rule changes a table's name or its columns, and not only its rows.
     pub fn reshapes(&self) -> bool {
         use Action::{AddColumn, CastColumn, DropColumn, KeepColumns, RenameColumn, RenameSchema, RenameTable};

@@ -101,3 +101,17 @@ fn a_filter_sees_the_action_and_one_that_reads_a_column_is_not_asked() {
             .is_some()
     );
 }
+
+#[test]
+fn definitions_do_not_pass_rules_that_drop_a_column() {
+    let passes = |script: &str| {
+        let mut evaluator = Evaluator::new(Arc::new(RuleSet::compile("r.rhai", script).unwrap()));
+        let transaction = Transaction::new("east", "1", Position::lsn(16), Time(0));
+        let objects = ObjectChange::new("postgres", Extent::Changed, Vec::new());
+        let passed = evaluator.run(&transaction, Change::Objects(objects.into()));
+        passed.unwrap().is_some()
+    };
+    assert!(!passes(r#"drop_column("public.t", "pin");"#));
+    assert!(!passes(r#"keep_columns("public.t", ["id"]);"#));
+    assert!(passes(r#"transform("public.t", |row| { row.pin = "x"; row });"#));
+}
