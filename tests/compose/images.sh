@@ -67,13 +67,15 @@ rust_image() {
 }
 
 postgres_image() {
-    local programs=("$PG_BIN"/{createdb,initdb,pg_ctl,pg_isready,postgres,psql}) modules
+    local programs=("$PG_BIN"/{createdb,initdb,pg_ctl,pg_dump,pg_isready,postgres,psql}) modules
     modules=("$("$PG_BIN/pg_config" --pkglibdir)"/{dict_snowball,pgoutput,plpgsql}.so)
     begin_image
     add "${programs[@]}" "${modules[@]}" "$("$PG_BIN/pg_config" --sharedir)"
     [ ! -d /usr/share/zoneinfo ] || add /usr/share/zoneinfo/UTC
     add_libraries_of "${programs[@]}" "${modules[@]}"
     ln -s "${programs[@]}" "$IMAGE/usr/local/bin"
+    mkdir -p "$IMAGE/usr/lib/postgresql/18/bin"
+    [ -e "$IMAGE/usr/lib/postgresql/18/bin/pg_dump" ] || ln -s "$PG_BIN/pg_dump" "$IMAGE/usr/lib/postgresql/18/bin"
     cp "$MATERIAL/postgres-entrypoint" "$IMAGE/usr/local/bin"
     add_user postgres 999
     install -d -o 999 -g 999 "$IMAGE"/var/{lib,run}/postgresql
