@@ -43,6 +43,7 @@ REWRITES = [
     (r"number\(9\) (generated (?:always|by default) as identity)", r"integer \1"),
     (r"(\bc\.)delete_rule\b", r"\1own_delete_rule"),
     (r"(\bc\.)(status|validated)\b", r"\1own_\2"),
+    (r"\bi\.uniqueness\b", r"case strpos(i.index_name, '_NOVALIDATE') when 0 then \g<0> else 'NONUNIQUE' end"),
     (r"(\bc\.)deferrable\b", r"\1is_deferrable"),
     (
         r"^((?:update|delete from) (\S+) t (?:set .* )?where )(.*) and rownum <= 1$",

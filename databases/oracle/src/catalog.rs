@@ -201,7 +201,8 @@ async fn read_attributes(session: &Session, name: &QualifiedName) -> Result<Vec<
 
 async fn read_keys(session: &Session, name: &QualifiedName) -> Result<(Vec<UniqueKey>, Vec<ForeignKey>), OracleError> {
     const CONSTRAINTS: &str = "
-        select c.constraint_name, c.constraint_type, c.deferrable, own.column_name, parent.owner, parent.table_name, parent.column_name
+        select c.constraint_name, c.constraint_type, c.deferrable, own.column_name, parent.owner, parent.table_name, parent.column_name,
+               c.validated
         from all_constraints c
         join all_cons_columns own on own.owner = c.owner and own.constraint_name = c.constraint_name and own.table_name = c.table_name
         left join all_cons_columns parent
@@ -217,6 +218,8 @@ async fn read_keys(session: &Session, name: &QualifiedName) -> Result<(Vec<Uniqu
     let mut unique_keys: Vec<UniqueKey> = Vec::new();
     let mut foreign_keys = Vec::new();
     let names = |rows: &[Row], index: usize| Vec::from_iter(rows.iter().map(|row| fold(row.text(index))));
+    let index_rows = session.query(INDEXES, &table).await?;
+    let indexes = Vec::from_iter(index_rows.chunk_by(|a, b| a[0] == b[0]).map(|rows| names(rows, 1)));
     for rows in session.query(CONSTRAINTS, &table).await?.chunk_by(|a, b| a[0] == b[0]) {
         let first = &rows[0];
         match first.text(1) {
@@ -225,6 +228,8 @@ async fn read_keys(session: &Session, name: &QualifiedName) -> Result<(Vec<Uniqu
                 parent: folded(first.text(4), first.text(5)),
                 columns: names(rows, 3).into_iter().zip(names(rows, 6)).collect(),
             }),
+            // Older rows may repeat a NOVALIDATE key, unless its index is unique.
+            _ if first.text(7) != "VALIDATED" && !indexes.contains(&names(rows, 3)) => {}
             constraint_type => unique_keys.push(UniqueKey {
                 is_primary: constraint_type == "P",
                 is_deferrable: first.text(2) == "DEFERRABLE",
@@ -232,8 +237,7 @@ async fn read_keys(session: &Session, name: &QualifiedName) -> Result<(Vec<Uniqu
             }),
         }
     }
-    for rows in session.query(INDEXES, &table).await?.chunk_by(|a, b| a[0] == b[0]) {
-        let columns = names(rows, 1);
+    for columns in indexes {
         if unique_keys.iter().all(|key| key.columns != columns) {
             unique_keys.push(UniqueKey {
                 is_primary: false,

@@ -23,6 +23,7 @@ const HR: &str = r#"
     create index by_note on "Staff" (upper(note), hired desc);
     create index by_essay on "Staff" (essay);
     create table tickets (id number generated always as identity primary key);
+    create table repeated (id number(9) constraint repeated_novalidate primary key);
     create table external_feed (id number(9));
     create view names as select name from dept;
     insert into dept (name) values ('sales');
@@ -49,6 +50,7 @@ fn the_schema_arrives_as_far_as_it_is_exact_and_then_follows() {
         "check few_disabled",
         "check low_novalidate",
         "check known",
+        "primary key repeated_novalidate",
         "collation of column caseless",
         "ON NULL of column on_null",
         "index by_essay",
@@ -60,7 +62,7 @@ fn the_schema_arrives_as_far_as_it_is_exact_and_then_follows() {
         setup = setup.says(&format!("left the {left}"));
     }
     // The stand-in gives no identity column a precision, so that of `dept` is listed too.
-    assert_eq!(setup.stdout.matches("left the").count(), 16, "{}", setup.stdout);
+    assert_eq!(setup.stdout.matches("left the").count(), 17, "{}", setup.stdout);
 
     rig.target
         .run(&format!("alter database {database} set timezone = 'UTC'"));
@@ -87,6 +89,7 @@ fn the_schema_arrives_as_far_as_it_is_exact_and_then_follows() {
     assert_eq!(attempt(&rig, "insert into staff (dept) values (null), (null)"), "");
     assert_eq!(attempt(&rig, "insert into staff (badge) values (1), (1)"), "");
     assert_eq!(attempt(&rig, "delete from dept; select count(*) from staff"), "0");
+    assert_eq!(attempt(&rig, "insert into repeated values (1), (1)"), "");
     assert!(has_object(&rig, "by_note"));
 
     // The first row is one that the dropped check refuses, and the new check refuses an earlier state of the second.
