@@ -15,6 +15,7 @@ mod entries;
 mod exceptions;
 mod exceptions_in_bulk;
 mod faults;
+mod first_copy;
 mod following;
 mod formats;
 mod gaps;

@@ -165,7 +165,8 @@ impl BatchApplier<'_, '_> {
     async fn apply_copy_mark(&mut self, mark: CopyMark) -> Result<()> {
         let _copying = activity::at_copy_mark(self.stage, &mark, self.session.config.mirrors);
         let table = SourceTable::of(&mark);
-        if mark.edge == Edge::Begin {
+        let is_begin = mark.edge == Edge::Begin;
+        if is_begin {
             self.warnings.remove(&table);
             // Every copy is from after the first schema. The positions that follow may be those of a new log.
             self.checkpoint.state.first_schema_position = None;
@@ -174,6 +175,11 @@ impl BatchApplier<'_, '_> {
         let warning = reload::apply_copy_mark(self.session, mark, &mut self.checkpoint.counters()).await?;
         if let Some(warning) = warning {
             self.warnings.insert(table, warning);
+        }
+        // Only the end of a copy builds anything that could fail.
+        if is_begin {
+            self.warnings.show_in_status();
+            return Ok(());
         }
         self.warnings.refresh(self.session).await
     }

@@ -18,7 +18,7 @@ pub(crate) async fn has_rows(target: &mut TargetConnection, table: &TableSchema)
 
 /// Counts a table's rows up to `limit`. A missing table has none, and is not created.
 pub(super) async fn count_rows(target: &mut TargetConnection, table: &TableSchema, limit: u64) -> Result<u64> {
-    if target.describe(table).await?.is_none() {
+    if !target.has_table(table).await? {
         return Ok(0);
     }
     match target.count_rows(table, limit).await {

@@ -57,7 +57,7 @@ pub(crate) async fn apply_copy_mark(
 
 /// If the target refuses, the table's rows become exceptions, and the other tables go on.
 async fn create_if_possible(target: &mut TargetConnection, table: &TableSchema) -> Result<()> {
-    if target.describe(table).await?.is_some() {
+    if target.has_table(table).await? {
         return Ok(());
     }
     target.savepoint().await?;

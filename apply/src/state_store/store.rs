@@ -122,7 +122,7 @@ impl StateStore {
 
     /// Whether the target has the table that takes this table's rows.
     pub async fn has_table(&mut self, table: &TableSchema) -> Result<bool> {
-        Ok(self.target.describe(table).await?.is_some())
+        self.target.has_table(table).await
     }
 
     /// Takes over the checkpoint, so that no earlier connection can commit any more, and returns its state.

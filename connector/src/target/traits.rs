@@ -171,6 +171,11 @@ pub trait Catalog: Send {
     /// Returns the target table as it is now, if it exists.
     async fn describe(&mut self, table: &TableSchema) -> Result<Option<Table>>;
 
+    /// Says whether [`Self::describe`] would find the table.
+    async fn has_table(&mut self, table: &TableSchema) -> Result<bool> {
+        Ok(self.describe(table).await?.is_some())
+    }
+
     /// Returns the type that the column has in a table that Freshet creates, as `describe` would spell it.
     fn type_for(&self, table: &Table, column: &Column) -> String;
 

@@ -7,6 +7,7 @@ use freshet_schemas::{Column, ForeignKey, Kind, Partition, QualifiedName, Result
 use tokio_postgres::Client;
 use tokio_postgres::types::ToSql;
 
+use crate::catalog_client::CatalogClient;
 use crate::catalog_query::{AttributeJson, RelationJson, UniqueIndex, relation_query};
 use crate::constants::DIALECT;
 use crate::errors::{classify_as_transient, unreadable_catalog};
@@ -120,7 +121,7 @@ impl PartitionDetail {
 }
 
 async fn column_types<'a>(
-    client: &Client,
+    client: &dyn CatalogClient,
     tables: impl IntoIterator<Item = &'a RelationJson>,
 ) -> Result<BTreeMap<TypeId, ColumnType>> {
     let mut ids = BTreeSet::new();
@@ -139,19 +140,19 @@ async fn column_types<'a>(
 
 impl Relation {
     /// Finds a table, without the details of its partitions.
-    pub async fn find(client: &Client, name: &QualifiedName) -> Result<Option<Self>> {
+    pub async fn find(client: &dyn CatalogClient, name: &QualifiedName) -> Result<Option<Self>> {
         Ok(Self::find_all(client, &[name]).await?.pop().flatten())
     }
 
     /// Finds the table for each name, in two queries however many there are.
-    pub async fn find_all(client: &Client, names: &[&QualifiedName]) -> Result<Vec<Option<Self>>> {
+    pub async fn find_all(client: &dyn CatalogClient, names: &[&QualifiedName]) -> Result<Vec<Option<Self>>> {
         let found = Self::query_names(client, names, PartitionDetail::Oids).await?;
         let without_view = |found: Option<Self>| found.filter(|relation| !relation.is_view);
         Ok(found.into_iter().map(without_view).collect())
     }
 
     pub async fn find_table_or_view(
-        client: &Client,
+        client: &dyn CatalogClient,
         name: &QualifiedName,
         detail: PartitionDetail,
     ) -> Result<Option<Self>> {
@@ -165,7 +166,7 @@ impl Relation {
     }
 
     async fn query_names(
-        client: &Client,
+        client: &dyn CatalogClient,
         names: &[&QualifiedName],
         detail: PartitionDetail,
     ) -> Result<Vec<Option<Self>>> {
@@ -179,18 +180,25 @@ impl Relation {
         Self::query(client, &sql, &[&schemas, &names]).await
     }
 
-    async fn query(client: &Client, sql: &str, parameters: &[&(dyn ToSql + Sync)]) -> Result<Vec<Option<Self>>> {
+    async fn query(
+        client: &dyn CatalogClient,
+        sql: &str,
+        parameters: &[&(dyn ToSql + Sync)],
+    ) -> Result<Vec<Option<Self>>> {
         // The text is read as it is stored, since the server would fail on a default that it cannot convert.
         let sql = format!(
             "select pg_catalog.convert_to(description, pg_catalog.getdatabaseencoding()) from ({sql}) found (description)"
         );
         // The catalog's functions fail on an object that is dropped while they run.
-        let rows = client.query(&sql, parameters).await.map_err(classify_as_transient)?;
+        let rows = client
+            .query_catalog(&sql, parameters)
+            .await
+            .map_err(classify_as_transient)?;
 
         let mut found: Vec<Option<RelationJson>> = Vec::new();
         for row in &rows {
             let stored = row.get::<_, Option<&[u8]>>(0).unwrap_or(b"null");
-            let text = values::stored_text(client, stored).await?;
+            let text = values::stored_text(client.plain(), stored).await?;
             found.push(serde_json::from_str(&text).map_err(unreadable_catalog)?);
         }
         let types = column_types(client, found.iter().flatten()).await?;

@@ -15,6 +15,7 @@
 //! They stand on these:
 //!
 //! - `address`, `libpq`, `server` and `session` lead from an address to a connection.
+//! - `catalog_client` keeps the plans of the catalog queries that come once for each table.
 //! - `provider` knows the hosted services, and words the advice for each.
 //! - `values` and `binary` convert values to and from PostgreSQL's text and binary forms.
 //! - `inheritance` and `large_objects` cover two features that only PostgreSQL has.
@@ -25,6 +26,7 @@
 mod address;
 pub mod binary;
 mod catalog;
+mod catalog_client;
 mod catalog_query;
 mod connector;
 mod constants;

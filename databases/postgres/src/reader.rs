@@ -13,10 +13,12 @@ use freshet_connector::reader::{BATCH_BYTES, OpenTransaction, Reader, Selection,
 use freshet_connector::{TableDescription, qualified};
 use freshet_schemas::{Error, Extent, ObjectChange, QualifiedName, Result, Row, Table, TableSchema, Value};
 use futures_util::StreamExt;
+use futures_util::future::try_join;
 use tokio_postgres::CopyOutStream;
-use tokio_postgres::types::ToSql;
+use tokio_postgres::types::{FromSqlOwned, ToSql};
 
 use crate::catalog::{Attribute, PartitionDetail, Relation};
+use crate::catalog_client::{CatalogClient, KeptPlans};
 use crate::catalog_query::{FAMILY, IS_ANY_REPLACED, SIGNATURE};
 use crate::constants::{EVENT_TRIGGER_SCHEMA, OWN_SCHEMA};
 use crate::errors::{classify, classify_as_transient};
@@ -26,6 +28,7 @@ use crate::sql::{literal, name_at, own_rows};
 use crate::values::Charset;
 use crate::{digests, large_objects, objects, types, values};
 
+const USUAL_PLANS: &str = "set plan_cache_mode to default";
 /// Ends the locks and the settings of the last scan.
 const UNLOCK: &str = "rollback to unlocked";
 /// The empty `select` takes the snapshot.
@@ -35,6 +38,7 @@ const USE_DEFAULT_PATH: &str = "set local search_path to default";
 
 pub(crate) struct PostgresReader {
     pub session: Arc<Session>,
+    plans: KeptPlans,
     scan: Option<Scan>,
     /// It is looked up at the first scan.
     charset: Option<Charset>,
@@ -54,6 +58,7 @@ impl PostgresReader {
 
     pub fn new(session: Arc<Session>) -> Self {
         Self {
+            plans: KeptPlans::new(session.client.clone(), USUAL_PLANS),
             session,
             scan: None,
             charset: None,
@@ -84,6 +89,14 @@ impl PostgresReader {
             .map_err(classify_as_transient)
     }
 
+    /// Runs a catalog query that comes for each table, and gives a single value.
+    async fn look_up<T: FromSqlOwned>(&self, sql: &str, parameters: &[&(dyn ToSql + Sync)]) -> Result<T> {
+        let rows = self.plans.query_catalog(sql, parameters).await;
+        let row = rows.map_err(classify_as_transient)?.pop();
+        let row = row.ok_or_else(|| Error::transient("a query of the catalog has given no row"))?;
+        Ok(row.get(0))
+    }
+
     /// Locks the table in place of the one before. Returns it with the SQL to select from.
     async fn lock(&self, name: &QualifiedName, may_sort: bool) -> Result<(Relation, String)> {
         let changed = || {
@@ -91,8 +104,9 @@ impl PostgresReader {
                 "{name} was dropped, emptied or altered while it was being read"
             ))
         };
-        self.run(UNLOCK).await?;
-        let found = Relation::find_table_or_view(&self.session.client, name, PartitionDetail::Oids).await?;
+        // `try_join` sends its requests in order, and in one round trip.
+        let finding = Relation::find_table_or_view(&self.plans, name, PartitionDetail::Oids);
+        let ((), found) = try_join(self.run(UNLOCK), finding).await?;
         let relation = found.ok_or_else(changed)?;
         let rows = own_rows(name, relation.partitioned || relation.is_view);
         if relation.is_view {
@@ -101,8 +115,8 @@ impl PostgresReader {
         }
 
         let lock = format!("lock {rows} in access share mode; set local enable_sort = {may_sort}");
-        self.run(&lock).await?;
-        if self.is_unlike_snapshot(&relation).await? || self.has_altered_type(&relation).await? {
+        let ((), is_unlike_snapshot) = try_join(self.run(&lock), self.is_unlike_snapshot(&relation)).await?;
+        if is_unlike_snapshot || self.has_altered_type(&relation).await? {
             return Err(changed());
         }
         Ok((relation, rows))
@@ -123,14 +137,11 @@ impl PostgresReader {
                and not exists (select from pg_inherits where inhdetachpending and inhrelid::int8 = any ($1))";
         let mut family: Vec<i64> = relation.partitions.keys().copied().collect();
         family.push(relation.oid.into());
-        let is_replaced: bool = self.query_one(IS_REPLACED, &[&family]).await?.get(0);
+        let is_replaced: bool = self.look_up(IS_REPLACED, &[&family]).await?;
         if is_replaced || !relation.partitioned {
             return Ok(is_replaced);
         }
-        Ok(self
-            .query_one(IS_REPARTITIONED, &[&family, &relation.oid])
-            .await?
-            .get(0))
+        self.look_up(IS_REPARTITIONED, &[&family, &relation.oid]).await
     }
 
     /// Values are printed with the labels and the fields that their types have now. Such rows would come before the
@@ -147,7 +158,7 @@ impl PostgresReader {
                  union all select c.xmax from used join pg_class c on c.oid = typrelid and relkind = 'c')
              select {IS_ANY_REPLACED}"
         );
-        Ok(self.query_one(&query, &[&relation.oid]).await?.get(0))
+        self.look_up(&query, &[&relation.oid]).await
     }
 }
 
@@ -202,7 +213,7 @@ impl Reader for PostgresReader {
 
     async fn describe(&mut self, name: &QualifiedName) -> Result<Option<TableDescription>> {
         self.run(UNLOCK).await?;
-        let found = Relation::find_table_or_view(&self.session.client, name, PartitionDetail::NamesAndBounds).await?;
+        let found = Relation::find_table_or_view(&self.plans, name, PartitionDetail::NamesAndBounds).await?;
         let Some(relation) = found else {
             return Ok(None);
         };
@@ -244,8 +255,8 @@ impl Reader for PostgresReader {
              from pg_class c join pg_namespace n on n.oid = c.relnamespace, {FAMILY}, pg_class part
              where (nspname, c.relname) = ($1::text::name, $2::text::name) and part.oid = any (parts || c.oid) and part.relkind <> 'p'"
         );
-        let row = self.query_one(&query, &[&name.schema, &name.name]).await?;
-        Ok(row.get::<_, i64>(0).unsigned_abs())
+        let rows: i64 = self.look_up(&query, &[&name.schema, &name.name]).await?;
+        Ok(rows.unsigned_abs())
     }
 
     async fn scan(&mut self, table: &TableSchema, selection: Selection<'_>) -> Result<()> {

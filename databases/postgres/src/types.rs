@@ -4,6 +4,7 @@ use freshet_schemas::{Column, Kind, Result, UserType};
 use tokio_postgres::Client;
 use tokio_postgres::types::Type;
 
+use crate::catalog_client::CatalogClient;
 use crate::errors::{classify, unreadable_catalog};
 
 /// Objects with a lower oid came with the server.
@@ -56,7 +57,7 @@ impl ColumnType {
 }
 
 /// Looks up each type. One that has been dropped since the log named it counts as text.
-pub(crate) async fn resolve(client: &Client, types: &[TypeId]) -> Result<Vec<ColumnType>> {
+pub(crate) async fn resolve(client: &dyn CatalogClient, types: &[TypeId]) -> Result<Vec<ColumnType>> {
     const QUERY: &str = "
         select coalesce(base.oid, 25::oid), coalesce(base.modifier, -1), coalesce(base.category, 'S'),
                case when base.oid is null then 'text' else format_type(asked.oid, asked.modifier) end,
@@ -71,7 +72,10 @@ pub(crate) async fn resolve(client: &Client, types: &[TypeId]) -> Result<Vec<Col
             from chain join pg_type t on t.oid = chain.oid and t.typtype <> 'd') base on true
         order by asked.place";
     let (oids, modifiers): (Vec<u32>, Vec<i32>) = types.iter().copied().unzip();
-    let rows = client.query(QUERY, &[&oids, &modifiers]).await.map_err(classify)?;
+    let rows = client
+        .query_catalog(QUERY, &[&oids, &modifiers])
+        .await
+        .map_err(classify)?;
     let resolved = rows.iter().zip(types).map(|(row, &id)| {
         let kind = kind_of(row.get(0), row.get(2));
         let (precision, scale) = sizes(kind, row.get(1));

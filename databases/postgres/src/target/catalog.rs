@@ -10,6 +10,8 @@ use super::connection::PostgresTarget;
 use super::create::{column_type, target_name};
 use super::{partitions, retyping};
 use crate::catalog::Relation;
+use crate::catalog_client::CatalogClient;
+use crate::errors::classify_as_transient;
 
 #[async_trait]
 impl Catalog for PostgresTarget {
@@ -24,10 +26,19 @@ impl Catalog for PostgresTarget {
     }
 
     async fn describe(&mut self, table: &TableSchema) -> Result<Option<Table>> {
-        let Some(relation) = Relation::find(&self.client, &self.name_for(table)).await? else {
+        let Some(relation) = Relation::find(&self.plans, &self.name_for(table)).await? else {
             return Ok(None);
         };
         relation.table_schema(&self.client, self.server_version).await.map(Some)
+    }
+
+    async fn has_table(&mut self, table: &TableSchema) -> Result<bool> {
+        const QUERY: &str = "
+            select from pg_class c join pg_namespace n on n.oid = relnamespace
+            where nspname = $1::text::name and relname = $2::text::name and relkind in ('r', 'p')";
+        let name = self.name_for(table);
+        let found = self.plans.query_catalog(QUERY, &[&name.schema, &name.name]).await;
+        Ok(!found.map_err(classify_as_transient)?.is_empty())
     }
 
     fn type_for(&self, table: &Table, column: &Column) -> String {

@@ -27,6 +27,7 @@ use super::pipeline::{PLANNER_SETTINGS, Pipeline};
 use super::state::bind_all;
 use super::table::{TargetTable, TriggerMode};
 use crate::address::PostgresAddress;
+use crate::catalog_client::KeptPlans;
 use crate::constants::{PATH_SETTING, TAG_SETTING};
 use crate::dialect::PostgresDialect;
 use crate::errors::classify;
@@ -39,6 +40,7 @@ pub(crate) struct PostgresTarget {
     pub(super) endpoint: Endpoint,
     pub(super) client: Arc<Client>,
     pub(super) pipeline: Pipeline,
+    pub(super) plans: KeptPlans,
     pub(super) server_version: i32,
     pub(super) triggers: TriggerMode,
     pub(super) planner: Arc<dyn Planner>,
@@ -88,6 +90,7 @@ impl PostgresTarget {
         Ok(Self {
             endpoint,
             pipeline: Pipeline::new(client.clone()),
+            plans: KeptPlans::new(client.clone(), PLANNER_SETTINGS),
             client,
             server_version: version,
             triggers,

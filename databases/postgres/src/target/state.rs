@@ -11,6 +11,7 @@ use tokio_postgres::types::{ToSql, Type};
 use super::connection::PostgresTarget;
 use super::create::create_schema;
 use super::pipeline::send_in_order;
+use crate::catalog_client::CatalogClient;
 use crate::constants::OWN_SCHEMA;
 use crate::errors::classify;
 
@@ -26,12 +27,8 @@ impl StateSql for PostgresTarget {
 
     async fn has_own_table(&mut self, name: &str) -> Result<bool> {
         const QUERY: &str = "select from pg_tables where schemaname = $1::text and tablename = $2::text";
-        let count = self
-            .client
-            .execute(QUERY, &[&OWN_SCHEMA, &name])
-            .await
-            .map_err(classify)?;
-        Ok(count > 0)
+        let found = self.plans.query_catalog(QUERY, &[&OWN_SCHEMA, &name]).await;
+        Ok(!found.map_err(classify)?.is_empty())
     }
 
     async fn create_own_table(&mut self, name: &str, columns: &str) -> Result<()> {

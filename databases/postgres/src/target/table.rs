@@ -8,10 +8,11 @@ use freshet_connector::target::{
 };
 use freshet_connector::{qualified, quote};
 use freshet_schemas::{Kind, Result, Table, TableSchema};
-use tokio_postgres::{Client, Row};
+use tokio_postgres::Row;
 
 use super::create::target_name;
 use crate::catalog::{Attribute, Relation};
+use crate::catalog_client::CatalogClient;
 use crate::constants::{DIALECT, OWN_SCHEMA};
 use crate::errors::classify;
 use crate::sql::own_rows;
@@ -41,7 +42,7 @@ pub(super) struct TargetTable {
 impl TargetTable {
     /// Looks up the table for each schema, and leaves out those that do not exist.
     pub async fn find_all(
-        client: &Client,
+        client: &dyn CatalogClient,
         schemas: &[&TableSchema],
         triggers: TriggerMode,
         planner: &dyn Planner,
@@ -63,10 +64,10 @@ impl TargetTable {
             ["A", "O"]
         };
         let has_triggers_or_foreign_keys = client
-            .query(FIRES_TRIGGERS, &[&oids, &firing.as_slice(), &OWN_SCHEMA])
+            .query_catalog(FIRES_TRIGGERS, &[&oids, &firing.as_slice(), &OWN_SCHEMA])
             .await
             .map_err(classify)?;
-        let inexact_unique_indexes = client.query(LOOSE_KEYS, &[&oids]).await.map_err(classify)?;
+        let inexact_unique_indexes = client.query_catalog(LOOSE_KEYS, &[&oids]).await.map_err(classify)?;
 
         let found = schemas
             .iter()

@@ -16,6 +16,7 @@ use tokio_postgres::error::{DbError, SqlState};
 use tokio_postgres::types::ToSql;
 
 use super::connection::PostgresTarget;
+use crate::catalog_client::CatalogClient;
 use crate::errors::{classify, is_about_data};
 use crate::objects::description::Address;
 use crate::sql::{literal, name_at};
@@ -165,7 +166,7 @@ impl PostgresTarget {
         let qualify = "savepoint qualifying; set local search_path = pg_catalog";
         self.client.batch_execute(qualify).await.map_err(classify)?;
         let query = query.replace("{family}", FAMILY);
-        let rows = self.client.query(&query, values).await.map_err(classify)?;
+        let rows = self.plans.query_catalog(&query, values).await.map_err(classify)?;
         let undo = "rollback to qualifying; release qualifying";
         self.client.batch_execute(undo).await.map_err(classify)?;
         Ok(rows)
@@ -257,7 +258,7 @@ pub(super) async fn build(target: &mut PostgresTarget, scope: BuildScope<'_>) ->
     }
     let own_table = target.own_table(TABLE);
     let forget_built = format!("delete from {own_table} u where not {IS_LACKING}");
-    target.client.batch_execute(&forget_built).await.map_err(classify)?;
+    target.plans.query_catalog(&forget_built, &[]).await.map_err(classify)?;
 
     let note_problem = format!("update {own_table} set problem = $1 where id = $2");
     for pending in read_pending(target).await? {
@@ -387,7 +388,7 @@ async fn read_pending(target: &mut PostgresTarget) -> Result<Vec<Pending>> {
          where {IS_LACKING} order by refers_to is not null, u.id",
         target.own_table(TABLE)
     );
-    let rows = target.client.query(&query, &[]).await;
+    let rows = target.plans.query_catalog(&query, &[]).await;
     let pending = rows.map_err(classify)?.into_iter().map(|row| Pending {
         id: row.get(0),
         object: row.get(1),

@@ -26,7 +26,7 @@ impl TableWriter for PostgresTarget {
         if unknown.is_empty() {
             return Ok(());
         }
-        for table in TargetTable::find_all(&self.client, &unknown, self.triggers, &*self.planner).await? {
+        for table in TargetTable::find_all(&self.plans, &unknown, self.triggers, &*self.planner).await? {
             let name = table.schema.name.clone();
             self.tables.entry(name).or_default().push(table.into());
         }
