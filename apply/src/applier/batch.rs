@@ -41,8 +41,9 @@ impl BatchApplier<'_, '_> {
     ///
     /// It ends early at the exception that leaves no room for another. The checkpoint is then just after that one.
     pub async fn apply(mut self, batch: Vec<InputEntry>) -> Result<()> {
-        for entry in screen_batch(batch, &self.checkpoint.state, self.session.rules.rules()) {
-            if self.add(entry).await? == Flow::ExceptionLimitReached {
+        let mut entries = screen_batch(batch, &self.checkpoint.state, self.session.rules.rules()).into_iter();
+        while let Some(entry) = entries.next() {
+            if self.add(entry, entries.as_mut_slice()).await? == Flow::ExceptionLimitReached {
                 return Ok(());
             }
             if self.checkpoint.exceptions.is_full() {
@@ -61,7 +62,7 @@ impl BatchApplier<'_, '_> {
     }
 
     /// Transforms and collects a transaction, or carries out a part of a table's copy at once.
-    async fn add(&mut self, screened: ScreenedEntry) -> Result<Flow> {
+    async fn add(&mut self, screened: ScreenedEntry, later: &mut [ScreenedEntry]) -> Result<Flow> {
         if needs_flush_before(&screened.entry) {
             let flow = self.flush().await?;
             if flow == Flow::ExceptionLimitReached {
@@ -75,7 +76,7 @@ impl BatchApplier<'_, '_> {
             screening: screened.screening,
         };
         match screened.entry {
-            Entry::Chunk(chunk) if chunk.transaction.copy => self.apply_copied_rows(chunk).await?,
+            Entry::Chunk(chunk) if chunk.transaction.copy => self.apply_copied_rows(chunk, later).await?,
             Entry::Chunk(mut chunk) => match self.session.transform(&mut chunk) {
                 Ok(transform_counts) => {
                     reload::keep_histories_empty(self.session, &mut chunk).await?;
@@ -146,8 +147,23 @@ impl BatchApplier<'_, '_> {
         self.session.begin().await
     }
 
-    async fn apply_copied_rows(&mut self, mut chunk: TransactionChunk) -> Result<()> {
+    /// The rows of the `later` entries may be written with the chunk's. Those entries are then left without changes, so
+    /// nothing can end the batch or commit before the checkpoint has passed them.
+    async fn apply_copied_rows(&mut self, mut chunk: TransactionChunk, later: &mut [ScreenedEntry]) -> Result<()> {
         let _writing = activity::writing(self.stage, std::slice::from_ref(&chunk));
+        let mut chunks = vec![&mut chunk];
+        for screened in later {
+            let Entry::Chunk(next) = &mut screened.entry else { break };
+            chunks.push(next);
+        }
+        let first_rows = &mut self.chunk_writer.first_rows;
+        first_rows
+            .write(self.session, chunks, &mut self.checkpoint.counters())
+            .await?;
+        if chunk.changes.is_empty() {
+            return Ok(());
+        }
+
         reload::label_chunk(self.session, &mut chunk);
         let is_replacing_all = starts_with_truncate(&chunk);
         let counters = &mut self.checkpoint.counters();

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use freshet_connector::target::Destination;
-use freshet_schemas::{Change, Op, RowChange, Table, TableSchema, TransactionChunk, Value};
+use freshet_schemas::{Change, CopyReason, Op, RowChange, Table, TableSchema, TransactionChunk, Value};
 
 use crate::state_store::{OpenCopy, WriterRecord};
 
@@ -51,6 +51,13 @@ impl Ownership {
     /// Whether its changes are written as they come, with nothing to look up or to record.
     pub(super) fn is_plain(&self) -> bool {
         self.share == Share::All && self.copy().is_none() && !self.claims_in_advance()
+    }
+
+    /// Whether a first copy is filling a table that was empty, and that its chunks need not claim.
+    pub fn fills_empty_table(&self) -> bool {
+        let Some(copy) = self.copy() else { return false };
+        let is_first_try = copy.reason == CopyReason::First && !copy.overwrites_unclaimed;
+        is_first_try && self.share == Share::All && !copy.claims_chunks && !self.claims_in_advance()
     }
 
     /// Whether a row that violates a constraint may wait for the end of a copy.

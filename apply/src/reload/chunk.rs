@@ -4,6 +4,7 @@ use freshet_connector::target::Cause;
 use freshet_schemas::{Change, Result, TableSchema, TransactionChunk};
 
 use super::exchange::exchange_unique_values;
+use super::first_rows::FirstRows;
 use super::null_keys::NullKeyRows;
 use super::parents_first::parents_first;
 use super::postponed::postpone;
@@ -76,6 +77,7 @@ pub(crate) fn label_chunk(session: &mut Session<'_>, chunk: &mut TransactionChun
 
 #[derive(Default)]
 pub(crate) struct ChunkWriter {
+    pub first_rows: FirstRows,
     null_key_rows: NullKeyRows,
 }
 

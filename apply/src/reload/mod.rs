@@ -15,6 +15,7 @@ mod empty_history;
 mod end;
 mod exchange;
 mod held_changes;
+mod first_rows;
 mod loosen;
 mod null_keys;
 mod parents_first;
