@@ -11,7 +11,7 @@ use std::time::Duration;
 use async_trait::async_trait;
 use freshet_connector::reader::{BATCH_BYTES, OpenTransaction, Reader, Selection, Sequence, TableListing};
 use freshet_connector::{TableDescription, qualified};
-use freshet_schemas::{Error, Extent, ObjectChange, QualifiedName, Result, Row, Table, TableSchema, Value};
+use freshet_schemas::{Error, Extent, ObjectChange, QualifiedName, Result, Row, TableSchema};
 use futures_util::StreamExt;
 use futures_util::future::try_join;
 use tokio_postgres::CopyOutStream;
@@ -300,7 +300,7 @@ impl Reader for PostgresReader {
                 break;
             };
             let changed = || Error::transient(format!("the columns of {} changed while it was being read", table.name));
-            let mut row = parse_line(table, &line).ok_or_else(changed)?;
+            let mut row = values::parse_copy_line(&table.columns, &line).ok_or_else(changed)?;
             if let Some(charset) = &self.charset {
                 charset.convert(&mut row);
             }
@@ -395,21 +395,4 @@ impl Reader for PostgresReader {
         self.session.client.execute(&set, &[&last]).await.map_err(classify)?;
         Ok(())
     }
-}
-
-/// Parses a line of `COPY`'s text format. Returns `None` if it does not fit the table.
-fn parse_line(table: &Table, line: &[u8]) -> Option<Row> {
-    let mut fields = line.strip_suffix(b"\n")?.split(|&byte| byte == b'\t');
-    let mut row = Row::with_capacity(table.columns.len());
-    for column in &table.columns {
-        if !column.carried {
-            row.push(Value::Absent);
-            continue;
-        }
-        row.push(match values::unescape_copy(fields.next()?) {
-            Some(text) => values::from_text(column.kind, &text)?,
-            None => Value::Null,
-        });
-    }
-    Some(row)
 }

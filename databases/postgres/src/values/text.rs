@@ -12,9 +12,15 @@ pub fn from_text(kind: Kind, bytes: &[u8]) -> Option<Value> {
     if kind == Kind::Bytes {
         return hex::decode(bytes.strip_prefix(b"\\x")?).ok().map(Value::Bytes);
     }
-    let Ok(text) = str::from_utf8(bytes) else {
-        return Some(Value::RawText { bytes: bytes.to_vec() });
-    };
+    match str::from_utf8(bytes) {
+        Ok(text) => from_str(kind, text),
+        Err(_) => Some(Value::RawText { bytes: bytes.to_vec() }),
+    }
+}
+
+/// Does what [`from_text`] does, for any kind but bytes.
+#[inline]
+pub(super) fn from_str(kind: Kind, text: &str) -> Option<Value> {
     Some(match kind {
         Kind::Boolean => Value::Bool(text == "t"),
         Kind::Integer => Value::Int(text.parse().ok()?),
