@@ -19,7 +19,8 @@ use super::login::{self, Registration, TokenKeeper};
 use super::properties::{Properties, wrong_property};
 
 pub(super) const TIMEOUT: Duration = Duration::from_secs(10);
-const WARM_UP_TIMEOUT: Duration = Duration::from_millis(500);
+/// How long each try to connect a new client may take.
+const WARM_UP_MILLISECONDS: [u64; 4] = [25, 50, 100, 325];
 
 /// Keeps the last reason that librdkafka gave, since a failed call says only that it timed out.
 #[derive(Clone, Default)]
@@ -55,7 +56,12 @@ impl ConsumerContext for Context {}
 /// Connects a new client to a topic's leader. A client that is used before that waits for a timer of half a second.
 /// A failure is ignored here, because the client's next call meets it again.
 pub(super) fn warm_up(client: &Client<impl ClientContext>, topic: &str) {
-    let _ = client.fetch_watermarks(topic, 0, WARM_UP_TIMEOUT);
+    // A question that is asked just as the client gives up its bootstrap connection is lost, so it is soon repeated.
+    for timeout in WARM_UP_MILLISECONDS.map(Duration::from_millis) {
+        if client.fetch_watermarks(topic, 0, timeout).is_ok() {
+            return;
+        }
+    }
 }
 
 /// One of rdkafka's kinds of client.
