@@ -7,7 +7,9 @@ mod libpq_login;
 mod liveness;
 mod login;
 mod pooler;
+mod read_pacer;
 mod replication;
+mod replication_socket;
 mod settings;
 mod tls;
 

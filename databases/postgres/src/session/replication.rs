@@ -3,35 +3,26 @@
 //! It is built on that driver's own protocol crate and the same TLS settings, so that one address means the same for both
 //! kinds of connection: a second driver would bring a second parser and a second TLS library.
 
-use std::fmt::Display;
-use std::net::SocketAddr;
-use std::pin::Pin;
-
 use bytes::{Buf, Bytes, BytesMut};
 use fallible_iterator::FallibleIterator;
 use freshet_schemas::{Error, Result};
-use openssl::hash::MessageDigest;
-use openssl::nid::Nid;
-use openssl::x509::X509;
+use futures_util::FutureExt;
 use postgres_protocol::authentication::md5_hash;
 use postgres_protocol::authentication::sasl::{ChannelBinding, SCRAM_SHA_256, SCRAM_SHA_256_PLUS, ScramSha256};
 use postgres_protocol::message::backend::{ErrorResponseBody, Message};
 use postgres_protocol::message::frontend;
-use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, ReadHalf, WriteHalf};
-use tokio::net::{TcpStream, UnixStream};
-use tokio_openssl::SslStream;
+use tokio::io::{AsyncReadExt, AsyncWriteExt, ReadHalf, WriteHalf};
+use tokio::time::Instant;
 use tokio_postgres::Config;
-use tokio_postgres::config::{ChannelBinding as BindingPolicy, SslMode};
+use tokio_postgres::config::ChannelBinding as BindingPolicy;
 
 use super::endpoint::Endpoint;
 use super::login::{START_TIME, require_same_server};
+use super::read_pacer::ReadPacer;
+use super::replication_socket::{OpenSocket, READ_SIZE, Socket, connection_error, open_socket};
 use crate::errors::{login_error, server_error};
 
 const COPY_BOTH_RESPONSE: u8 = b'W';
-const READ_SIZE: usize = 256 << 10;
-
-trait Socket: AsyncRead + AsyncWrite + Unpin + Send + Sync {}
-impl<T: AsyncRead + AsyncWrite + Unpin + Send + Sync> Socket for T {}
 
 pub(crate) struct ReplicationConnection {
     reader: CopyReader,
@@ -42,16 +33,15 @@ pub(crate) struct ReplicationConnection {
 pub(crate) struct CopyReader {
     socket: ReadHalf<Box<dyn Socket>>,
     buffer: BytesMut,
+    pacer: Option<ReadPacer>,
+    /// What ended the connection after the last bytes in the buffer, which may be the server's own reason.
+    failure: Option<Error>,
     /// The id of the server's process, once the login has succeeded.
     process: Option<i32>,
 }
 
 /// The half of the connection that sends.
 pub(crate) struct CopyWriter(WriteHalf<Box<dyn Socket>>);
-
-fn connection_error(error: impl Display) -> Error {
-    Error::transient(format!("PostgreSQL's replication connection: {error}"))
-}
 
 impl ReplicationConnection {
     /// Connects to the server that the endpoint's ordinary sessions are to.
@@ -60,14 +50,10 @@ impl ReplicationConnection {
         let server = server.ok_or_else(|| connection_error("no server has been chosen"))?;
         let config = endpoint.settings.for_host(&server.host).config;
         let opening = async {
-            let (socket, binding) = open_socket(endpoint, &config).await?;
+            let OpenSocket { socket, binding, pacer } = open_socket(endpoint, &config).await?;
             let (socket, writer) = tokio::io::split(socket);
             let mut connection = Self {
-                reader: CopyReader {
-                    socket,
-                    buffer: BytesMut::new(),
-                    process: None,
-                },
+                reader: CopyReader::new(socket, pacer),
                 writer: CopyWriter(writer),
             };
             connection.log_in(&config, binding).await?;
@@ -184,79 +170,6 @@ impl ReplicationConnection {
     }
 }
 
-/// Returns the socket, and the data that binds a SCRAM login to its TLS session.
-async fn open_socket(endpoint: &Endpoint, config: &Config) -> Result<(Box<dyn Socket>, Option<Vec<u8>>)> {
-    let host = endpoint.host();
-    let Some(ip) = host.ip else {
-        let path = format!("{}/.s.PGSQL.{}", host.name, host.port);
-        let socket = UnixStream::connect(path).await.map_err(connection_error)?;
-        return Ok((Box::new(socket), None));
-    };
-    let address = SocketAddr::new(ip, host.port);
-    let mut socket = connect_tcp(address, config).await.map_err(connection_error)?;
-    let mode = config.get_ssl_mode();
-    if mode == SslMode::Disable {
-        return Ok((Box::new(socket), None));
-    }
-    let mut request = BytesMut::new();
-    frontend::ssl_request(&mut request);
-    socket.write_all(&request).await.map_err(connection_error)?;
-    match socket.read_u8().await.map_err(connection_error)? {
-        b'S' => {
-            let settings = &endpoint.settings.tls;
-            let tls = settings.connector.configure().and_then(|tls| {
-                tls.verify_hostname(settings.verify_hostname)
-                    .use_server_name_indication(settings.sends_hostname)
-                    .into_ssl(&host.name)
-            });
-            let mut socket = tls
-                .and_then(|tls| SslStream::new(tls, socket))
-                .map_err(connection_error)?;
-            Pin::new(&mut socket).connect().await.map_err(connection_error)?;
-            let binding = socket
-                .ssl()
-                .peer_certificate()
-                .and_then(|certificate| fingerprint(&certificate));
-            Ok((Box::new(socket), binding))
-        }
-        _ if mode == SslMode::Prefer => Ok((Box::new(socket), None)),
-        _ => Err(connection_error(
-            "the server does not offer TLS, which the address requires",
-        )),
-    }
-}
-
-async fn connect_tcp(address: SocketAddr, config: &Config) -> std::io::Result<TcpStream> {
-    let socket = TcpStream::connect(address).await?;
-    socket.set_nodelay(true)?;
-    #[cfg(target_os = "linux")]
-    socket2::SockRef::from(&socket).set_tcp_user_timeout(config.get_tcp_user_timeout().copied())?;
-    if config.get_keepalives() {
-        let keepalive = socket2::TcpKeepalive::new()
-            .with_time(config.get_keepalives_idle())
-            .with_interval(config.get_keepalives_interval().unwrap_or_default())
-            .with_retries(config.get_keepalives_retries().unwrap_or_default());
-        socket2::SockRef::from(&socket).set_tcp_keepalive(&keepalive)?;
-    }
-    Ok(socket)
-}
-
-/// Hashes the certificate as it was signed, but with nothing weaker than SHA-256, as RFC 5929 asks.
-fn fingerprint(certificate: &X509) -> Option<Vec<u8>> {
-    let signed_with = certificate
-        .signature_algorithm()
-        .object()
-        .nid()
-        .signature_algorithms()?
-        .digest;
-    let hash = if [Nid::MD5, Nid::SHA1].contains(&signed_with) {
-        Nid::SHA256
-    } else {
-        signed_with
-    };
-    Some(certificate.digest(MessageDigest::from_nid(hash)?).ok()?.to_vec())
-}
-
 /// Parses a message once all of it has come. The protocol crate would reserve all that a length field claims.
 fn parse(buffer: &mut BytesMut) -> Result<Option<Message>> {
     match buffer[..] {
@@ -268,6 +181,16 @@ fn parse(buffer: &mut BytesMut) -> Result<Option<Message>> {
 }
 
 impl CopyReader {
+    fn new(socket: ReadHalf<Box<dyn Socket>>, pacer: Option<ReadPacer>) -> Self {
+        Self {
+            socket,
+            buffer: BytesMut::new(),
+            pacer,
+            failure: None,
+            process: None,
+        }
+    }
+
     /// The next payload of the stream that has already arrived.
     pub fn buffered(&mut self) -> Result<Option<Bytes>> {
         loop {
@@ -288,13 +211,45 @@ impl CopyReader {
     /// Throws away what has arrived.
     pub fn discard(&mut self) {
         self.buffer.clear();
+        self.end_backlog();
+    }
+
+    /// Call it when the server has nothing more to send, so that what comes next is read at once.
+    pub fn end_backlog(&mut self) {
+        if let Some(pacer) = &mut self.pacer {
+            pacer.end_backlog(Instant::now());
+        }
     }
 
     /// Waits for more bytes. Cancelling the wait loses nothing.
     pub async fn fill(&mut self) -> Result<()> {
+        if let Some(failure) = &self.failure {
+            return Err(failure.clone());
+        }
+        if let Some(pacer) = &self.pacer {
+            pacer.wait().await;
+        }
         if self.buffer.capacity() - self.buffer.len() < READ_SIZE / 4 {
             self.buffer.reserve(READ_SIZE);
         }
+
+        let start = self.buffer.len();
+        let limit = self.buffer.capacity().min(start + READ_SIZE);
+        self.read().await?;
+        // Under TLS, a read gives only one message. So the others that have arrived are taken too.
+        while self.buffer.len() < limit && self.failure.is_none() {
+            match self.read().now_or_never() {
+                Some(result) => self.failure = result.err(),
+                None => break,
+            }
+        }
+        if let Some(pacer) = &mut self.pacer {
+            pacer.note_read(self.buffer.len() - start, Instant::now());
+        }
+        Ok(())
+    }
+
+    async fn read(&mut self) -> Result<()> {
         match self.socket.read_buf(&mut self.buffer).await.map_err(connection_error)? {
             0 => Err(connection_error("the server closed it")),
             _ => Ok(()),
@@ -365,11 +320,27 @@ fn error_from(body: &ErrorResponseBody) -> Error {
 
 #[cfg(test)]
 mod tests {
+    use super::*;
+
+    #[tokio::test]
+    async fn one_fill_takes_all_that_has_arrived_and_the_end_comes_after_it() {
+        // Like TLS, a chain gives one part a read.
+        let parts = AsyncReadExt::chain(b"d\0\0\0\x05a".as_slice(), b"d\0\0\0\x05b".as_slice());
+        let socket: Box<dyn Socket> = Box::new(tokio::io::join(parts, tokio::io::sink()));
+        let mut reader = CopyReader::new(tokio::io::split(socket).0, None);
+
+        reader.fill().await.unwrap();
+        assert_eq!(reader.buffered().unwrap(), Some(Bytes::from_static(b"a")));
+        assert_eq!(reader.buffered().unwrap(), Some(Bytes::from_static(b"b")));
+        assert_eq!(reader.buffered().unwrap(), None);
+        assert!(reader.fill().await.is_err());
+    }
+
     #[test]
     fn damaged_frames_are_survived() {
         let samples: [&[u8]; 3] = [b"d\0\0\0\x06ab", b"E\0\0\0\x0cSFATAL\0\0", b"R\0\0\0\x08\0\0\0\0"];
         freshet_fuzz::bytes(10_000, &samples, |bytes| {
-            matches!(super::parse(&mut bytes.into()), Ok(Some(_)))
+            matches!(parse(&mut bytes.into()), Ok(Some(_)))
         });
     }
 }

@@ -92,6 +92,7 @@ impl LogStream {
                     self.feedback.send_modify(|_| {});
                 }
                 if self.transaction.is_none() {
+                    self.reader.end_backlog();
                     events.push(Event::Idle(Position::lsn(end)));
                 }
             }
