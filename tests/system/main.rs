@@ -1,6 +1,7 @@
 //! The real programs against real servers. Tests that need one are ignored unless `scripts/test` runs them.
 
 mod across_kinds;
+mod backlog;
 mod before_setup;
 mod commands;
 mod compare;

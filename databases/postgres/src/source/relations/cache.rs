@@ -10,6 +10,7 @@ use super::detached::DetachedPartitions;
 use super::infer::infer_description;
 use super::layout::{Layout, Layouts};
 use super::logged::LoggedRelation;
+use super::survey::Survey;
 use super::truncates;
 use super::unannounced::{ChangeDetector, has_changed};
 use crate::session::Session;
@@ -22,6 +23,10 @@ pub(crate) struct RelationCache {
     registry_version: u64,
     detached: DetachedPartitions,
     detector: ChangeDetector,
+    /// The transaction that began last. Only the redo log tells it.
+    transaction: Option<u32>,
+    /// It is taken when the log first describes a known table.
+    survey: Option<Survey>,
 }
 
 fn inferred_event(description: TableDescription) -> Event {
@@ -41,6 +46,8 @@ impl RelationCache {
             registry_version: 0,
             detached: DetachedPartitions::new(source.slot.clone()),
             detector: ChangeDetector::open(source).await?,
+            transaction: None,
+            survey: None,
         })
     }
 
@@ -90,7 +97,7 @@ impl RelationCache {
         let known = registry
             .by_id(root.into())
             .filter(|known| known.id == Some(root.into()));
-        let Some(description) = self.describe(&logged, root, known).await? else {
+        let Some(description) = self.describe(&logged, root, known, registry).await? else {
             self.layouts.remove(&logged.oid);
             return Ok(events);
         };
@@ -103,20 +110,40 @@ impl RelationCache {
     }
 
     async fn describe(
-        &self,
+        &mut self,
         logged: &LoggedRelation,
         root: u32,
         known: Option<&TableDescription>,
+        registry: &dyn TableLookup,
     ) -> Result<Option<TableDescription>> {
         let is_partition = root != logged.oid;
         if let Some(known) = known
             && logged.fits(known, is_partition)
             && (!is_partition || known.partitions.contains_key(&logged.oid.into()))
         {
+            if self.survey_confirms(root, known, registry).await? {
+                return Ok(Some(known.clone()));
+            }
             let updated = self.detector.updated(root, known).await?;
             return Ok(Some(updated.unwrap_or_else(|| known.clone())));
         }
         infer_description(&self.session, logged, root, known).await
+    }
+
+    async fn survey_confirms(
+        &mut self,
+        root: u32,
+        known: &TableDescription,
+        registry: &dyn TableLookup,
+    ) -> Result<bool> {
+        let Some(transaction) = self.transaction else {
+            return Ok(false);
+        };
+        let survey = match &mut self.survey {
+            Some(survey) => survey,
+            untaken => untaken.insert(Survey::take(&self.session.client, &self.detector, registry, transaction).await?),
+        };
+        Ok(survey.confirms(root, &known.schema, transaction))
     }
 
     /// Call it before reading rows that have already arrived, so that the catalog has all that they depend on.
@@ -127,6 +154,7 @@ impl RelationCache {
 
     /// Call it at the start of each transaction.
     pub fn begin(&mut self, transaction: u32, registry: &dyn TableLookup) {
+        self.transaction = Some(transaction);
         self.detached.release(transaction, &mut self.layouts, registry);
     }
 

@@ -9,8 +9,10 @@ mod detached;
 mod infer;
 mod layout;
 mod logged;
+mod survey;
 mod truncates;
 mod unannounced;
+mod unlogged;
 
 pub(super) use cache::RelationCache;
 pub(super) use layout::Layout;

@@ -3,7 +3,7 @@
 //! The event trigger announces them. Without it they show only in the catalog, which is therefore asked before rows are
 //! read. It may be ahead of those rows. That does no harm: a label is added early, and a reload begins early.
 
-use std::collections::{BTreeSet, HashMap, HashSet};
+use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 
 use freshet_connector::TableDescription;
@@ -12,13 +12,13 @@ use freshet_schemas::{QualifiedName, Result, TypeForm};
 use tokio_postgres::Client;
 
 use super::layout::Layouts;
+use super::unlogged::UnloggedFacts;
 use crate::catalog::Relation;
 use crate::constants::EVENT_TRIGGER_SCHEMA;
 use crate::errors::classify;
 use crate::session::Session;
 use crate::source::connection::SourceConnection;
 use crate::sql::name_at;
-use crate::types;
 
 pub(super) struct ChangeDetector {
     session: Arc<Session>,
@@ -178,72 +178,33 @@ impl ChangeDetector {
     /// Takes a known table whose logged columns have not changed, and returns it with what only the catalog shows.
     /// Returns `None` if that is nothing.
     pub async fn updated(&self, root: u32, known: &TableDescription) -> Result<Option<TableDescription>> {
+        tracing::debug!("asking the catalog about {}", known.schema.name);
         let client = &self.session.client;
-        let mut description = relaxed(client, root, known).await?;
+        let facts = UnloggedFacts::read(client, &[root]).await?.pop().unwrap_or_default();
+        let mut description = facts.relaxed(known);
         if !self.announces_rewrites
-            && let Some(rewritten) = rewritten(client, root, &description).await?
+            && let Some(rewritten) = rewritten(client, root, &description, &facts).await?
         {
             description = rewritten;
         }
         Ok(has_changed(known, &description).then_some(description))
     }
-}
 
-/// The log does not say which columns take NULL, or are no longer unique. Reporting that early does no harm, and
-/// reporting it late does. But a target cannot relax a column that is still its key.
-async fn relaxed(client: &Client, root: u32, known: &TableDescription) -> Result<TableDescription> {
-    const NULLABLE: &str =
-        "select attnum::int from pg_attribute where attrelid = $1 and not attnotnull and not attisdropped";
-    let rows = client.query(NULLABLE, &[&root]).await.map_err(classify)?;
-    let nullable: HashSet<Option<i32>> = rows.iter().map(|row| row.get(0)).collect();
-    let mut description = known.clone();
-    for (place, identity) in known.identities.iter().enumerate() {
-        let is_key = known.schema.key_indexes().any(|column| column == place);
-        if nullable.contains(&identity.number) && !known.schema.columns[place].nullable && !is_key {
-            Arc::make_mut(&mut description.schema).columns[place].nullable = true;
-        }
+    /// Whether `updated` is sure to find nothing in these facts.
+    pub fn is_unchanged(&self, known: &TableDescription, facts: &UnloggedFacts) -> bool {
+        let may_be_rewritten = !self.announces_rewrites && facts.identities(known) != known.identities;
+        !may_be_rewritten && !has_changed(known, &facts.relaxed(known))
     }
-    let unique_keys = remaining_unique_keys(client, root, known).await?;
-    if unique_keys != known.schema.unique_keys {
-        Arc::make_mut(&mut description.schema).unique_keys = unique_keys;
-    }
-    Ok(description)
-}
-
-async fn remaining_unique_keys(client: &Client, root: u32, known: &TableDescription) -> Result<Vec<Vec<u16>>> {
-    const UNIQUE: &str = "
-            select array(select indkey[place]::int from generate_series(0, indnkeyatts - 1) place) from pg_index
-            where indrelid = $1 and indisunique and indisvalid and indimmediate and indpred is null";
-    let mut keys = known.schema.unique_keys.clone();
-    if keys.is_empty() {
-        return Ok(keys);
-    }
-    let rows = client.query(UNIQUE, &[&root]).await.map_err(classify)?;
-    let current: Vec<Vec<Option<i32>>> = rows.iter().map(|row| row.get(0)).collect();
-    let numbers = |key: &[u16]| {
-        key.iter()
-            .map(|&index| known.identities[usize::from(index)].number)
-            .collect()
-    };
-    keys.retain(|key| current.contains(&numbers(key)));
-    Ok(keys)
 }
 
 /// Returns the known table with its current storage, if a column has been converted to the type that it already had.
-async fn rewritten(client: &Client, root: u32, known: &TableDescription) -> Result<Option<TableDescription>> {
-    const COLUMNS: &str = "
-            select attnum::int, atttypid, atttypmod, xmin::text::int8 from pg_attribute where attrelid = $1 and attnum > 0";
-    let mut identities = known.identities.clone();
-    for row in client.query(COLUMNS, &[&root]).await.map_err(classify)? {
-        let number: i32 = row.get(0);
-        let type_code = types::code((row.get(1), row.get(2)));
-        if let Some(identity) = identities.iter_mut().find(|identity| identity.number == Some(number))
-            && identity.version.is_some()
-            && identity.type_code == Some(type_code)
-        {
-            identity.version = Some(row.get(3));
-        }
-    }
+async fn rewritten(
+    client: &Client,
+    root: u32,
+    known: &TableDescription,
+    facts: &UnloggedFacts,
+) -> Result<Option<TableDescription>> {
+    let identities = facts.identities(known);
     if identities == known.identities {
         return Ok(None);
     }
