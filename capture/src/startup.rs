@@ -34,11 +34,17 @@ pub(crate) async fn connect(
     let (writer, StoredState(mut state)) = StreamWriter::open(pending_lease, initial_state).await?;
     let log = log.map_err(|error| explain_missing_log(config, error))?;
 
-    config.source.clone()?.end_predecessors().await?;
+    // Both need the predecessor to be fenced, and each opens a connection of its own.
+    let database = config.source.clone()?;
+    let (ended, registry) = tokio::join!(
+        database.end_predecessors(),
+        TableRegistry::read(stage.queue(), &stage.topic_set)
+    );
+    ended?;
     stage.record_commit(state.progress.take_delta());
     stage.requests.check_offset(state.progress.requests).await?;
 
-    let mut registry = TableRegistry::read(stage.queue(), &stage.topic_set).await?;
+    let mut registry = registry?;
     check_registry(&stage.topic_set, &state, &registry)?;
     if is_new(&state) {
         // These notes are of a stream whose checkpoint has been lost.
