@@ -1,15 +1,11 @@
-//! Tells whether the rules keep rows at a target by filtering out their deletes, as for an archive, or keep tables
-//! as they are by filtering out their schema changes.
+//! Tells whether the rules keep rows at a target by filtering out their deletes, as for an archive.
 
 use freshet_schemas::{
-    Change, Partition, Position, QualifiedName, RowChange, SchemaAction, SchemaChange, Table, TableSchema, Time,
-    Transaction, Truncate, Value,
+    Change, Partition, Position, RowChange, SchemaAction, SchemaChange, TableSchema, Time, Transaction, Truncate, Value,
 };
 
-use crate::Hook;
-use crate::rule::{Action, Rule, Scope};
+use crate::probe::answer_for_any_row;
 use crate::rule_set::RuleSet;
-use crate::script::change_view::ChangeView;
 use crate::selection::Selection;
 
 /// Whether a row that is removed at the source may be meant to stay at a target. If that is unclear, the answer is yes.
@@ -38,39 +34,6 @@ pub fn may_keep_any_row(rules: &RuleSet, source: &str, table: &TableSchema) -> b
         .excludes_and_includes()
         .any(|index| rules.rule(index).usage.reads_tag);
     (reads_tag && keeps_rows(rules, source, table)) || may_filter_out_partition_drop(rules, &selection, source, table)
-}
-
-/// The place and the call of the first rule that may stop a table's schema change, or act in its place.
-pub fn first_rule_against_schema_changes(rules: &RuleSet) -> Option<String> {
-    use SchemaAction::{
-        AddColumn, CreateTable, DropColumn, DropPartition, DropTable, RenameColumn, RenameTable, RetypeColumn,
-    };
-    let actions = [
-        CreateTable,
-        RenameTable,
-        DropTable,
-        AddColumn,
-        RenameColumn,
-        RetypeColumn,
-        DropColumn,
-        DropPartition,
-    ];
-    let table = TableSchema::new(Table::new(QualifiedName::new("", ""), "", Vec::new(), Vec::new()));
-    let transaction = Transaction::new("", "", Position::counter(0), Time::now());
-    let may_stop = |rule: &Rule, action: SchemaAction| {
-        let probe = Change::Schema(SchemaChange::new(action, Some(&table), &table).into());
-        let lets_through = matches!(rule.action, Action::Include(_));
-        answer_for_any_row(rules, rule, &probe, &transaction) == Some(!lets_through)
-    };
-    let is_against = |rule: &&Rule| {
-        let is_filter =
-            matches!(rule.action, Action::Include(_) | Action::Exclude(_)) && matches!(rule.scope, Scope::Tables(_));
-        // A closure that reads a column is not asked about a schema change.
-        let is_asked = is_filter && rule.usage.reads_operation && rule.usage.named.is_empty();
-        rule.handles(Hook::Ddl) || (is_asked && actions.iter().any(|&action| may_stop(rule, action)))
-    };
-    let rule = rules.all().iter().find(is_against)?;
-    Some(rules.at(rule, &rule.label))
 }
 
 fn may_filter_out_partition_drop(rules: &RuleSet, selection: &Selection, source: &str, table: &TableSchema) -> bool {
@@ -102,15 +65,4 @@ fn may_filter_out(rules: &RuleSet, selection: &Selection, source: &str, probe: &
     let may_not_be_included =
         includes.iter().any(tells_operations_apart) && !includes.iter().any(|index| answer(index) == Some(true));
     may_be_excluded || may_not_be_included
-}
-
-/// Returns whether the filter matches, or `None` if that depends on the row or on its tag.
-fn answer_for_any_row(rules: &RuleSet, rule: &Rule, probe: &Change, transaction: &Transaction) -> Option<bool> {
-    if rule.usage.reads_tag {
-        return None;
-    }
-    let view = ChangeView::new(probe.clone(), transaction, None);
-    let is_match = rules.test(rule, view.clone()).ok()?;
-    let depends_on_row = view.take_read_absent();
-    if depends_on_row { None } else { Some(is_match) }
 }

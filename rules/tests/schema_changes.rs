@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use freshet_rules::{Evaluator, RuleSet};
+use freshet_rules::{Evaluator, RuleSet, first_rule_against_schema_changes};
 use freshet_schemas::SchemaAction::*;
 use freshet_schemas::*;
 
@@ -114,4 +114,25 @@ fn definitions_do_not_pass_rules_that_drop_a_column() {
     assert!(!passes(r#"drop_column("public.t", "pin");"#));
     assert!(!passes(r#"keep_columns("public.t", ["id"]);"#));
     assert!(passes(r#"transform("public.t", |row| { row.pin = "x"; row });"#));
+}
+
+#[test]
+fn a_filter_on_any_action_is_against_schema_changes() {
+    let is_against = |script: &str| {
+        let rules = RuleSet::compile("r.rhai", script).unwrap();
+        first_rule_against_schema_changes(&rules).is_some()
+    };
+    let names: Vec<_> = SchemaAction::all().map(SchemaAction::name).collect();
+    assert_eq!(
+        names.join(" "),
+        "create_table rename_table drop_table add_column rename_column retype_column relax_column drop_column \
+         add_partition drop_partition change_key"
+    );
+    for name in names {
+        let excluding = format!(r#"exclude("t", |change| change.action == "{name}");"#);
+        let including = format!(r#"include("t", |change| change.action != "{name}");"#);
+        assert!(is_against(&excluding), "{excluding}");
+        assert!(is_against(&including), "{including}");
+    }
+    assert!(!is_against(r#"exclude("t", |change| change.op == "delete");"#));
 }

@@ -33,6 +33,28 @@ pub enum SchemaAction {
 }
 
 impl SchemaAction {
+    /// Every action, in the order of their declaration.
+    pub fn all() -> impl Iterator<Item = Self> {
+        std::iter::successors(Some(Self::CreateTable), |action| action.following())
+    }
+
+    /// Unlike an array, a match does not compile once an action is missing from it.
+    fn following(self) -> Option<Self> {
+        match self {
+            Self::CreateTable => Some(Self::RenameTable),
+            Self::RenameTable => Some(Self::DropTable),
+            Self::DropTable => Some(Self::AddColumn),
+            Self::AddColumn => Some(Self::RenameColumn),
+            Self::RenameColumn => Some(Self::RetypeColumn),
+            Self::RetypeColumn => Some(Self::RelaxColumn),
+            Self::RelaxColumn => Some(Self::DropColumn),
+            Self::DropColumn => Some(Self::AddPartition),
+            Self::AddPartition => Some(Self::DropPartition),
+            Self::DropPartition => Some(Self::ChangeKey),
+            Self::ChangeKey => None,
+        }
+    }
+
     pub fn name(self) -> &'static str {
         match self {
             Self::CreateTable => "create_table",
