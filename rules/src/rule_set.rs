@@ -143,7 +143,7 @@ impl RuleSet {
     }
 
     /// A name that the rules have given, as it leaves the stage. Like PostgreSQL, this folds only A to Z.
-    pub(crate) fn spell(&self, name: &str) -> String {
+    pub fn spell(&self, name: &str) -> String {
         if self.lowers_names {
             name.to_ascii_lowercase()
         } else {
@@ -151,7 +151,7 @@ impl RuleSet {
         }
     }
 
-    pub(crate) fn spell_qualified(&self, name: &QualifiedName) -> QualifiedName {
+    pub fn spell_qualified(&self, name: &QualifiedName) -> QualifiedName {
         QualifiedName::new(self.spell(&name.schema), self.spell(&name.name))
     }
 

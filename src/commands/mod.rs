@@ -32,7 +32,6 @@ pub(crate) mod wait;
 use std::path::Path;
 
 pub use check::refuse_self_writes;
-pub use cutover::notice::is_cut_over;
 use freshet_apply::Purgeable;
 use freshet_schemas::Result;
 

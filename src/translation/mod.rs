@@ -16,7 +16,7 @@ use freshet_schemas::Result;
 
 pub use self::follow::start_following;
 use self::source::SchemaSource;
-use crate::commands::is_cut_over;
+use crate::commands::cutover::notice::finished_cutover;
 use crate::exceptions;
 use crate::output::one_line;
 
@@ -110,7 +110,7 @@ async fn update(
     scope: UpdateScope,
 ) -> Result<SchemaReport> {
     // The target's schema is the application's own by then, and the source's is out of date.
-    if is_cut_over(config, apply).await? {
+    if finished_cutover(config, apply).await?.is_some() {
         return Ok(SchemaReport::default());
     }
     let mut state_store = StateStore::open(&config.queue.prefix, apply, Access::Write).await?;

@@ -4,6 +4,7 @@
 //! is left if a rule changes one of its columns, and a foreign key also if a rule may hold back the rows it refers to.
 
 use std::collections::{BTreeSet, HashMap};
+use std::sync::Arc;
 
 use freshet_capture::Tables;
 use freshet_config::{ApplyConfig, Config};
@@ -11,7 +12,7 @@ use freshet_connector::portable::{
     DefaultValue, Definition, LeftObject, PortableSchema, PortableSource, PortableTable, Reference,
 };
 use freshet_connector::reader::TableListing;
-use freshet_rules::{Evaluator, RuleSource, keeps_rows, lower_case_clash};
+use freshet_rules::{Evaluator, RuleSet, RuleSource, keeps_rows, lower_case_clash};
 use freshet_schemas::{Error, QualifiedName, Result, TableSchema, read_text_file};
 
 pub(super) struct SchemaSource<'a> {
@@ -76,7 +77,7 @@ impl<'a> SchemaSource<'a> {
                 self.refuse(&mut schema, format!("sequence {}", sequence.name), clash.clone());
                 continue;
             }
-            sequence.name = rules.spell_qualified(&sequence.name);
+            sequence.name = rules.at_apply.spell_qualified(&sequence.name);
             schema.sequences.push(sequence);
         }
         for mut portable in std::mem::take(&mut schema.tables) {
@@ -119,27 +120,33 @@ fn schemas_of(listings: &[TableListing]) -> Vec<String> {
 
 /// The rules of the capture, the stagings and the apply, in that order. Under `mirror`, only the last changes names.
 struct RouteRules<'a> {
-    apply: &'a ApplyConfig,
     capture: &'a str,
     stages: Vec<Evaluator>,
+    /// The rules of the last stage, which say how names are spelled at the target.
+    at_apply: Arc<RuleSet>,
     max_name_bytes: usize,
 }
 
 impl<'a> RouteRules<'a> {
     fn load(config: &Config, apply: &'a ApplyConfig) -> Result<Self> {
         let route = &apply.routes[0];
-        let mut stages = Vec::new();
-        for entry in [&route.capture].into_iter().chain(&route.stagings).chain([&apply.name]) {
+        let rules_of = |entry: &str| {
             let file = config.entries().find_map(|(name, file)| file.filter(|_| name == entry));
-            let rules = RuleSource::new(file, config.lowers_names(entry)).load()?;
-            stages.push(Evaluator::new(rules));
+            RuleSource::new(file, config.lowers_names(entry)).load()
+        };
+        let mut stages = Vec::new();
+        for entry in [&route.capture].into_iter().chain(&route.stagings) {
+            stages.push(Evaluator::new(rules_of(entry)?));
         }
+        let at_apply = rules_of(&apply.name)?;
+        stages.push(Evaluator::new(at_apply.clone()));
+
         let target = apply.target.clone()?;
         let max_name_bytes = target.dialect().capabilities().max_name_bytes;
         Ok(Self {
-            apply,
             capture: &route.capture,
             stages,
+            at_apply,
             max_name_bytes,
         })
     }
@@ -148,28 +155,16 @@ impl<'a> RouteRules<'a> {
         self.stages.iter().any(|stage| stage.drops_table(table))
     }
 
-    fn spell(&self, name: &str) -> String {
-        if self.apply.lower_case_names {
-            name.to_ascii_lowercase()
-        } else {
-            name.to_owned()
-        }
-    }
-
-    fn spell_qualified(&self, name: &QualifiedName) -> QualifiedName {
-        QualifiedName::new(self.spell(&name.schema), self.spell(&name.name))
-    }
-
     /// Returns a message for each name that would become the same as another.
     fn clashes(&self, names: &[QualifiedName]) -> HashMap<QualifiedName, String> {
         let mut by_spelling: HashMap<_, BTreeSet<_>> = HashMap::new();
         for name in names {
-            let mut stored = self.spell(&name.name);
+            let mut stored = self.at_apply.spell(&name.name);
             while stored.len() > self.max_name_bytes {
                 stored.pop();
             }
             by_spelling
-                .entry((self.spell(&name.schema), stored))
+                .entry((self.at_apply.spell(&name.schema), stored))
                 .or_default()
                 .insert(name);
         }
@@ -240,7 +235,7 @@ impl<'a> RouteRules<'a> {
         portable.table = self.output(&input)?;
         for mut object in std::mem::take(&mut portable.objects) {
             let passed = self.pass_object(&mut object.definition, &input, inputs);
-            let name = object.name.map(|name| self.spell(&name));
+            let name = object.name.map(|name| self.at_apply.spell(&name));
             portable.add(object.label, name, passed.map(|()| object.definition));
         }
         Ok(())
@@ -260,7 +255,7 @@ impl<'a> RouteRules<'a> {
                 value: DefaultValue::NextValue(sequence),
                 ..
             } => {
-                *sequence = self.spell_qualified(sequence);
+                *sequence = self.at_apply.spell_qualified(sequence);
                 false
             }
             Definition::ForeignKey(reference) => {
@@ -290,7 +285,7 @@ impl<'a> RouteRules<'a> {
         for column in &mut reference.parent_columns {
             *column = self.column(parent, column)?;
         }
-        reference.parent = self.spell_qualified(&parent.name);
+        reference.parent = self.at_apply.spell_qualified(&parent.name);
         Ok(())
     }
 }

@@ -68,18 +68,6 @@ pub async fn findings(config: &Config) -> Vec<(&str, Finding)> {
     records.map(|(capture, record)| (capture, finding(record))).collect()
 }
 
-/// Whether the application has moved to this apply's target. It fails if any source cannot tell.
-pub async fn is_cut_over(config: &Config, apply: &ApplyConfig) -> Result<bool> {
-    for capture in captures_of(config, apply) {
-        let mut session = open_source(config, capture, &apply.name).await?;
-        let record = Record::read(&mut *session).await?;
-        if record.is_some_and(|record| record.phase == Phase::Done && record.apply == apply.name) {
-            return Ok(true);
-        }
-    }
-    Ok(false)
-}
-
 /// Returns the record of the cutover that has moved the application to this apply's target. It fails if that is in doubt.
 ///
 /// A cutover closes all its sources before it is done. So one that is open answers for those that are out of reach.
