@@ -28,13 +28,7 @@ use crate::output::{one_line, print_json, print_line};
 
 pub async fn check(path: &Path, format: Format) -> Result<Exit> {
     let findings = match Config::load(path, CONNECTORS) {
-        Ok(config) => {
-            let (mut findings, cutovers) = tokio::join!(Checker::run(&config, Gaps::Sought), notice::findings(&config));
-            for (capture, finding) in cutovers {
-                findings.add(&format!("capture {capture}"), finding);
-            }
-            findings
-        }
+        Ok(config) => Checker::run(&config, Depth::Cutovers).await,
         Err(errors) => {
             let mut findings = Findings::default();
             for error in errors {
@@ -60,7 +54,7 @@ pub async fn refuse_self_writes(config: &Config) -> Result<()> {
     if config.applies.iter().all(|apply| apply.own_capture.is_none()) {
         return Ok(());
     }
-    match Checker::run(config, Gaps::Ignored).await.self_write {
+    match Checker::run(config, Depth::Tables).await.self_write {
         Some(error) => Err(error),
         None => Ok(()),
     }
@@ -68,7 +62,7 @@ pub async fn refuse_self_writes(config: &Config) -> Result<()> {
 
 /// Returns a line for each problem in the rules, the privileges and the tables.
 pub async fn problems(config: &Config) -> Vec<String> {
-    let findings = Checker::run(config, Gaps::Sought).await.all.into_iter();
+    let findings = Checker::run(config, Depth::Gaps).await.all.into_iter();
     let problems = findings.filter(|(_, finding)| finding.level == Level::Problem);
     problems
         .map(|(place, finding)| format!("{place}: {}", finding.message))
@@ -77,7 +71,7 @@ pub async fn problems(config: &Config) -> Vec<String> {
 
 /// Returns each rule that is certainly wrong for the tables as the sources have them now, after its entry's name.
 pub async fn rule_mistakes(config: &Config) -> Vec<(String, String)> {
-    Checker::run(config, Gaps::Ignored).await.rule_mistakes
+    Checker::run(config, Depth::Tables).await.rule_mistakes
 }
 
 #[derive(Default)]
@@ -149,17 +143,19 @@ impl Findings {
 /// The tables at one point of a pipeline. They are unknown behind a source or a rule file that has a problem.
 type KnownTables = Option<Vec<TableSchema>>;
 
-#[derive(Clone, Copy, PartialEq, Eq)]
-enum Gaps {
-    Sought,
-    Ignored,
+/// How much is checked. Each includes those before it.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Depth {
+    Tables,
+    Gaps,
+    Cutovers,
 }
 
 /// Follows the tables from the sources, through the rules, to the targets.
 struct Checker<'a> {
     config: &'a Config,
     queues: Queues,
-    gaps: Gaps,
+    depth: Depth,
     findings: Findings,
     /// The rules of each entry whose rule file loads.
     rules: HashMap<&'a str, Evaluator>,
@@ -168,11 +164,11 @@ struct Checker<'a> {
 }
 
 impl<'a> Checker<'a> {
-    async fn run(config: &'a Config, gaps: Gaps) -> Findings {
+    async fn run(config: &'a Config, depth: Depth) -> Findings {
         let mut checker = Self {
             config,
             queues: Queues::new(&config.queue),
-            gaps,
+            depth,
             findings: Findings::default(),
             rules: HashMap::new(),
             outputs: HashMap::new(),
@@ -224,6 +220,11 @@ impl<'a> Checker<'a> {
                 return None;
             }
         };
+        if self.depth == Depth::Cutovers
+            && let Some(finding) = notice::finding(self.config, capture, &mut source).await
+        {
+            self.findings.add(&place, finding);
+        }
         let inspection = inspect_source(self.config, capture, &mut source).await;
         // This comes last, since it may open the source's log.
         let gaps = self.find_gaps(&capture.name, SourceAccess::Open(&mut source)).await;
@@ -253,7 +254,7 @@ impl<'a> Checker<'a> {
     }
 
     async fn find_gaps(&mut self, entry: &str, source: SourceAccess<'_>) -> Vec<Gap> {
-        if self.gaps == Gaps::Ignored {
+        if self.depth < Depth::Gaps {
             return Vec::new();
         }
         let finder = GapFinder {

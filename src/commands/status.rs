@@ -8,7 +8,7 @@ use freshet_runtime::{REPORT_INTERVAL, State};
 use freshet_schemas::{Result, Time};
 use serde_json::json;
 
-use super::cutover::notice;
+use super::cutover::watcher::CutoverWatcher;
 use crate::cli::Format;
 use crate::exit::Exit;
 use crate::monitor::{Status, StatusReader};
@@ -31,7 +31,7 @@ const FIELDS: [&str; 12] = [
 ];
 
 pub async fn status(config: &Config, format: Format) -> Result<Exit> {
-    let statuses = read(config, &mut StatusReader::new(config)?).await;
+    let statuses = read(&mut StatusReader::new(config)?, &mut CutoverWatcher::new(config)).await;
     print(&statuses, format)?;
 
     if statuses.iter().any(|status| status.error.is_some()) {
@@ -43,13 +43,14 @@ pub async fn status(config: &Config, format: Format) -> Result<Exit> {
 
 pub async fn watch(config: &Config, format: Format) -> Result<Exit> {
     let mut reader = StatusReader::live(config)?;
+    let mut cutovers = CutoverWatcher::new(config);
     let separator = if std::io::stdout().is_terminal() {
         CLEAR_SCREEN
     } else {
         "\n"
     };
     loop {
-        let statuses = read(config, &mut reader).await;
+        let statuses = read(&mut reader, &mut cutovers).await;
         if format.json {
             print_line(json!(statuses))?;
         } else {
@@ -61,9 +62,9 @@ pub async fn watch(config: &Config, format: Format) -> Result<Exit> {
     }
 }
 
-async fn read(config: &Config, reader: &mut StatusReader<'_>) -> Vec<Status> {
-    let (mut statuses, cutovers) = tokio::join!(reader.read(), notice::records_for_status(config));
-    notice::add_to_statuses(config, &cutovers, &mut statuses);
+async fn read(reader: &mut StatusReader<'_>, cutovers: &mut CutoverWatcher<'_>) -> Vec<Status> {
+    let (mut statuses, ()) = tokio::join!(reader.read(), cutovers.refresh());
+    cutovers.add_to(&mut statuses);
     statuses
 }
 

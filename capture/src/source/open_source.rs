@@ -1,7 +1,7 @@
 //! One connection to a source, for a command that has several things to ask of it.
 
 use freshet_config::CaptureConfig;
-use freshet_connector::source::Installer;
+use freshet_connector::source::{Installer, Source};
 use freshet_schemas::Result;
 
 use super::CaptureSource;
@@ -17,6 +17,14 @@ impl OpenSource {
         match &mut self.0 {
             CaptureSource::Log(source) => &mut **source,
             CaptureSource::Poll(source) => &mut **source,
+        }
+    }
+
+    /// Returns the connection to the source's log. A poll has none.
+    pub fn log(&mut self) -> Option<&mut dyn Source> {
+        match &mut self.0 {
+            CaptureSource::Log(source) => Some(&mut **source),
+            CaptureSource::Poll(_) => None,
         }
     }
 

@@ -53,6 +53,12 @@ pub trait Source: Installer {
         Ok(None)
     }
 
+    /// Returns what `WriteGuard::record` would for the guard with this id, and so spares `check` a connection. The
+    /// default is for a database that has no cutover.
+    async fn cutover_record(&mut self, _guard_id: &str) -> Result<Option<String>> {
+        Ok(None)
+    }
+
     /// Gives up all that the log holds. The steps of `setup` that are then left to do begin a new one.
     async fn discard_log(&mut self) -> Result<()> {
         self.teardown().await?;

@@ -23,6 +23,15 @@ use crate::names::SCHEMA;
 
 const RECORDS: &str = "freshet_cutover";
 
+/// Returns the record of the guard with this id.
+pub(crate) fn read_record(db: &Connection, guard_id: &str) -> rusqlite::Result<Option<String>> {
+    if !has_table(db, RECORDS)? {
+        return Ok(None);
+    }
+    let select = format!("select record from {RECORDS} where id = ?1");
+    db.query_row(&select, [guard_id], |row| row.get(0)).optional()
+}
+
 pub(crate) struct SqliteCutover {
     db: Connection,
     settings: GuardSettings,
@@ -82,13 +91,7 @@ fn drop_triggers(db: &Connection, settings: &GuardSettings) -> rusqlite::Result<
 #[async_trait]
 impl WriteGuard for SqliteCutover {
     async fn record(&mut self) -> Result<Option<String>> {
-        self.read(|db| {
-            if !has_table(db, RECORDS)? {
-                return Ok(None);
-            }
-            let select = format!("select record from {RECORDS} where id = ?1");
-            db.query_row(&select, [&self.settings.id], |row| row.get(0)).optional()
-        })
+        self.read(|db| read_record(db, &self.settings.id))
     }
 
     async fn save_record(&mut self, record: &str) -> Result<()> {

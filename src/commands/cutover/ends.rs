@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use freshet_apply::application_name;
+use freshet_capture::OpenSource;
 use freshet_config::{ApplyConfig, CaptureConfig, Config, reverse_name};
 use freshet_connector::cutover::{CutoverSession, GuardSettings};
 use freshet_schemas::{Error, Pattern, Result, crash_point};
@@ -138,8 +139,27 @@ pub async fn open_source(config: &Config, capture: &CaptureConfig, apply: &str) 
 
 /// Reads the record at a source. An error does not name the capture.
 pub async fn source_record(config: &Config, capture: &CaptureConfig) -> Result<Option<Record>> {
-    let mut session = connect_to_source(config, capture, "").await?;
+    let mut session = open_for_reading(config, capture).await?;
     Record::read(&mut *session).await
+}
+
+/// Reads the record at a source that is open already.
+pub async fn record_on_connection(
+    config: &Config,
+    capture: &CaptureConfig,
+    source: &mut OpenSource,
+) -> Result<Option<Record>> {
+    // A poll has no connection of its own to lend.
+    let Some(log) = source.log() else {
+        return source_record(config, capture).await;
+    };
+    let text = log.cutover_record(&guard_id(config, &capture.name)).await?;
+    text.as_deref().map(Record::parse).transpose()
+}
+
+/// Opens a session that is good for reading the record. An error does not name the capture.
+pub async fn open_for_reading(config: &Config, capture: &CaptureConfig) -> Result<Box<dyn CutoverSession>> {
+    connect_to_source(config, capture, "").await
 }
 
 async fn connect_to_source(config: &Config, capture: &CaptureConfig, apply: &str) -> Result<Box<dyn CutoverSession>> {
@@ -156,10 +176,14 @@ pub async fn open_target(config: &Config, apply: &ApplyConfig) -> Result<Box<dyn
 }
 
 fn guard_settings(config: &Config, capture: &str, tables: Vec<Pattern>, admitted_apply: &str) -> GuardSettings {
-    let hash = Sha256::digest(format!("{}.{capture}", config.queue.prefix));
     GuardSettings {
-        id: format!("{:02x}{:02x}{:02x}", hash[0], hash[1], hash[2]),
+        id: guard_id(config, capture),
         tables,
         admitted: application_name(admitted_apply),
     }
+}
+
+fn guard_id(config: &Config, capture: &str) -> String {
+    let hash = Sha256::digest(format!("{}.{capture}", config.queue.prefix));
+    format!("{:02x}{:02x}{:02x}", hash[0], hash[1], hash[2])
 }

@@ -12,7 +12,7 @@
 //! | `mirrored` | Completes and compares what a mirror has besides rows |
 //! | `sequences` | Decides where each of the target's sequences goes on |
 //! | `reverse`, `undo` | The two ways back |
-//! | `report`, `notice` | What this command prints, and what the others make of a cutover |
+//! | `report`, `notice`, `watcher` | What this command prints, and what the others make of a cutover |
 
 mod checks;
 mod ends;
@@ -26,6 +26,7 @@ mod stages;
 mod steps;
 mod undo;
 mod verify;
+pub mod watcher;
 
 use freshet_config::{ApplyConfig, Config};
 use freshet_schemas::{Error, Result};

@@ -1,71 +1,45 @@
 //! What the other commands make of a cutover.
 
-use std::time::Duration;
-
+use freshet_capture::OpenSource;
 use freshet_config::{ApplyConfig, CaptureConfig, Config};
 use freshet_connector::Finding;
 use freshet_queue::{Checkpoint, Queues, TopicSet};
 use freshet_runtime::StreamState;
 use freshet_schemas::{Error, Result};
 use futures_util::future::join_all;
-use serde_json::json;
-use tokio::time::timeout;
 
-use super::ends::{captures_of, open_source, open_target, remove_guard, source_record};
+use super::ends::{captures_of, open_source, open_target, record_on_connection, remove_guard, source_record};
 use super::record::{Phase, Record, cutover_command, program, program_for};
 use super::reverse;
 use crate::cli::TeardownArgs;
 use crate::commands::setup::at_capture;
-use crate::monitor::Status;
-
-/// A source that does not answer must not hold up the status.
-const STATUS_PATIENCE: Duration = Duration::from_secs(3);
 
 /// Returns `None` too if the source is out of reach. Nothing that protects a target may go by this.
 async fn record_at(config: &Config, capture: &CaptureConfig) -> Option<Record> {
     source_record(config, capture).await.ok()?
 }
 
-/// Returns the record of each capture that has one, as far as the sources answer in time.
-async fn records_within(config: &Config, patience: Duration) -> Vec<(&str, Record)> {
-    let captures = &config.captures;
-    let probes = captures
-        .iter()
-        .map(|capture| timeout(patience, record_at(config, capture)));
+/// Returns the record of each capture that has one, as far as the sources can be reached.
+async fn records(config: &Config) -> Vec<(&str, Record)> {
+    let probes = config.captures.iter().map(|capture| record_at(config, capture));
     let mut records = Vec::new();
-    for (capture, answer) in captures.iter().zip(join_all(probes).await) {
-        if let Ok(Some(record)) = answer {
+    for (capture, answer) in config.captures.iter().zip(join_all(probes).await) {
+        if let Some(record) = answer {
             records.push((capture.name.as_str(), record));
         }
     }
     records
 }
 
-async fn records(config: &Config) -> Vec<(&str, Record)> {
-    records_within(config, Duration::MAX).await
-}
-
-pub async fn records_for_status(config: &Config) -> Vec<(&str, Record)> {
-    records_within(config, STATUS_PATIENCE).await
-}
-
-pub fn add_to_statuses(config: &Config, records: &[(&str, Record)], statuses: &mut [Status]) {
-    for (capture, record) in records {
-        if let Some(status) = statuses.iter_mut().find(|status| status.name == *capture) {
-            status.cutover = Some(json!(record.phase));
-            status.warnings.push(record.describe(config));
-        }
-    }
-}
-
-/// Each finding follows its capture's name. It is a problem if no database takes the application's writes.
-pub async fn findings(config: &Config) -> Vec<(&str, Finding)> {
-    let finding = |record: Record| match record.phase {
+/// For `freshet check`. It is a problem if no database takes the application's writes.
+pub async fn finding(config: &Config, capture: &CaptureConfig, source: &mut OpenSource) -> Option<Finding> {
+    let read = record_on_connection(config, capture, source).await;
+    // Whatever keeps the record from being read is found by the other checks.
+    let record = read.ok().flatten()?;
+    Some(match record.phase {
         Phase::Prepared | Phase::Done => Finding::warning(record.describe(config)),
         Phase::Closed | Phase::Opening => Finding::problem(record.describe(config)),
-    };
-    let records = records(config).await.into_iter();
-    records.map(|(capture, record)| (capture, finding(record))).collect()
+    })
 }
 
 /// Returns the record of the cutover that has moved the application to this apply's target. It fails if that is in doubt.

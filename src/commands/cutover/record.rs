@@ -53,7 +53,7 @@ impl Record {
         session.record().await?.as_deref().map(Self::parse).transpose()
     }
 
-    fn parse(text: &str) -> Result<Self> {
+    pub fn parse(text: &str) -> Result<Self> {
         let record = serde_json::from_str::<Self>(text).ok();
         let known = record.filter(|record| record.format == FORMAT);
         known.ok_or_else(|| Error::fatal("the record of a cutover has a later format. Upgrade Freshet"))

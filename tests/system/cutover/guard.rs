@@ -95,6 +95,7 @@ fn every_committed_write_arrives_and_every_later_one_is_refused() {
     // The source stays closed through a teardown, and then nothing is left of the guard.
     assert_eq!(rig.status("shop")["cutover"], "done");
     rig.freshet("check").expect(0).says("has been cut over");
+    assert_watch_keeps_its_connection(&rig);
     rig.freshet("teardown").expect(0).says("teardown --open");
     assert_refused(&rig.source, "delete from item");
     rig.freshet("teardown --open").expect(0);
@@ -102,6 +103,27 @@ fn every_committed_write_arrives_and_every_later_one_is_refused() {
     rig.source.run(large_object);
     let dump = rig.source.dump();
     assert!(!dump.contains("freshet") && !dump.contains("lo_put"), "{dump}");
+}
+
+/// The source must have been cut over. A connection that is lost is replaced.
+fn assert_watch_keeps_its_connection(rig: &Rig) {
+    const DONE: &str = r#""cutover":"done""#;
+    const SESSIONS: &str =
+        "from pg_stat_activity where datname = current_database() and application_name = 'freshet cutover'";
+    let sessions = || rig.source.rows(&format!("select pid {SESSIONS}"));
+    wait_for("the earlier commands' sessions to end", || sessions().is_empty());
+
+    let watch = rig.start("freshet status --watch --json");
+    watch.wait_for_log(DONE, 1);
+    let first = sessions();
+    assert_eq!(first.len(), 1);
+    watch.wait_for_log(DONE, 2);
+    assert_eq!(sessions(), first);
+
+    rig.source
+        .run(&format!("select pg_terminate_backend(pid, 5000) {SESSIONS}"));
+    let readings = watch.log().matches(DONE).count();
+    watch.wait_for_log(DONE, readings + 1);
 }
 
 #[test]

@@ -22,6 +22,25 @@ const REMOVAL_PATIENCE: Duration = Duration::from_secs(30);
 /// A name that only a pattern for all of a schema's tables matches.
 const ANY_TABLE: &str = "(any table)";
 
+/// Returns the record of the guard with this id.
+pub async fn read_record(session: &Session, guard_id: &str) -> Result<Option<String>> {
+    if !has_record_table(session).await? {
+        return Ok(None);
+    }
+    let select = format!("select state from {} where id = $1", qualified(&record_table(session)));
+    let rows = session.query(&select, &[Value::text(guard_id)]).await?;
+    Ok(rows.first().map(|row| row.text(0).to_owned()))
+}
+
+fn record_table(session: &Session) -> QualifiedName {
+    QualifiedName::new(&session.user, format!("{OWN_PREFIX}cutover"))
+}
+
+async fn has_record_table(session: &Session) -> Result<bool> {
+    let select = "select 1 from all_tables where owner = $1 and table_name = $2";
+    Ok(session.exists(select, &owner_and_name(&record_table(session))).await?)
+}
+
 pub struct OracleCutover {
     pub(super) session: Session,
     settings: GuardSettings,
@@ -31,18 +50,6 @@ impl OracleCutover {
     pub async fn connect(address: &OracleAddress, settings: GuardSettings) -> Result<Self> {
         let session = Endpoint::new(address, APPLICATION).connect().await?;
         Ok(Self { session, settings })
-    }
-
-    fn record_table(&self) -> QualifiedName {
-        QualifiedName::new(&self.session.user, format!("{OWN_PREFIX}cutover"))
-    }
-
-    async fn has_record_table(&self) -> Result<bool> {
-        let select = "select 1 from all_tables where owner = $1 and table_name = $2";
-        Ok(self
-            .session
-            .exists(select, &owner_and_name(&self.record_table()))
-            .await?)
     }
 
     fn trigger_name(&self, suffix: &str) -> QualifiedName {
@@ -147,17 +154,12 @@ impl OracleCutover {
 #[async_trait]
 impl WriteGuard for OracleCutover {
     async fn record(&mut self) -> Result<Option<String>> {
-        if !self.has_record_table().await? {
-            return Ok(None);
-        }
-        let select = format!("select state from {} where id = $1", qualified(&self.record_table()));
-        let rows = self.session.query(&select, &[Value::text(&self.settings.id)]).await?;
-        Ok(rows.first().map(|row| row.text(0).to_owned()))
+        read_record(&self.session, &self.settings.id).await
     }
 
     async fn save_record(&mut self, record: &str) -> Result<()> {
-        let table = qualified(&self.record_table());
-        if !self.has_record_table().await? {
+        let table = qualified(&record_table(&self.session));
+        if !has_record_table(&self.session).await? {
             let create = format!("create table {table} (id varchar2(30) primary key, state varchar2(1000))");
             self.session.run(&create).await?;
         }
@@ -222,7 +224,7 @@ impl WriteGuard for OracleCutover {
     }
 
     async fn remove(&mut self) -> Result<()> {
-        let table = qualified(&self.record_table());
+        let table = qualified(&record_table(&self.session));
         let delete = format!("delete from {table} where id = $1");
         self.session.execute(&delete, &[Value::text(&self.settings.id)]).await?;
         self.session.commit().await?;

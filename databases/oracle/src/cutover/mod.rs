@@ -5,4 +5,4 @@ mod guard;
 mod handover;
 mod triggers;
 
-pub use guard::OracleCutover;
+pub use guard::{OracleCutover, read_record};

@@ -10,7 +10,7 @@ use tokio::time::sleep;
 use tokio_postgres::Client;
 use tokio_postgres::error::SqlState;
 
-use super::objects::Reach;
+use super::objects::{Reach, write_function};
 use super::session::PostgresCutover;
 use super::standby::wait_for_standby;
 use super::writers::wait_for_writers;
@@ -45,6 +45,21 @@ pub(crate) async fn has_unfinished_cutover(client: &Client) -> Result<bool> {
         where nspname = $1::text::name and proname::text ~ '^cutover_[0-9a-f]+$'";
     let phases = client.query(PHASES, &[&OWN_SCHEMA]).await.map_err(classify)?;
     Ok(phases.iter().any(|row| row.get::<_, Option<&str>>(0) != Some("done")))
+}
+
+/// Returns the record of the guard with this id.
+pub(crate) async fn read_record(client: &Client, guard_id: &str) -> Result<Option<String>> {
+    comment_on(client, &write_function(guard_id)).await
+}
+
+/// Returns the comment on one of the guard's functions. It needs no right on their schema.
+async fn comment_on(client: &Client, function: &str) -> Result<Option<String>> {
+    const QUERY: &str = "
+        select description from pg_proc p join pg_namespace n on n.oid = pronamespace
+        join pg_description on objoid = p.oid and classoid = 'pg_proc'::regclass
+        where nspname = split_part($1, '.', 1)::name and proname = split_part($1, '.', 2)::name";
+    let rows = client.query(QUERY, &[&function]).await.map_err(classify)?;
+    Ok(rows.last().map(|row| row.get(0)))
 }
 
 impl PostgresCutover {
@@ -110,21 +125,12 @@ impl PostgresCutover {
         }
     }
 
-    /// Returns the comment on one of the guard's functions. It needs no right on their schema.
-    async fn comment_on(&self, function: &str) -> Result<Option<String>> {
-        const QUERY: &str = "
-            select description from pg_proc p join pg_namespace n on n.oid = pronamespace
-            join pg_description on objoid = p.oid and classoid = 'pg_proc'::regclass
-            where nspname = split_part($1, '.', 1)::name and proname = split_part($1, '.', 2)::name";
-        Ok(self.texts(QUERY, &[&function]).await?.pop())
-    }
-
     /// The statements that take the writing of large objects away from all but superusers. The comment on the second
     /// function notes what is to be given back.
     async fn revoke_large_object_writes(&self) -> Result<String> {
         let function = &self.objects.schema_function;
         let is_due = self.exists(HAS_LARGE_OBJECTS).await? && self.exists(IS_SUPERUSER).await?;
-        if !is_due || self.comment_on(function).await?.is_some() {
+        if !is_due || comment_on(&self.session.client, function).await?.is_some() {
             return Ok(String::new());
         }
         let granted = format!("{LARGE_OBJECT_WRITERS} and has_function_privilege('public', oid, 'execute')");
@@ -140,7 +146,7 @@ impl PostgresCutover {
 
     async fn restore_large_object_writes(&self) -> Result<String> {
         let function = &self.objects.schema_function;
-        let Some(revoked) = self.comment_on(function).await? else {
+        let Some(revoked) = comment_on(&self.session.client, function).await? else {
             return Ok(String::new());
         };
         let mut writers = self.texts(LARGE_OBJECT_WRITERS, &[]).await?;
@@ -155,7 +161,7 @@ impl PostgresCutover {
 #[async_trait]
 impl WriteGuard for PostgresCutover {
     async fn record(&mut self) -> Result<Option<String>> {
-        self.comment_on(&self.objects.write_function).await
+        comment_on(&self.session.client, &self.objects.write_function).await
     }
 
     async fn save_record(&mut self, record: &str) -> Result<()> {

@@ -10,5 +10,5 @@ mod session;
 mod standby;
 mod writers;
 
-pub(crate) use guard::{has_unfinished_cutover, is_closed_for};
+pub(crate) use guard::{has_unfinished_cutover, is_closed_for, read_record};
 pub(crate) use session::PostgresCutover;

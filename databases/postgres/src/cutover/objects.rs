@@ -28,12 +28,16 @@ pub(super) struct GuardObjects {
     pub schema_function: String,
 }
 
+pub(super) fn write_function(guard_id: &str) -> String {
+    format!("{OWN_SCHEMA}.cutover_{guard_id}")
+}
+
 impl GuardObjects {
     pub fn new(settings: GuardSettings) -> Self {
         let id = &settings.id;
         Self {
             trigger: format!("freshet_cutover_{id}"),
-            write_function: format!("{OWN_SCHEMA}.cutover_{id}"),
+            write_function: write_function(id),
             schema_function: format!("{OWN_SCHEMA}.cutover_{id}_schema"),
             settings,
         }

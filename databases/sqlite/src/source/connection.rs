@@ -18,6 +18,7 @@ use super::inventory::InventorySnapshot;
 use super::plan::{drop_step, plan_setup, renew_triggers};
 use super::snapshot::source_snapshot;
 use super::stream::TriggerStream;
+use crate::cutover;
 use crate::errors::sqlite_error;
 use crate::file::{self, IfMissing, schema_version};
 
@@ -70,6 +71,10 @@ impl TriggerSource {
 impl Source for TriggerSource {
     async fn held_bytes_for(&mut self, capture: &str) -> Result<Option<u64>> {
         self.size_of_change_table(&Names::new(capture))
+    }
+
+    async fn cutover_record(&mut self, guard_id: &str) -> Result<Option<String>> {
+        self.with_db(|db| cutover::read_record(db, guard_id))
     }
 
     async fn log_range(&mut self) -> Result<LogRange> {

@@ -21,6 +21,7 @@ use super::stream::RedoStream;
 use super::supplemental_logging::{TableLogging, examine_logging};
 use crate::catalog;
 use crate::cells::Cells;
+use crate::cutover;
 use crate::reader::OracleReader;
 use crate::source::connection::SourceConnection;
 use crate::source::schemas::require_same_tables;
@@ -94,6 +95,10 @@ impl RedoSource {
 
 #[async_trait]
 impl Source for RedoSource {
+    async fn cutover_record(&mut self, guard_id: &str) -> Result<Option<String>> {
+        cutover::read_record(&self.connection.session, guard_id).await
+    }
+
     async fn log_range(&mut self) -> Result<LogRange> {
         let start_scn = self.setup_scns().await?.start_scn;
         let session = &self.connection.session;

@@ -13,6 +13,7 @@ use super::epochs::StoredEpochs;
 use super::stream::TriggerStream;
 use super::table_triggers::{EarlierTriggers, has_guard, installed_triggers, trigger_steps, working_trigger};
 use crate::cells::Cells;
+use crate::cutover;
 use crate::reader::OracleReader;
 use crate::source::connection::{SourceConnection, WantedTable};
 use crate::source::schemas::require_same_tables;
@@ -73,6 +74,10 @@ impl TriggerSource {
 
 #[async_trait]
 impl Source for TriggerSource {
+    async fn cutover_record(&mut self, guard_id: &str) -> Result<Option<String>> {
+        cutover::read_record(&self.connection.session, guard_id).await
+    }
+
     async fn log_range(&mut self) -> Result<LogRange> {
         let row = self.connection.read_state("identity, purged, newest").await?;
         let CaptureTables { changes, commits, .. } = CaptureTables::new(&self.connection);

@@ -12,6 +12,7 @@ use super::primary::{Primary, pass_on_commits};
 use super::stream::LogStream;
 use super::{continuity, ddl_logging, publication, server, slot, slot_host, standby, upgrade, visibility};
 use crate::address::PostgresAddress;
+use crate::cutover;
 use crate::errors::classify;
 use crate::session::Endpoint;
 use crate::source::connection::SourceConnection;
@@ -80,6 +81,10 @@ async fn needs_upkeep(source: &SourceConnection) -> Result<bool> {
 impl Source for RedoSource {
     async fn held_bytes_for(&mut self, capture: &str) -> Result<Option<u64>> {
         slot_host::held_bytes(&self.connection.of_capture(capture).await?).await
+    }
+
+    async fn cutover_record(&mut self, guard_id: &str) -> Result<Option<String>> {
+        cutover::read_record(self.connection.client(), guard_id).await
     }
 
     async fn log_range(&mut self) -> Result<LogRange> {

@@ -9,6 +9,7 @@ use freshet_schemas::{Error, Position, Result};
 use super::change_tables::{ChangeTables, FORMAT, WITHOUT_SERVER_ID};
 use super::stream::ChangeTableStream;
 use super::{ddl_logging, table_triggers};
+use crate::cutover;
 use crate::errors::{classify, is_about_data};
 use crate::source::connection::{LOCK_ATTEMPTS, SourceConnection, with_lock_timeout};
 use crate::source::event_trigger;
@@ -61,6 +62,10 @@ impl TriggerSource {
 impl Source for TriggerSource {
     async fn held_bytes_for(&mut self, capture: &str) -> Result<Option<u64>> {
         self.connection.of_capture(capture).await?.held_bytes().await
+    }
+
+    async fn cutover_record(&mut self, guard_id: &str) -> Result<Option<String>> {
+        cutover::read_record(self.connection.client(), guard_id).await
     }
 
     async fn log_range(&mut self) -> Result<LogRange> {
