@@ -131,16 +131,18 @@ pub async fn installer(prefix: &str, config: &CaptureConfig) -> Result<Box<dyn I
     Ok(source.into_installer())
 }
 
-/// Returns false if the source has no log for this capture, or the poll no state file. In doubt, it returns true.
+/// Returns false if the source has nothing of this capture's, or the poll no state file. In doubt, it returns true.
 pub async fn may_have_been_read(prefix: &str, config: &CaptureConfig) -> bool {
     if config.method.is_some_and(Method::polls) {
         return config.polling.state.exists();
     }
-    let Ok(mut source) = CaptureSource::open(prefix, config).await else {
+    let Ok(CaptureSource::Log(mut source)) = CaptureSource::open(prefix, config).await else {
         return true;
     };
     let log = source.log_range().await;
-    !log.is_err_and(|error| error.severity == Severity::Usage)
+    let lacks_log = log.is_err_and(|error| error.severity == Severity::Usage);
+    // The log may have been lost along with the queue.
+    !lacks_log || source.has_traces_of_setup().await.unwrap_or(true)
 }
 
 /// Returns a position that includes every transaction that the source has committed so far.

@@ -17,6 +17,12 @@ pub trait Source: Installer {
     /// no log.
     async fn log_range(&mut self) -> Result<LogRange>;
 
+    /// Whether something that `setup` has installed for this capture is there, even if the log is not. The default is
+    /// for a source that keeps nothing else of a capture's.
+    async fn has_traces_of_setup(&mut self) -> Result<bool> {
+        Ok(false)
+    }
+
     /// Starts logging the tables that are new or altered, as far as this user may. What it leaves undone shows in the
     /// inventory's warnings.
     async fn prepare_tables(&mut self) -> Result<()>;

@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use crate::rig::{Kind, PIPELINE, Rig, on_embedded_queue};
+use crate::rig::{Kind, PIPELINE, Rig, TRIGGER, on_embedded_queue};
 
 const TABLE: &str = "create table t (id int primary key, secret text); insert into t values (1, 'hush')";
 const COPY: &str = "create table t_new (id int primary key, secret text); insert into t_new select * from t";
@@ -39,6 +39,39 @@ fn without_an_apply_neither_a_start_nor_setup_nor_a_standby_sends_a_renamed_tabl
     rig.freshet("run --once").expect(0);
     rig.freshet("tail outbound").expect(0).says("open");
     assert_no_secret(&rig, "outbound");
+}
+
+/// `losing_log` is the SQL that takes the log away, with `PREFIX` for the topics' prefix.
+fn a_lost_log_and_queue_are_no_first_start(source: Kind, settings: &str, losing_log: &str) {
+    let streams = PIPELINE.split("[staging.").next().unwrap();
+    let rig = Rig::new(source, Kind::Sqlite, &on_embedded_queue(streams)).capturing(settings);
+    rig.write("capture.rhai", r#"exclude("t");"#);
+    let rig = rig.with_source(&format!("{TABLE}; create table open (id int primary key)"));
+    rig.source
+        .run("insert into open values (1); alter table t rename to moved");
+    rig.delete_sqlite_file("freshet.queue");
+    rig.source.run(&losing_log.replace("PREFIX", &rig.name));
+
+    rig.freshet("setup").expect(1).says("may have been renamed");
+    rig.write("capture.rhai", r#"exclude("moved");"#);
+    rig.freshet("setup").expect(0);
+    rig.freshet("run --once").expect(0);
+    rig.freshet("tail shop").expect(0).says("open");
+    assert_no_secret(&rig, "shop");
+}
+
+#[test]
+fn without_an_apply_the_triggers_tell_of_an_earlier_run() {
+    a_lost_log_and_queue_are_no_first_start(Kind::Sqlite, TRIGGER, r#"drop table "freshet_shop:state""#);
+}
+
+#[test]
+#[ignore = "needs PostgreSQL"]
+fn without_an_apply_the_publication_or_the_function_tells_of_an_earlier_run() {
+    let drop_slot =
+        "select pg_drop_replication_slot(slot_name) from pg_replication_slots where database = current_database()";
+    a_lost_log_and_queue_are_no_first_start(Kind::Postgres, "", drop_slot);
+    a_lost_log_and_queue_are_no_first_start(Kind::Postgres, TRIGGER, "drop table freshet.PREFIX_shop_commits");
 }
 
 #[test]

@@ -77,6 +77,11 @@ impl Source for TriggerSource {
         self.with_db(|db| cutover::read_record(db, guard_id))
     }
 
+    async fn has_traces_of_setup(&mut self) -> Result<bool> {
+        let objects = self.with_db(|db| installed_objects(db, &self.names))?;
+        Ok(!objects.is_empty())
+    }
+
     async fn log_range(&mut self) -> Result<LogRange> {
         if !self.with_db(|db| is_whole(db, &self.names))? {
             return Err(Error::usage(format!(

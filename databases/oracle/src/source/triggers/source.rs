@@ -78,6 +78,10 @@ impl Source for TriggerSource {
         cutover::read_record(&self.connection.session, guard_id).await
     }
 
+    async fn has_traces_of_setup(&mut self) -> Result<bool> {
+        Ok(!installed_triggers(&self.connection).await?.is_empty())
+    }
+
     async fn log_range(&mut self) -> Result<LogRange> {
         let row = self.connection.read_state("identity, purged, newest").await?;
         let CaptureTables { changes, commits, .. } = CaptureTables::new(&self.connection);

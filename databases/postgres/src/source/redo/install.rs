@@ -121,15 +121,19 @@ pub(super) async fn drop_slot(source: &SourceConnection) -> Result<Option<String
     Ok((dropped > 0).then(|| format!("the slot {}", source.slot)))
 }
 
+pub(super) async fn has_publication(source: &SourceConnection) -> Result<bool> {
+    const QUERY: &str = "select from pg_publication where pubname = $1::text";
+    let found = source.client().execute(QUERY, &[&source.slot]).await;
+    Ok(found.map_err(classify)? > 0)
+}
+
 /// Removes all but the slot.
 async fn remove_objects(source: &SourceConnection) -> Result<Vec<String>> {
-    const FIND_PUBLICATION: &str = "select from pg_publication where pubname = $1::text";
     let client = source.client();
     let name = &source.slot;
 
     let mut removed = Vec::from_iter(event_trigger::remove(source).await?);
-    let publications = client.execute(FIND_PUBLICATION, &[name]).await.map_err(classify)?;
-    if publications > 0 {
+    if has_publication(source).await? {
         let drop = format!("drop publication {}", quote(name));
         client.batch_execute(&drop).await.map_err(classify)?;
         removed.push(format!("the publication {name}"));

@@ -7,7 +7,7 @@ use freshet_connector::source::{
 };
 use freshet_schemas::{Error, Position, Result};
 
-use super::install::drop_slot;
+use super::install::{drop_slot, has_publication};
 use super::primary::{Primary, pass_on_commits};
 use super::stream::LogStream;
 use super::{continuity, ddl_logging, publication, server, slot, slot_host, standby, upgrade, visibility};
@@ -85,6 +85,10 @@ impl Source for RedoSource {
 
     async fn cutover_record(&mut self, guard_id: &str) -> Result<Option<String>> {
         cutover::read_record(self.connection.client(), guard_id).await
+    }
+
+    async fn has_traces_of_setup(&mut self) -> Result<bool> {
+        has_publication(&self.connection).await
     }
 
     async fn log_range(&mut self) -> Result<LogRange> {

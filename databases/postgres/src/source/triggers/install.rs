@@ -73,7 +73,7 @@ impl Installer for TriggerSource {
         let source = &self.connection;
         let mut removed = Vec::from_iter(event_trigger::remove(source).await?);
         let installed = Installed::find(source).await?;
-        if installed.has_change_tables || installed.function_body.is_some() {
+        if installed.has_anything() {
             remove_triggers(source).await?;
             let drop = format!(
                 "drop function if exists {} cascade; {}",

@@ -8,6 +8,7 @@ use freshet_schemas::{Error, Position, Result};
 
 use super::change_tables::{ChangeTables, FORMAT, WITHOUT_SERVER_ID};
 use super::stream::ChangeTableStream;
+use super::table_triggers::Installed;
 use super::{ddl_logging, table_triggers};
 use crate::cutover;
 use crate::errors::{classify, is_about_data};
@@ -66,6 +67,10 @@ impl Source for TriggerSource {
 
     async fn cutover_record(&mut self, guard_id: &str) -> Result<Option<String>> {
         cutover::read_record(self.connection.client(), guard_id).await
+    }
+
+    async fn has_traces_of_setup(&mut self) -> Result<bool> {
+        Ok(Installed::find(&self.connection).await?.has_anything())
     }
 
     async fn log_range(&mut self) -> Result<LogRange> {

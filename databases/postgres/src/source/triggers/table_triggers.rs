@@ -154,6 +154,10 @@ impl Installed {
             is_standby: row.get(3),
         })
     }
+
+    pub fn has_anything(&self) -> bool {
+        self.has_change_tables || self.function_body.is_some()
+    }
 }
 
 /// Returns the step that creates or updates the logging function, if one is needed.
