@@ -272,6 +272,9 @@ pub struct TeardownArgs {
     /// Also let a source that a cutover has closed take writes again
     #[arg(long)]
     pub open: bool,
+    /// Go on if a source cannot be reached. What is installed there stays
+    #[arg(long)]
+    pub source_gone: bool,
 }
 
 #[derive(Args)]

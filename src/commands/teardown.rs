@@ -1,11 +1,11 @@
 //! `freshet teardown`, of all entries or of some. It can be run again, and then does only what is left.
 
-use freshet_config::{ApplyConfig, Config};
+use freshet_config::{ApplyConfig, CaptureConfig, Config};
 use freshet_queue::{Queues, TopicSet};
 use freshet_runtime::Report;
 use freshet_schemas::{Error, Result};
 
-use super::cutover::notice;
+use super::cutover::{notice, program};
 use super::setup::{at_capture, open_installer};
 use crate::cli::TeardownArgs;
 use crate::configuration::find_entry;
@@ -29,13 +29,7 @@ pub async fn teardown(config: &Config, options: &TeardownArgs, progress: fn(&str
     }
 
     for capture in config.captures.iter().filter(|entry| chosen.contains(&&*entry.name)) {
-        if let Some(done) = notice::tear_down(config, capture, options).await? {
-            progress(&format!("{}: {done}", capture.name));
-        }
-        let mut installer = open_installer(config, capture).await?;
-        for removed in installer.teardown().await.map_err(at_capture(capture))? {
-            progress(&format!("{}: removed {removed}", capture.name));
-        }
+        tear_down_source(config, capture, options, progress).await?;
     }
     // The topics go before the checkpoints, so that a target which is gone for good holds no stream.
     for name in &chosen {
@@ -78,6 +72,43 @@ pub async fn teardown(config: &Config, options: &TeardownArgs, progress: fn(&str
         ));
     }
     Ok(Exit::Done)
+}
+
+/// Only the operator can tell a source that is gone from one that is down, where a slot would go on keeping log.
+async fn tear_down_source(
+    config: &Config,
+    capture: &CaptureConfig,
+    options: &TeardownArgs,
+    progress: fn(&str),
+) -> Result<()> {
+    let name = &capture.name;
+    // A mistake in the address says nothing about the source.
+    capture.source.clone().map_err(at_capture(capture))?;
+    let mut installer = match open_installer(config, capture).await {
+        Ok(installer) => installer,
+        Err(error) if options.source_gone => {
+            tracing::warn!(
+                "{error}. Nothing was removed there. If the source ever comes back, the capture's slot or triggers \
+                 will fill its disk. Then run `{} teardown {name}` with this section",
+                program(config)
+            );
+            return Ok(());
+        }
+        Err(mut error) => {
+            error.message.push_str(
+                ". If the source is only down, run this again when it is back. If it is gone for good, add --source-gone",
+            );
+            return Err(error);
+        }
+    };
+
+    if let Some(done) = notice::tear_down(config, capture, options).await? {
+        progress(&format!("{name}: {done}"));
+    }
+    for removed in installer.teardown().await.map_err(at_capture(capture))? {
+        progress(&format!("{name}: removed {removed}"));
+    }
+    Ok(())
 }
 
 /// An apply that has left its stream rejoins with a copy, which after a cutover would overwrite the application's writes.

@@ -92,6 +92,33 @@ fn an_entry_is_torn_down_alone_and_holds_no_records_after_that() {
     rig.wait_for_same(ALL);
 }
 
+#[test]
+fn a_capture_whose_source_is_gone_is_torn_down_only_on_the_operators_word() {
+    let mut rig = Rig::sqlite().with_source(TABLES);
+    rig.freshet("run --once").expect(0);
+    let installed = "select count(*) from sqlite_schema where name like 'freshet%'";
+    let checkpoints = "select count(*) from freshet_checkpoints";
+
+    let gone = format!("sqlite:{}", rig.path("gone.db").display());
+    rig.variables.push(("SOURCE", gone));
+    rig.freshet("teardown --force").expect(2).says("add --source-gone");
+    rig.freshet("tail shop").expect(0).says("hunter2");
+    assert_eq!(rig.target.rows(checkpoints), ["1"]);
+
+    rig.freshet("teardown --source-gone")
+        .expect(0)
+        .says("Nothing was removed there")
+        .says("`freshet teardown shop`")
+        .says("shop: removed the topic");
+    assert_eq!(rig.target.rows(checkpoints), ["0"]);
+    assert_ne!(rig.source.rows(installed), ["0"]);
+
+    // The source was only away. The option does not keep it from being cleaned.
+    rig.variables.pop();
+    rig.freshet("teardown shop --source-gone").expect(0);
+    assert_eq!(rig.source.rows(installed), ["0"]);
+}
+
 fn a_table_is_added_to_a_running_capture(rig: Rig) {
     edit_config(&rig, r#"["*"]"#, r#"["t"]"#);
     let rig = rig.with_source(TABLES);

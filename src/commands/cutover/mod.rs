@@ -31,6 +31,7 @@ pub mod watcher;
 use freshet_config::{ApplyConfig, Config};
 use freshet_schemas::{Error, Result};
 
+pub(super) use self::record::program;
 use crate::cli::CutoverArgs;
 use crate::exceptions::find_apply;
 use crate::exit::Exit;
