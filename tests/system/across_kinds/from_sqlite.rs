@@ -1,7 +1,7 @@
 //! SQLite's schema in PostgreSQL. Where it can, a test lets SQLite itself say what is right.
 
 use super::{assert_refused, attempt, columns, has_object, mirror_of};
-use crate::rig::{Kind, wait_for};
+use crate::rig::{Kind, in_project, wait_for};
 
 const SHOP: &str = r#"
     pragma foreign_keys = off;
@@ -214,6 +214,28 @@ fn later_migrations_arrive_with_nobodys_help() {
     });
     assert_eq!(rig.exceptions().len(), 0, "{}", run.log());
     rig.freshet("compare --schema").expect(0);
+}
+
+#[test]
+#[ignore = "needs servers"]
+fn a_stored_record_of_translated_objects_tells_them_from_the_users() {
+    let rig = mirror_of(Kind::Sqlite);
+    rig.target
+        .run_file(&in_project("tests/fixtures/mirror/translated.v1.sql"));
+    rig.target.run("create index own on item (code)");
+    let translated = ["item_code_key", "small", "of_parent", "by_n"];
+    assert!(translated.iter().all(|name| has_object(&rig, name)));
+
+    // The source has lost those objects and the default since, and its rows break the constraints.
+    let rig = rig.with_source(
+        "create table item (id integer primary key, code text, n int, parent int, born date);
+         insert into item values (1, 'a', 50, 7, 'soon'), (2, 'a', 50, 7, null)",
+    );
+    rig.freshet("run --once").expect(0);
+    rig.assert_same("select * from item order by id");
+    assert!(!translated.iter().any(|name| has_object(&rig, name)));
+    assert_eq!(attempt(&rig, "insert into item default values returning n"), "NULL");
+    assert!(has_object(&rig, "own"));
 }
 
 #[test]

@@ -1,7 +1,8 @@
 //! Migrations that could double or alter the target's rows.
 
 use super::{assert_mirrored, mirroring};
-use crate::rig::Rig;
+use crate::publishing::{parsed, records};
+use crate::rig::{Kind, PIPELINE, Rig};
 
 #[test]
 #[ignore = "needs servers"]
@@ -29,19 +30,32 @@ fn a_trigger_or_rule_that_acts_on_replicas_does_not_act_again_at_the_target() {
     assert_mirrored(&rig);
 }
 
+/// Here the descriptions of the objects go through Kafka, and through a staging that also publishes.
 #[test]
 #[ignore = "needs servers"]
 fn a_new_column_gets_its_domains_default_only_where_the_source_gave_it() {
+    let config = PIPELINE.replace("[apply.", "[staging.outbound.publish]\nschemas = false\n[apply.");
     let rig = mirroring(
-        Rig::postgres_without_kafka(),
+        Rig::new(Kind::Postgres, Kind::Postgres, &config),
         "create domain optional as text default 'x'; create domain required as text not null default 'y';
          create table a (id int primary key); create table b (id int primary key); insert into a values (1); insert into b values (1)",
     );
     rig.source
         .run("alter table a add v optional default null; alter table b add v required");
+    rig.source.run("create index by_v on a (v); insert into a values (2)");
     rig.freshet("run --once").expect(0);
-    assert_eq!(rig.target.rows("select v from a"), ["NULL"]);
+    assert_eq!(rig.target.rows("select v from a order by id"), ["NULL", "NULL"]);
     assert_mirrored(&rig);
+
+    rig.freshet("tail outbound").expect(0).says("index public.by_v");
+    let events = records(&format!("{}.outbound.public.a", rig.name));
+    let mut published = Vec::from_iter(
+        events
+            .iter()
+            .map(|event| parsed(&event["payload"])["after"]["id"].as_i64()),
+    );
+    published.sort();
+    assert_eq!(published, [Some(1), Some(2)]);
 }
 
 #[test]
