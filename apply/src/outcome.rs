@@ -27,6 +27,8 @@ pub(crate) struct Handled {
     pub conflicts: HashMap<ChangeId, Winner>,
     /// The changes that wait for the end of their table's copy.
     pub postponed: HashSet<ChangeId>,
+    /// The changes that the row path passes over, since their rows are written after all others.
+    pub exchanged: HashSet<ChangeId>,
     /// The statements of scripts that have committed at once.
     pub ddl_statements: Vec<String>,
 }

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use freshet_connector::target::Cause;
-use freshet_schemas::{Op, Result, RowChange, TableSchema, TransactionChunk};
+use freshet_schemas::{Op, Result, RowChange, TransactionChunk};
 
 use super::refused::RefusedRow;
 use crate::change::row_of;
@@ -11,7 +11,7 @@ use crate::net::net;
 use crate::outcome::{ExceptionCounters, WriteReason};
 use crate::session::Session;
 use crate::target::TargetConnection;
-use crate::write::{Grouping, write_chunks};
+use crate::write::{Grouping, may_remove_briefly, write_chunks};
 
 /// Each attempt leaves out the rows that the attempt before could not write.
 const MAX_ATTEMPTS: usize = 8;
@@ -61,14 +61,6 @@ pub(super) async fn exchange_unique_values(
 fn is_candidate(row: &RefusedRow) -> bool {
     let mut changes = row.chunk.changes.iter().filter_map(row_of);
     row.failure.error.kind == Cause::Constraint && changes.all(|change| change.op == Op::Upsert)
-}
-
-/// A row may go for a moment only if nothing at the target reacts, and all its columns come back.
-async fn may_remove_briefly(target: &mut TargetConnection, table: &TableSchema) -> Result<bool> {
-    let destination = target.prepare(table).await?;
-    let at_target = target.describe(table).await?;
-    let has_more_columns = at_target.is_some_and(|found| found.columns.len() > table.columns.len());
-    Ok(!destination.has_triggers_or_foreign_keys && destination.deleted_column.is_none() && !has_more_columns)
 }
 
 fn without_indexes<T>(items: Vec<T>, indexes: &BTreeSet<usize>) -> Vec<T> {

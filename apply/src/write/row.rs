@@ -211,7 +211,7 @@ impl<'a> RowWriter<'a> {
     /// Applies a row change with all its handlers. `row` is the content of `change`.
     pub async fn apply_row(&mut self, change: &Change, row: &RowChange, destination: &Destination) -> WriteResult {
         self.found = None;
-        if self.context.decisions.skips(row) {
+        if self.context.decisions.skips(row) || self.handled.exchanged.contains(&ChangeId::of(row)) {
             return Ok(());
         }
         let records_before = self.handled.records.len();

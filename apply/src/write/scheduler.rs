@@ -13,6 +13,7 @@ use freshet_schemas::{Change, Op, QualifiedName, Result, TableSchema, Transactio
 
 use super::bulk::{BulkOutcome, BulkWriter};
 use super::context::WriteContext;
+use super::exchange::write_by_exchange;
 use super::row::RowWriter;
 use crate::hold::Holds;
 use crate::outcome::{ExceptionCounters, Failure, Handled, Verdict};
@@ -137,6 +138,10 @@ impl<'a> Scheduler<'a> {
             Some(held) => Err(held),
             None => self.attempt_rows(target, chunk).await?,
         };
+        if matches!(&verdict, Err(failure) if failure.error.kind == Cause::Constraint) {
+            let exchanged = Box::pin(write_by_exchange(target, self.context, chunk, &self.destinations)).await?;
+            verdict = exchanged.unwrap_or(verdict);
+        }
         if let Err(failure) = &mut verdict {
             let destination = failed_table(chunk, failure).and_then(|table| self.destinations.get(table));
             failure.key = destination.map(|destination| destination.key.clone());

@@ -1,7 +1,7 @@
 //! SQLite's schema in PostgreSQL. Where it can, a test lets SQLite itself say what is right.
 
 use super::{assert_refused, attempt, columns, has_object, mirror_of};
-use crate::rig::{Kind, in_project, wait_for};
+use crate::rig::{DIFF, Kind, TIMESTAMP, in_project, wait_for};
 
 const SHOP: &str = r#"
     pragma foreign_keys = off;
@@ -214,6 +214,37 @@ fn later_migrations_arrive_with_nobodys_help() {
     });
     assert_eq!(rig.exceptions().len(), 0, "{}", run.log());
     rig.freshet("compare --schema").expect(0);
+}
+
+#[test]
+#[ignore = "needs servers"]
+fn rows_that_swap_unique_values_between_two_polls_arrive() {
+    const SEATS: &str = "select id, place from seat order by id";
+    for method in [DIFF, TIMESTAMP] {
+        let rig = mirror_of(Kind::Sqlite).capturing(method).with_source(
+            "create table seat (id integer primary key, place int not null unique, at int);
+             create table ticket (id integer primary key, seat int references seat on delete cascade, at int);
+             insert into seat values (1, 1, 1), (2, 2, 1), (3, 3, 1); insert into ticket values (1, 1, 1)",
+        );
+        rig.freshet("run --once").expect(0);
+        assert!(has_object(&rig, "seat_place_key"));
+
+        rig.source.run(
+            "delete from seat where id = 3; update seat set place = -place; update seat set place = 3 + place, at = 2;
+             insert into seat values (4, 3, 2)",
+        );
+        rig.freshet("run --once").expect(0);
+        assert_eq!(rig.target.rows(SEATS), ["1|2", "2|1", "4|3"]);
+        rig.assert_same("select * from ticket");
+
+        // No order gets round a row of the target's own, and the attempt must leave nothing behind.
+        rig.target.run("insert into seat values (9, 9, 0)");
+        rig.source
+            .run("update seat set place = 9, at = 3 where id = 1; update seat set place = 2, at = 3 where id = 2");
+        rig.freshet("run --once").expect(3);
+        assert_eq!(rig.exception_summaries(), ["1 constraint"]);
+        assert_eq!(rig.target.rows(SEATS), ["1|2", "2|1", "4|3", "9|9"]);
+    }
 }
 
 #[test]
