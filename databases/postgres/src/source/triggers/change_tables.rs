@@ -37,7 +37,9 @@ impl ChangeTables {
         }
     }
 
-    pub async fn create_step(&self, source: &SourceConnection) -> Step {
+    /// `has_remains` says that some of the tables are there. They go in the same transaction, so that no trigger misses
+    /// its table.
+    pub async fn create_step(&self, source: &SourceConnection, has_remains: bool) -> Step {
         let Self {
             changes,
             commits,
@@ -55,9 +57,8 @@ impl ChangeTables {
             .await
             .is_ok();
         let mark = if has_server_id { "" } else { WITHOUT_SERVER_ID };
-        let sql = format!(
-            "begin;
-create table {changes} (
+        let creation = format!(
+            "create table {changes} (
     xid xid8 default pg_current_xact_id(), seq bigint {numbering}, at timestamptz default clock_timestamp(),
     tag text default nullif(current_setting('{TAG_SETTING}', true), ''), path text default current_setting('{PATH_SETTING}', true),
     op text not null, relation oid, root oid, layout text, old_row text, new_row text, primary key (xid, seq));
@@ -65,10 +66,16 @@ create table {commits} (position bigint primary key, xid xid8 not null, changes 
 create table {state} (
     format int primary key, identity text not null, numbered pg_snapshot not null, newest bigint not null, purged bigint not null);
 insert into {state} values ({FORMAT}, '{mark}' || gen_random_uuid(), pg_current_snapshot(), 0, 0);
-grant select, insert, update, delete on {changes}, {commits}, {state} to {user};
-commit;"
+grant select, insert, update, delete on {changes}, {commits}, {state} to {user}"
         );
-        Step::new("create the change table", sql)
+        if has_remains {
+            let replacement = format!("{};\n{creation}", self.drop_statement());
+            return Step::new(
+                "replace what is left of a lost change table",
+                with_lock_timeout(&replacement),
+            );
+        }
+        Step::new("create the change table", format!("begin;\n{creation};\ncommit;"))
     }
 
     /// Returns the step that ends the use of a sequence, for the event trigger's notes too. Its lock waits for the

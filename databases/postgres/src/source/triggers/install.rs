@@ -32,11 +32,12 @@ impl Installer for TriggerSource {
         }
 
         plan.steps.extend(tags::plan(source, LogMethod::Trigger).await?);
-        if installed.has_change_tables {
+        if installed.has_all_change_tables() {
             plan.steps
                 .extend(self.tables.drop_sequence_step(source.client()).await?);
         } else {
-            plan.steps.push(self.tables.create_step(source).await);
+            let has_remains = installed.has_some_change_table();
+            plan.steps.push(self.tables.create_step(source, has_remains).await);
         }
         plan.steps.extend(table_triggers::function_step(source).await?);
         event_trigger::add_to_plan(source, &ddl_logging::parts(source), &mut plan).await?;

@@ -130,7 +130,8 @@ fn drop_triggers(source: &SourceConnection, relation: &RelationStatus) -> String
 pub(super) struct Installed {
     /// The body of the logging function, if that exists.
     pub function_body: Option<String>,
-    pub has_change_tables: bool,
+    /// How many of the three change tables exist.
+    change_tables: i64,
     pub publication_of_all_tables: Option<String>,
     pub is_standby: bool,
 }
@@ -139,7 +140,8 @@ impl Installed {
     pub async fn find(source: &SourceConnection) -> Result<Self> {
         const QUERY: &str = "
     select (select prosrc from pg_proc where pronamespace = n.oid and proname = $2::text || '_log'),
-           exists (select from pg_class where relnamespace = n.oid and relname = $2::text || '_state'),
+           (select count(*) from pg_class where relnamespace = n.oid
+               and relname in ($2::text || '_changes', $2::text || '_commits', $2::text || '_state')),
            (select min(pubname::text) from pg_publication where puballtables), pg_is_in_recovery()
     from (select) one left join pg_namespace n on nspname = $1::text";
         let row = source
@@ -149,14 +151,22 @@ impl Installed {
             .map_err(classify)?;
         Ok(Self {
             function_body: row.get(0),
-            has_change_tables: row.get(1),
+            change_tables: row.get(1),
             publication_of_all_tables: row.get(2),
             is_standby: row.get(3),
         })
     }
 
+    pub fn has_all_change_tables(&self) -> bool {
+        self.change_tables == 3
+    }
+
+    pub fn has_some_change_table(&self) -> bool {
+        self.change_tables > 0
+    }
+
     pub fn has_anything(&self) -> bool {
-        self.has_change_tables || self.function_body.is_some()
+        self.has_some_change_table() || self.function_body.is_some()
     }
 }
 
