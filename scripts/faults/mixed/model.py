@@ -44,6 +44,8 @@ class Table:
     has_large_rows: bool = False
     logs_only_key: bool = False
     may_have_subset: bool = False
+    # A mirror of PostgreSQL has the table, without rows, even if it is excluded.
+    has_empty_twin: bool = field(default=False, repr=False)
 
     # The rules that steps edit.
     has_subset: bool = field(default=False, repr=False)
@@ -59,6 +61,8 @@ class Table:
     unruled_names: set[str] = field(default_factory=set, repr=False)
 
     columns: dict[str, str] = field(default_factory=FIRST_COLUMNS.copy, repr=False)
+    # The labels of the enums that its columns have or have had, by the type's name.
+    labels: dict[str, list[str]] = field(default_factory=dict, repr=False)
     rows: dict[int, Row] = field(default_factory=dict, repr=False)
     events: list[Event] = field(default_factory=list, repr=False)
     own_rows: list[Row] = field(default_factory=list, repr=False)

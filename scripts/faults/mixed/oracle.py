@@ -37,7 +37,8 @@ def watch(table: Table, target: Database) -> None:
 def check(table: Table, target: Database) -> None:
     """Checks all rows of the table. Call it once every change has been replicated."""
     if not table.is_replicated:
-        if table.name in target.table_names():
+        is_at_target = table.name in target.table_names()
+        if is_at_target and (not table.has_empty_twin or target.query(f"select id from {table.name}")):
             raise Violation(f"{table.name} is excluded, and yet at the target")
         return
     try:

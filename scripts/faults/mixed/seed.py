@@ -11,7 +11,7 @@ from random import Random
 
 from harness.waiting import RunFailed
 
-from . import leaks, start, steps, writes
+from . import leaks, schemas, start, steps, writes
 from .settling import settle, wait_for_flow
 from .setup import Setup
 from .world import World
@@ -33,12 +33,16 @@ def play(world: World, chosen_steps: list[int] | None) -> None:
         # Each step has its own random numbers, so that leaving one out changes the others little.
         world.random = Random(f"{world.setup.seed} step {number}")
         world.note(f"step {number}")
+        if world.setup.mirrors:
+            steps.objects.change_objects(world, world.random.choice(world.tables))
         steps.take_random_step(world)
         writes.write(world)
         if world.random.random() < 0.6:
             wait_for_flow(world)
     world.note("the end")
     settle(world)
+    if world.setup.mirrors:
+        schemas.check(world)
     if world.setup.queue == "kafka":
         leaks.search_topics(world)
         world.command("teardown")

@@ -39,6 +39,8 @@ class Setup:
     patterns: list[str] = field(default_factory=lambda: ["*"])
     has_key_only_history: bool = False
     trims_at_once: bool = False
+    # `schema_changes = "mirror"`. A table's mode of that name is another thing.
+    mirrors: bool = False
 
     @staticmethod
     def draw(seed: int) -> "Setup":
@@ -49,7 +51,7 @@ class Setup:
         polls = 0 if topology == "two_way" else 15
         method = weighted(random, redo=50 if source == "postgres" else 0, trigger=25, timestamp=polls, diff=polls)
         has_staging = topology == "fan_in" or (topology == "one_way" and random.random() < 0.25)
-        return Setup(
+        setup = Setup(
             seed=seed,
             topology=topology,
             source=source,
@@ -65,6 +67,22 @@ class Setup:
             hiding_stage=weighted(random, capture=75, staging=15 if has_staging else 0, apply=15),
             copies_under_writes=topology != "two_way" and random.random() < 0.5,
         )
+        # This has its own random numbers, so that the seeds which do not mirror keep their histories.
+        if setup.may_mirror and Random(f"{seed} mirrors").random() < 0.5:
+            setup.mirrors = True
+            setup.follows_all_schema_changes = True
+            setup.event_trigger = True
+            setup.fire_triggers = False
+        return setup
+
+    @property
+    def may_mirror(self) -> bool:
+        polls_postgres = self.source == "postgres" and self.is_polled
+        return self.topology == "one_way" and self.target == "postgres" and not polls_postgres
+
+    @property
+    def mirrors_same_kind(self) -> bool:
+        return self.mirrors and self.source == "postgres"
 
     @property
     def is_polled(self) -> bool:
@@ -92,7 +110,8 @@ class Setup:
         return " ".join(f"{name}={value}" for name, value in vars(self).items())
 
     def summary(self) -> str:
-        return f"{self.topology}, {self.source} by {self.method} to {self.target}, {self.queue}"
+        topology = "mirror" if self.mirrors else self.topology
+        return f"{topology}, {self.source} by {self.method} to {self.target}, {self.queue}"
 
     def configuration(self, prefix: str, urls: dict[str, str], tables: list[Table]) -> str:
         queue = f'kafka = "{os.environ["KAFKA_BOOTSTRAP"]}"' if self.queue == "kafka" else 'file = "freshet.queue"'
@@ -126,7 +145,9 @@ class Setup:
         lines.append(f"parallelism = {self.parallelism}")
         if self.fire_triggers:
             lines.append("fire_triggers = true")
-        if self.follows_all_schema_changes:
+        if self.mirrors:
+            lines.append('schema_changes = "mirror"')
+        elif self.follows_all_schema_changes:
             lines.append('schema_changes = "all"')
         for table in tables:
             if table.mode in MODE_SETTINGS:
@@ -141,6 +162,12 @@ class Setup:
             return Table(name)
         table = Table(name, mode=weighted(random, mirror=60, keeps_deleted=10, soft_delete=10, history=10, own_rows=10))
         table.hiding = weighted(random, nothing=40, mask=35, drop_column=18, exclude=7)
+        # A mirror refuses whatever would give its tables other columns, or rows of their own.
+        if self.mirrors and table.mode in MODE_SETTINGS:
+            table.mode = "mirror"
+        if self.mirrors and table.hiding == "drop_column":
+            table.hiding = "mask"
+        table.has_empty_twin = self.mirrors_same_kind
         table.has_large_rows = random.random() < 0.1
         if table.mode in ("mirror", "history"):
             table.key = weighted(

@@ -90,7 +90,8 @@ def start(world: World) -> None:
         world.stages.start()
         return
     mirrors = [table for table in replicated if table.mode == "mirror" and table.key == "primary"]
-    if mirrors and world.setup.topology != "two_way" and world.random.random() < 0.2:
+    may_meet_rows = world.setup.topology != "two_way" and not world.setup.mirrors
+    if mirrors and may_meet_rows and world.random.random() < 0.2:
         meet_rows_at_target(world, mirrors[0])
     world.stages.start()
     world.wait_until("the first copy", lambda: all(is_copied(world, table) for table in replicated))

@@ -31,6 +31,8 @@ def new_row(world: World, table: Table, row_id: int) -> Row:
 
 
 def added_value(table: Table, column: str, n: int) -> int | str:
+    if labels := table.labels.get(table.columns[column]):
+        return labels[n % len(labels)]
     return f"value {n}" if table.columns[column] == "text" else n
 
 

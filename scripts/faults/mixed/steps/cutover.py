@@ -1,5 +1,6 @@
 """A cutover, which may be killed on the way, and is then undone."""
 
+import re
 import signal
 
 from harness.waiting import RunFailed
@@ -31,7 +32,10 @@ def is_rightly_refused(world: World, log: str) -> bool:
     # Another step creates tables that lack the timestamp column.
     has_uncaptured_table = world.setup.method == "timestamp" and "it has no column `n`" in log
     is_for_that_table = has_uncaptured_table and "neither captured nor copied" in log
-    return "still takes writes" in log and ("open exceptions" in log or is_for_that_table)
+    # A partition that has been detached with its secrets waits for good, since no rule names it.
+    waiting = set(re.findall(r"\.(\w+) waits, because", log))
+    is_for_unruled_table = bool(waiting - {table.name for table in world.tables})
+    return "still takes writes" in log and ("open exceptions" in log or is_for_that_table or is_for_unruled_table)
 
 
 @step(weight=4, applies_to=lambda setup, table: setup.topology != "two_way")

@@ -27,6 +27,8 @@ def take_partition(world: World, table: Table) -> Table:
     """Takes a partition out of the model, and returns it as a table of its own."""
     number = world.random.choice(table.partitions)
     taken = Table(table.partition_name(number), hiding=table.hiding, columns=dict(table.columns))
+    taken.labels = dict(table.labels)
+    taken.has_empty_twin = table.has_empty_twin
     for row_id in table.ids_in_partition(number):
         taken.put("insert", row_id, dict(table.rows[row_id]))
         table.remove("truncate", row_id)
@@ -50,7 +52,7 @@ def attach_partition(world: World, table: Table) -> None:
     """Until the partition is attached, it is a table with secrets that no rule names."""
     number = next(world.numbers)
     name = table.partition_name(number)
-    world.alter_sources(f"create table {name} (like {table.name} including indexes)")
+    world.alter_sources(f"create table {name} (like {table.name} including indexes including constraints)")
     rows = {}
     for site in world.sites:
         for _ in range(2):

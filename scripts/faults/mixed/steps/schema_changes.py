@@ -93,7 +93,8 @@ def rename_column(world: World, table: Table) -> None:
 def rewrite_column(world: World, table: Table) -> None:
     """The values change, and no row change says so."""
     column = world.random.choice(table.added_columns)
-    kind, expression = ("text", f"upper({column})") if table.columns[column] == "text" else ("bigint", f"{column} + 1")
+    is_number = table.columns[column] in ("integer", "bigint")
+    kind, expression = ("bigint", f"{column} + 1") if is_number else ("text", f"upper({column}::text)")
     expect_opt_in(world)
     world.alter_sources(f"alter table {table.name} alter column {column} type {kind} using {expression}")
     table.columns[column] = kind
@@ -133,7 +134,9 @@ def swap_table(world: World, table: Table) -> None:
     table.is_being_renamed = True
     retired = f"old{next(world.numbers)}"
     keeps_old_table = world.random.random() < 0.5
-    retiring = f"alter table {table.name} rename to {retired}" if keeps_old_table else f"drop table {table.name}"
+    # The source of a mirror may have views of it.
+    dropping = f"drop table {table.name}{' cascade' if world.setup.mirrors_same_kind else ''}"
+    retiring = f"alter table {table.name} rename to {retired}" if keeps_old_table else dropping
     world.alter_sources(retiring, insert_statement(successor, row), f"alter table {successor} rename to {table.name}")
     writes.write(world)
     if keeps_old_table and world.random.random() < 0.5:
