@@ -1,4 +1,4 @@
-//! Reads the sources' records of a cutover for `freshet status`, and keeps its connections from one reading to the next.
+//! Reads the sources' records of a cutover for `freshet status`, over connections that it keeps.
 
 use std::time::Duration;
 
