@@ -146,6 +146,27 @@ impl Tables {
         Ok(table.description.ok().map(|description| description.schema))
     }
 
+    /// Does what `table_schema` does for each listing, in as few queries as the database can.
+    pub async fn table_schemas(&mut self, listings: &[TableListing]) -> Result<Vec<Option<TableSchema>>> {
+        let names: Vec<_> = listings.iter().map(|listing| listing.name.clone()).collect();
+        let descriptions = self.reader.describe_all(&names).await?;
+        let mut schemas = Vec::new();
+        for (listing, found) in listings.iter().zip(descriptions) {
+            let is_query = self.config.polling.query(&listing.name).is_some();
+            let description = match found {
+                Some(description) if !is_query => description,
+                _ => self.describe(&listing.name).await?,
+            };
+            let captured = if self.is_polled() {
+                self.as_polled(description, listing).ok()
+            } else {
+                Some(description)
+            };
+            schemas.push(captured.map(|description| description.schema));
+        }
+        Ok(schemas)
+    }
+
     pub(crate) async fn describe_as_configured(&mut self, listing: &TableListing) -> Result<ConfiguredTable> {
         let description = self.describe(&listing.name).await?;
         let mut unique_keys = description.schema.unique_keys.clone();

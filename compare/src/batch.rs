@@ -118,14 +118,7 @@ impl<'b, 'a> BatchComparer<'b, 'a> {
         let stopped = self.pipeline.stages.catch_up().await?;
         self.round.is_caught_up = stopped.is_empty();
 
-        let mut reader = self.pipeline.open_target_reader().await?;
-        for table in tables.iter_mut().filter(|table| table.is_comparable()) {
-            if let Err(error) = target::read_target(self.pipeline, self.spill, table, &mut *reader).await {
-                table.record_error(error)?;
-                reader = self.pipeline.open_target_reader().await?;
-            }
-        }
-
+        target::read_targets(self.pipeline, self.spill, tables).await?;
         stream::read_backlogs(self.pipeline, self.spill, tables, &stopped).await?;
         self.read_streams(tables, start).await?;
 

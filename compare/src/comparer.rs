@@ -145,7 +145,8 @@ impl<'a> Comparer<'a> {
     ) -> Result<Vec<ComparedTable>> {
         let mut compared = Vec::new();
         for attempt in 1..=MAX_ATTEMPTS {
-            let tables = self.list_tables(patterns, only.as_deref()).await?;
+            let mut tables = self.list_tables(patterns, only.as_deref()).await?;
+            digests::settle_equal_rows(&self.pipeline, &mut tables).await?;
             let mut waiting = VecDeque::from(tables);
             let mut to_retry = Vec::new();
             let mut needs_pause = false;

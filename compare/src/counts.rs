@@ -20,6 +20,8 @@ pub struct CompareCounts {
     pub repaired: u64,
     /// Rows that were right before the repair, and are not after it.
     pub newly_differing: u64,
+    /// How many rows have been fetched from the two ends in all rounds. Those that digests show to be equal are not.
+    pub fetched_rows: u64,
     pub missing_table: bool,
     pub missing_columns: Vec<String>,
     /// Large objects that rows refer to, and that the target lacks or has with other content.
@@ -46,7 +48,7 @@ impl CompareCounts {
     }
 }
 
-/// The rows that some round has found as they should be. Later rounds do not look at them again.
+/// The rows that a digest or a round has found as they should be. Later rounds do not look at them again.
 #[derive(Clone, Copy, Default)]
 pub(crate) struct SettledRows {
     pub equal: u64,

@@ -8,7 +8,8 @@ use indexmap::IndexMap;
 
 use crate::pipeline::Pipeline;
 use crate::rule_chain::KeptRows;
-use crate::table::{ComparedTable, SourceTable, TargetSequence, matches_either_name};
+use crate::sequences;
+use crate::table::{ComparedTable, SourceTable, matches_either_name};
 
 /// The tables that match a pattern by their name at the source or at the target. `only` has names at the target.
 /// Their ids follow `last_id`.
@@ -19,11 +20,15 @@ pub(crate) async fn list_tables(
     last_id: &mut i64,
 ) -> Result<Vec<ComparedTable>> {
     let mut by_target_name: IndexMap<QualifiedName, Vec<SourceTable>> = IndexMap::new();
+    let mut connections = Vec::new();
     for capture in pipeline.topology.captures() {
-        for source in source_tables(pipeline, capture, patterns).await? {
+        let mut connection = Tables::connect(capture).await?;
+        connection.reader.begin().await?;
+        for source in source_tables(pipeline, capture, &mut connection, patterns).await? {
             let name = pipeline.stages.state_store.name_of(&source.output);
             by_target_name.entry(name).or_default().push(source);
         }
+        connections.push((capture, connection));
     }
     if !patterns.is_empty() {
         by_target_name.retain(|name, sources| {
@@ -39,11 +44,18 @@ pub(crate) async fn list_tables(
     let apply = pipeline.topology.apply;
     let mut target = pipeline.open_target_reader().await?;
     let state_store = &mut pipeline.stages.state_store;
-    let mut tables = Vec::new();
+    let names: Vec<_> = by_target_name.keys().cloned().collect();
+    let outputs: Vec<_> = by_target_name.values().map(|sources| &sources[0].output).collect();
     target.begin().await?;
-    for (name, sources) in by_target_name {
-        let target_table = TargetTable::read(state_store, apply, &sources[0].output).await?;
-        let target_schema = target.describe(&name).await?.map(|description| description.schema);
+    let (target_tables, descriptions) = tokio::try_join!(
+        TargetTable::read_all(state_store, apply, &outputs),
+        target.describe_all(&names)
+    )?;
+
+    let mut tables = Vec::new();
+    let at_target = target_tables.into_iter().zip(descriptions);
+    for ((name, sources), (target_table, description)) in by_target_name.into_iter().zip(at_target) {
+        let target_schema = description.map(|description| description.schema);
         *last_id += 1;
         let mut table = ComparedTable::new(*last_id, target_table, sources, target_schema, apply.connectors);
 
@@ -58,13 +70,12 @@ pub(crate) async fn list_tables(
         if table.sources.iter().any(has_handler) {
             table.counts.skipped = Some("a DML handler decides what it holds".to_owned());
         }
-        for sequence in target.sequences(&name).await? {
-            table.sequences.push(TargetSequence {
-                sequence,
-                furthest_taken: None,
-            });
-        }
         tables.push(table);
+    }
+
+    sequences::read_target_sequences(&mut tables, &mut *target).await?;
+    for (capture, mut connection) in connections {
+        sequences::note_source_sequences(pipeline, &capture.name, &mut tables, &mut *connection.reader).await?;
     }
     Ok(tables)
 }
@@ -73,6 +84,7 @@ pub(crate) async fn list_tables(
 async fn source_tables<'a>(
     pipeline: &Pipeline<'a>,
     capture: &'a CaptureConfig,
+    connection: &mut Tables,
     patterns: &[Pattern],
 ) -> Result<Vec<SourceTable>> {
     let entries = pipeline.topology.entries_from(&capture.name);
@@ -80,14 +92,12 @@ async fn source_tables<'a>(
     let keeps_names = pipeline.keeps_table_names()?;
     let is_chosen =
         |table: &QualifiedName| patterns.is_empty() || patterns.iter().any(|pattern| pattern.matches(table));
-    let mut connection = Tables::connect(capture).await?;
+    let (mut listings, _) = connection.list_names().await?;
+    listings.retain(|listing| !keeps_names || is_chosen(&listing.name));
+    let captured_schemas = connection.table_schemas(&listings).await?;
+
     let mut sources = Vec::new();
-    connection.reader.begin().await?;
-    for listing in connection.list().await?.0 {
-        if keeps_names && !is_chosen(&listing.name) {
-            continue;
-        }
-        let captured_schema = connection.table_schema(&listing).await?;
+    for (listing, captured_schema) in listings.into_iter().zip(captured_schemas) {
         let is_captured = captured_schema.is_some();
         let schema = match captured_schema {
             Some(schema) => schema,
@@ -102,7 +112,7 @@ async fn source_tables<'a>(
         sources.push(SourceTable {
             capture: capture.name.clone(),
             dialect: capture.connectors.dialect_of(&schema),
-            kept_rows: kept_rows(pipeline, &capture.name, &mut connection, &schema).await?,
+            kept_rows: kept_rows(pipeline, &capture.name, connection, &schema).await?,
             schema,
             output,
             is_captured,

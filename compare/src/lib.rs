@@ -9,11 +9,9 @@
 //!
 //! After a repair the tables are compared again, and only that says what has been repaired.
 //!
-//! The steps are `discovery`, then in each round of a `batch` `source`, `target`, `stream` and `matching`, then
-//! `repair` and `report`. `comparer` wires them together. `range` limits all this to some rows.
-//!
-//! `digests` is a short cut, which shows tables to be equal without fetching their rows. `mapping` tells other commands
-//! which table goes where.
+//! The steps are `discovery`, and `digests`, which shows rows to be equal without fetching them. In each round of a
+//! `batch` follow `source`, `target`, `stream` and `matching`, and at the end `repair` and `report`. `comparer` wires
+//! them together. `range` limits all this to some rows. `mapping` tells other commands which table goes where.
 
 mod batch;
 mod comparer;

@@ -11,7 +11,7 @@ use crate::owners::{Owner, owner_of};
 use crate::row_group::{RowGroup, each_row, row_count};
 use crate::spill::rows::{self, StoredRow};
 use crate::spill::{SpillFile, differences, in_flight, mismatches, scope, unpack_row};
-use crate::table::ComparedTable;
+use crate::table::{ComparedTable, RowsToRead};
 
 const COLLIDES: &str = "several source rows have this key at the target. Give them different keys, by the rules or \
                         by `key` in [[apply.NAME.table]]";
@@ -104,6 +104,10 @@ impl RowMatcher<'_, '_> {
 
     fn match_group(&mut self, mut group: RowGroup) -> Result<()> {
         let table = self.table;
+        // Such a row is in a bucket that was equal, or is newer than the reading of the source.
+        if !group.was_read && self.round.number == 0 && !matches!(table.to_read, RowsToRead::All) {
+            return Ok(());
+        }
         let source_rows = row_count(&group.expected);
         let target_rows = row_count(&group.found);
         if group.has_overflowed() && group.is_keyed(table)? {

@@ -22,6 +22,8 @@ pub(crate) struct RowGroup {
     pub found: Vec<CountedRow>,
     /// Whether it is not known what the target should have.
     pub is_unknown: bool,
+    /// Whether the source or the target has shown a row, and not only the stream.
+    pub was_read: bool,
 }
 
 pub(crate) fn row_count(rows: &[CountedRow]) -> u64 {
@@ -55,6 +57,7 @@ fn are_equal(table: &ComparedTable, expected: &[u8], found: &[u8]) -> Result<boo
 
 impl RowGroup {
     pub fn add(&mut self, table: &ComparedTable, row: StoredRow) -> Result<()> {
+        self.was_read |= row.side != Side::Stream;
         match row.side {
             Side::Source => count_row(&mut self.expected, row),
             Side::Stream => self.follow_change(table, row)?,

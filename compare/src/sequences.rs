@@ -6,7 +6,6 @@ use serde::Serialize;
 
 use crate::pipeline::Pipeline;
 use crate::repair::CompareMode;
-use crate::rule_chain::RuleChain;
 use crate::table::{ComparedTable, TargetSequence};
 
 #[derive(Serialize)]
@@ -20,7 +19,7 @@ pub struct LaggingSequence {
     pub error: Option<String>,
 }
 
-fn note_taken(sequences: &mut [TargetSequence], column: &str, value: i64) {
+pub(crate) fn note_taken(sequences: &mut [TargetSequence], column: &str, value: i64) {
     for TargetSequence {
         sequence,
         furthest_taken,
@@ -38,12 +37,15 @@ fn note_taken(sequences: &mut [TargetSequence], column: &str, value: i64) {
     }
 }
 
+/// The indexes of the compared columns that a sequence gives values to.
+pub(crate) fn columns_of(table: &ComparedTable) -> Vec<usize> {
+    let names = table.sequences.iter().map(|target| &target.sequence.column);
+    names.filter_map(|name| table.schema.find_column(name)).collect()
+}
+
 /// Notes the values that these rows of the target have taken.
 pub(crate) fn note_target_values(table: &mut ComparedTable, rows: &[Row]) {
-    for index in 0..table.sequences.len() {
-        let Some(column) = table.schema.find_column(&table.sequences[index].sequence.column) else {
-            continue;
-        };
+    for column in columns_of(table) {
         for row in rows {
             if let Value::Int(value) = row[column] {
                 note_taken(&mut table.sequences, &table.schema.columns[column].name, value);
@@ -52,23 +54,46 @@ pub(crate) fn note_target_values(table: &mut ComparedTable, rows: &[Row]) {
     }
 }
 
-/// Notes the values that the sequences of a source table have given out.
-pub(crate) async fn note_source_sequences(
-    rules: &RuleChain<'_>,
-    entries: &[&str],
-    table: &mut ComparedTable,
-    source: usize,
+pub(crate) async fn read_target_sequences(tables: &mut [ComparedTable], reader: &mut dyn Reader) -> Result<()> {
+    let names: Vec<_> = tables.iter().map(|table| table.name.clone()).collect();
+    let found = reader.sequences_of_all(&names).await?;
+    for (table, sequences) in tables.iter_mut().zip(found) {
+        for sequence in sequences {
+            table.sequences.push(TargetSequence {
+                sequence,
+                furthest_taken: None,
+            });
+        }
+    }
+    Ok(())
+}
+
+/// Notes the values that the sequences of a capture's tables have given out.
+pub(crate) async fn note_source_sequences<'a>(
+    pipeline: &Pipeline<'a>,
+    capture: &'a str,
+    tables: &mut [ComparedTable],
     reader: &mut dyn Reader,
 ) -> Result<()> {
-    if table.sequences.is_empty() {
-        return Ok(());
+    let mut asked = Vec::new();
+    for (index, table) in tables.iter().enumerate() {
+        for source in &table.sources {
+            if source.capture == capture && table.is_comparable() && !table.sequences.is_empty() {
+                asked.push((index, source.schema.clone()));
+            }
+        }
     }
-    let schema = &table.sources[source].schema;
-    for sequence in reader.sequences(&schema.name).await? {
-        if let Some(column) = rules.output_column(entries, schema, &sequence.column)
-            && let Ok(last) = i64::try_from(sequence.next - i128::from(sequence.step))
-        {
-            note_taken(&mut table.sequences, &column, last);
+    let names: Vec<_> = asked.iter().map(|(_, schema)| schema.name.clone()).collect();
+    let found = reader.sequences_of_all(&names).await?;
+
+    let entries = pipeline.topology.entries_from(capture);
+    for ((index, schema), sequences) in asked.into_iter().zip(found) {
+        for sequence in sequences {
+            if let Some(column) = pipeline.rules.output_column(&entries, &schema, &sequence.column)
+                && let Ok(last) = i64::try_from(sequence.next - i128::from(sequence.step))
+            {
+                note_taken(&mut tables[index].sequences, &column, last);
+            }
         }
     }
     Ok(())

@@ -12,8 +12,8 @@ use crate::rule_chain::{Evaluation, RuleChain, scan_transaction};
 use crate::spill::SpillFile;
 use crate::spill::rows::{self, NewRow, Side};
 use crate::spill::scope::{self, End, WantedKeys};
-use crate::table::{ComparedTable, project, with_generated_values};
-use crate::{large_objects, sequences, target};
+use crate::table::{ComparedTable, RowsToRead, project, with_generated_values};
+use crate::{large_objects, target};
 
 /// The connections to the sources, by capture.
 pub(crate) type SourceConnections = BTreeMap<String, Tables>;
@@ -35,7 +35,7 @@ pub(crate) async fn read_sources(
 
     let mut row_count = 0;
     for source in 0..table.sources.len() {
-        if !table.is_comparable() {
+        if !table.needs_reading() {
             break;
         }
         let Some(capture) = pipeline.topology.capture(&table.sources[source].capture) else {
@@ -80,7 +80,7 @@ async fn read_source<'a>(
 
     connection.reader.begin().await?;
     let selection = Selection {
-        condition: range.as_ref().map(|range| range.sql.as_str()),
+        condition: table.source_condition(source),
         ..Selection::default()
     };
     connection.select(&scanned, selection).await?;
@@ -94,13 +94,12 @@ async fn read_source<'a>(
     }
     let row_count = scanner.row_count;
     // No row has shown which columns the transforms rewrite.
-    if row_count == 0 && converter.has_transforms {
+    if row_count == 0 && matches!(table.to_read, RowsToRead::All) && converter.has_transforms {
         table.has_hidden_rows = true;
     }
 
     let reader = &mut *connection.reader;
     large_objects::read_source_digests(spill, table, source, reader).await?;
-    sequences::note_source_sequences(&pipeline.rules, &converter.entries, table, source, reader).await?;
     reader.end().await?;
     Ok(row_count)
 }
@@ -140,6 +139,7 @@ impl Scanner<'_, '_> {
         while let page = connection.undeleted_rows().await?
             && !page.is_empty()
         {
+            table.counts.fetched_rows += page.len() as u64;
             let mut converted = Vec::new();
             for row in page {
                 if let Some(row) = self.converter.convert(self.rules, table, row)?

@@ -177,6 +177,7 @@ impl<'r, 'a> ChangeRecorder<'r, 'a> {
             return Ok(None);
         };
         match change {
+            Change::Row(_) if !self.tables[index].needs_reading() => {}
             Change::Row(change) => {
                 record_row_change(self.spill, &self.tables[index], &transaction.source, change, after)?
             }

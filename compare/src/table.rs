@@ -46,6 +46,7 @@ pub struct ComparedTable {
     pub(crate) sources: Vec<SourceTable>,
     /// This is set if only some rows are compared.
     pub(crate) range: Option<TableRange>,
+    pub(crate) to_read: RowsToRead,
     /// Apply's cursor in the snapshot in which the table was read.
     pub(crate) cursor: Option<Cursor>,
     pub(crate) sequences: Vec<TargetSequence>,
@@ -57,9 +58,20 @@ pub struct ComparedTable {
     pub counts: CompareCounts,
 }
 
+/// The rows that digests have not shown to be equal.
+pub(crate) enum RowsToRead {
+    All,
+    /// Those that meet a condition, which chooses the same keys at both ends.
+    Buckets {
+        source_sql: String,
+        target_sql: String,
+    },
+    None,
+}
+
 #[derive(Default)]
 pub(crate) struct ColumnUse {
-    is_compared: bool,
+    pub is_compared: bool,
     /// Whether changes carry the column's values. They may not for a generated column.
     pub is_carried: bool,
     /// Whether a transform has been seen to change the column. The target may then hold what that is meant to hide.
@@ -158,6 +170,7 @@ impl ComparedTable {
             has_hidden_rows: false,
             sources,
             range: None,
+            to_read: RowsToRead::All,
             cursor: None,
             sequences: Vec::new(),
             last_round: 0,
@@ -175,6 +188,26 @@ impl ComparedTable {
     /// Whether the table is neither skipped nor has failed.
     pub fn is_comparable(&self) -> bool {
         self.counts.skipped.is_none() && self.counts.error.is_none()
+    }
+
+    /// Whether the table is comparable, and has rows that digests have not shown to be equal.
+    pub(crate) fn needs_reading(&self) -> bool {
+        self.is_comparable() && !matches!(self.to_read, RowsToRead::None)
+    }
+
+    /// The condition for the rows to read of a source table.
+    pub(crate) fn source_condition(&self, source: usize) -> Option<&str> {
+        match &self.to_read {
+            RowsToRead::Buckets { source_sql, .. } => Some(source_sql),
+            _ => Some(&self.range.as_ref()?.sources[source].sql),
+        }
+    }
+
+    pub(crate) fn target_condition(&self) -> Option<&str> {
+        match &self.to_read {
+            RowsToRead::Buckets { target_sql, .. } => Some(target_sql),
+            _ => self.range.as_ref()?.target_sql.as_deref(),
+        }
     }
 
     /// Records a transient error, since a table that changes while it is read must not end the comparison of the
@@ -238,6 +271,15 @@ impl ComparedTable {
     pub(crate) fn has_key(&self, row: &[Value]) -> bool {
         let is_null = |column: usize| row[column] == Value::Null;
         !self.schema.key.is_empty() && (self.key_takes_null || !self.schema.key_indexes().any(is_null))
+    }
+
+    /// Columns in which all rows of one identity are equal.
+    pub(crate) fn identity_columns(&self) -> Vec<usize> {
+        if !self.schema.key.is_empty() {
+            return self.schema.key_indexes().collect();
+        }
+        let is_used = |&column: &usize| self.columns[column].is_compared && self.columns[column].is_carried;
+        (0..self.columns.len()).filter(is_used).collect()
     }
 
     /// Bytes that are the same for the rows that the target takes for one. Without a key, all their values decide.

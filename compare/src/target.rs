@@ -1,4 +1,6 @@
-//! Reads a table of the target into the spill file, in one snapshot with apply's cursor.
+//! Reads the tables of the target into the spill file, each in one snapshot with apply's cursor.
+
+use std::time::{Duration, Instant};
 
 use freshet_apply::StateStore;
 use freshet_connector::reader::{Reader, Selection};
@@ -12,17 +14,65 @@ use crate::spill::scope::{self, End, WantedKeys};
 use crate::table::ComparedTable;
 use crate::{large_objects, sequences};
 
-pub(crate) async fn read_target(
+/// Tables share a snapshot until it is this old, so that apply's cursor is not read for each.
+const SNAPSHOT_AGE: Duration = Duration::from_secs(1);
+
+struct Snapshot {
+    reader: Box<dyn Reader>,
+    cursor: Option<Cursor>,
+    taken_at: Instant,
+}
+
+impl Snapshot {
+    async fn take(pipeline: &Pipeline<'_>, mut reader: Box<dyn Reader>) -> Result<Self> {
+        reader.begin().await?;
+        let cursor = read_cursor(&pipeline.stages.state_store, &mut *reader).await?;
+        Ok(Self {
+            reader,
+            cursor,
+            taken_at: Instant::now(),
+        })
+    }
+
+    /// Takes a new snapshot if this one is too old.
+    async fn renew(mut self, pipeline: &Pipeline<'_>) -> Result<Self> {
+        if self.taken_at.elapsed() < SNAPSHOT_AGE {
+            return Ok(self);
+        }
+        self.reader.end().await?;
+        Self::take(pipeline, self.reader).await
+    }
+}
+
+pub(crate) async fn read_targets(
     pipeline: &Pipeline<'_>,
     spill: &SpillFile,
-    table: &mut ComparedTable,
-    reader: &mut dyn Reader,
+    tables: &mut [ComparedTable],
 ) -> Result<()> {
-    reader.begin().await?;
-    table.cursor = read_cursor(&pipeline.stages.state_store, reader).await?;
+    let mut last: Option<Snapshot> = None;
+    for table in tables.iter_mut().filter(|table| table.needs_reading()) {
+        let snapshot = match last.take() {
+            Some(snapshot) => snapshot.renew(pipeline).await,
+            None => Snapshot::take(pipeline, pipeline.open_target_reader().await?).await,
+        };
+        let result = match snapshot {
+            Ok(snapshot) => read_target(spill, table, snapshot).await,
+            Err(error) => Err(error),
+        };
+        match result {
+            Ok(snapshot) => last = Some(snapshot),
+            Err(error) => table.record_error(error)?,
+        }
+    }
+    Ok(())
+}
 
+/// Gives the snapshot back, unless an error has spoilt it.
+async fn read_target(spill: &SpillFile, table: &mut ComparedTable, mut snapshot: Snapshot) -> Result<Snapshot> {
+    table.cursor = snapshot.cursor;
+    let reader = &mut *snapshot.reader;
     if table.target_schema.is_some() {
-        reader.scan(&table.schema, rows_in_range(table)).await?;
+        reader.scan(&table.schema, rows_to_read(table)).await?;
         add_scanned_rows(spill, table, reader, scope::set_found).await?;
     }
     if table.target_schema.is_some() && table.range.is_some() {
@@ -30,7 +80,7 @@ pub(crate) async fn read_target(
     }
 
     large_objects::compare_with_target(spill, table, reader).await?;
-    reader.end().await
+    Ok(snapshot)
 }
 
 /// Puts the rows that the target has in the range into the scope, so that the sources are asked for them.
@@ -40,7 +90,7 @@ pub(crate) async fn read_scope(pipeline: &Pipeline<'_>, spill: &SpillFile, table
     }
     let mut reader = pipeline.open_target_reader().await?;
     reader.begin().await?;
-    reader.scan(&table.schema, rows_in_range(table)).await?;
+    reader.scan(&table.schema, rows_to_read(table)).await?;
     while let page = reader.rows().await?
         && !page.is_empty()
     {
@@ -51,9 +101,9 @@ pub(crate) async fn read_scope(pipeline: &Pipeline<'_>, spill: &SpillFile, table
     reader.end().await
 }
 
-fn rows_in_range(table: &ComparedTable) -> Selection<'_> {
+fn rows_to_read(table: &ComparedTable) -> Selection<'_> {
     Selection {
-        condition: table.range.as_ref().and_then(|range| range.target_sql.as_deref()),
+        condition: table.target_condition(),
         ..Selection::default()
     }
 }
@@ -84,6 +134,7 @@ async fn add_scanned_rows(
     while let mut page = reader.rows().await?
         && !page.is_empty()
     {
+        table.counts.fetched_rows += page.len() as u64;
         sequences::note_target_values(table, &page);
         page.retain(|row| !table.is_soft_deleted(row));
         let mut taken = Vec::with_capacity(page.len());

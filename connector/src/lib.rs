@@ -9,6 +9,7 @@ pub mod cutover;
 mod database;
 mod description;
 mod dialect;
+pub mod digest;
 mod finding;
 pub mod mirror;
 mod options;

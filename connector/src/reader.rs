@@ -7,6 +7,7 @@ use async_trait::async_trait;
 use freshet_schemas::{ObjectChange, QualifiedName, Result, Row, TableSchema, Value};
 
 use crate::description::TableDescription;
+use crate::digest::{DigestRequest, TableDigest};
 use crate::portable::PortableSource;
 
 /// About how many bytes of rows one call of [`Reader::rows`] returns.
@@ -29,6 +30,15 @@ pub trait Reader: Send {
 
     /// Returns the definition of a table or a view, or `None` if there is none with that name.
     async fn describe(&mut self, name: &QualifiedName) -> Result<Option<TableDescription>>;
+
+    /// Does what `describe` does for each name, but need not give the partitions' names and bounds.
+    async fn describe_all(&mut self, names: &[QualifiedName]) -> Result<Vec<Option<TableDescription>>> {
+        let mut descriptions = Vec::new();
+        for name in names {
+            descriptions.push(self.describe(name).await?);
+        }
+        Ok(descriptions)
+    }
 
     /// Describes all objects of the schema, for a target of the same kind that mirrors it. The default is for a database
     /// that cannot be mirrored in this way.
@@ -63,17 +73,25 @@ pub trait Reader: Send {
     /// Lists the sequences that give values to the table's columns.
     async fn sequences(&mut self, name: &QualifiedName) -> Result<Vec<Sequence>>;
 
+    /// Does what `sequences` does for each name. It is called in a snapshot.
+    async fn sequences_of_all(&mut self, names: &[QualifiedName]) -> Result<Vec<Vec<Sequence>>> {
+        let mut sequences = Vec::new();
+        for name in names {
+            sequences.push(self.sequences(name).await?);
+        }
+        Ok(sequences)
+    }
+
     /// Returns the digest of the content of each of these large objects. An object that does not exist is left out, and
     /// one that the user may not read has `None`. The default is for a database that has no large objects.
     async fn large_object_digests(&mut self, _ids: &[i64]) -> Result<HashMap<i64, Option<String>>> {
         Ok(HashMap::new())
     }
 
-    /// Returns for each table a digest of its columns' names and all its rows, which the server computes. Two databases of
-    /// one kind that give the same digest have the same rows, in any order. `None` stands for a table that is missing, or
-    /// that only a comparison of rows can judge. It is called outside a snapshot.
-    async fn table_digests(&mut self, tables: &[QualifiedName]) -> Result<Vec<Option<String>>> {
-        Ok(vec![None; tables.len()])
+    /// Returns a digest for each request, which the server computes. `None` stands for a table that is missing, or that
+    /// only a comparison of rows can judge. It is called outside a snapshot.
+    async fn table_digests(&mut self, requests: &[DigestRequest]) -> Result<Vec<Option<TableDigest>>> {
+        Ok(requests.iter().map(|_| None).collect())
     }
 
     /// Returns the part that describes a whole schema, for a mirror of another kind.

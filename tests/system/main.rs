@@ -5,6 +5,7 @@ mod backlog;
 mod before_setup;
 mod commands;
 mod compare;
+mod compare_digests;
 mod conflicts;
 mod conformance;
 mod console;

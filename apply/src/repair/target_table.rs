@@ -23,7 +23,20 @@ pub struct TargetTable {
 }
 
 impl TargetTable {
-    pub async fn read(state_store: &mut StateStore, config: &ApplyConfig, table: &TableSchema) -> Result<Self> {
+    pub async fn read_all(
+        state_store: &mut StateStore,
+        config: &ApplyConfig,
+        tables: &[&TableSchema],
+    ) -> Result<Vec<Self>> {
+        state_store.target.prefetch(tables).await?;
+        let mut found = Vec::new();
+        for table in tables {
+            found.push(Self::read(state_store, config, table).await?);
+        }
+        Ok(found)
+    }
+
+    async fn read(state_store: &mut StateStore, config: &ApplyConfig, table: &TableSchema) -> Result<Self> {
         let name = state_store.name_of(table);
         let settings = TableSettings::new(&config.conflicts, table, &name);
         let mut ignored = settings.uncompared().map_err(Error::usage)?;

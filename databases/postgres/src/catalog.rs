@@ -165,7 +165,8 @@ impl Relation {
         Ok(Self::query(client, &sql, &[&oid]).await?.pop().flatten())
     }
 
-    async fn query_names(
+    /// Finds the table or the view for each name.
+    pub async fn query_names(
         client: &dyn CatalogClient,
         names: &[&QualifiedName],
         detail: PartitionDetail,

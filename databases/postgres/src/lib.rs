@@ -5,7 +5,7 @@
 //! - `connector` is the entry point, and opens everything else.
 //! - `dialect` says what PostgreSQL can do, and what its types are in standard words.
 //! - `catalog` reads the definition of a table, with the SQL in `catalog_query` and `types`.
-//! - `reader` lists and scans tables, with the SQL in `scan_query` and `digests`.
+//! - `reader` lists and scans tables, with the SQL in `scan_query`, `digests` and `sequences`.
 //! - `objects` describes and compares whole schemas, for `mirror`.
 //! - `source` captures changes, with a folder for each method: `redo` and `triggers`.
 //! - `target` applies changes, with a file for each of the connector's traits.
@@ -43,6 +43,7 @@ mod provider;
 mod reader;
 mod scan_query;
 mod self_test;
+mod sequences;
 mod server;
 mod session;
 mod source;

@@ -9,6 +9,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
+use freshet_connector::digest::{DigestRequest, TableDigest};
 use freshet_connector::reader::{BATCH_BYTES, OpenTransaction, Reader, Selection, Sequence, TableListing};
 use freshet_connector::{TableDescription, qualified};
 use freshet_schemas::{Error, Extent, ObjectChange, QualifiedName, Result, Row, TableSchema};
@@ -26,7 +27,7 @@ use crate::scan_query::scan_query;
 use crate::session::{Endpoint, Session};
 use crate::sql::{literal, name_at, own_rows};
 use crate::values::Charset;
-use crate::{digests, large_objects, objects, types, values};
+use crate::{digests, large_objects, objects, sequences, types, values};
 
 const USUAL_PLANS: &str = "set plan_cache_mode to default";
 /// Ends the locks and the settings of the last scan.
@@ -35,6 +36,8 @@ const UNLOCK: &str = "rollback to unlocked";
 pub(crate) const BEGIN_SNAPSHOT: &str = "begin isolation level repeatable read read only; select; savepoint unlocked";
 /// The user's queries, and the functions in views, may rely on the user's search path.
 const USE_DEFAULT_PATH: &str = "set local search_path to default";
+/// So many tables are looked up in one query, which may lock them all.
+const TABLES_AT_ONCE: usize = 200;
 
 pub(crate) struct PostgresReader {
     pub session: Arc<Session>,
@@ -221,6 +224,22 @@ impl Reader for PostgresReader {
         relation.description(&self.session).await.map(Some)
     }
 
+    async fn describe_all(&mut self, names: &[QualifiedName]) -> Result<Vec<Option<TableDescription>>> {
+        let mut descriptions = Vec::new();
+        for names in names.chunks(TABLES_AT_ONCE) {
+            let names = Vec::from_iter(names);
+            let relations = Relation::query_names(&self.session.client, &names, PartitionDetail::Oids).await?;
+            self.run(UNLOCK).await?;
+            for found in relations {
+                descriptions.push(match found {
+                    Some(relation) => Some(relation.description(&self.session).await?),
+                    None => None,
+                });
+            }
+        }
+        Ok(descriptions)
+    }
+
     async fn describe_objects(&mut self) -> Result<Option<ObjectChange>> {
         let descriptions = objects::catalog::describe_snapshot(&self.session.client).await?;
         objects::logging::described(&descriptions, Extent::Whole).map(Some)
@@ -353,40 +372,25 @@ impl Reader for PostgresReader {
     }
 
     async fn sequences(&mut self, name: &QualifiedName) -> Result<Vec<Sequence>> {
-        const QUERY: &str = "
-            select seqrelid::regclass::text, attname::text, seqincrement from pg_attribute, pg_sequence, lateral (
-                select objid from pg_depend where classid = 'pg_class'::regclass and refclassid = classid
-                    and (refobjid, refobjsubid) = (attrelid, attnum)
-                union select refobjid from pg_attrdef d join pg_depend on classid = 'pg_attrdef'::regclass and objid = d.oid
-                    where (adrelid, adnum) = (attrelid, attnum) and refclassid = 'pg_class'::regclass) used (oid)
-            where attrelid = to_regclass($1) and attnum > 0 and seqrelid = used.oid
-              and has_sequence_privilege(seqrelid, 'select') order by attnum";
-        let mut sequences = Vec::new();
-        for row in self.query(QUERY, &[&qualified(name)]).await? {
-            let name: String = row.get(0);
-            let step: i64 = row.get(2);
-            let state = self
-                .query_one(&format!("select last_value, is_called from {name}"), &[])
-                .await?;
-            let last_value: i64 = state.get(0);
-            let is_called: bool = state.get(1);
-            let next = i128::from(last_value) + i128::from(if is_called { step } else { 0 });
-            sequences.push(Sequence {
-                name,
-                column: row.get(1),
-                next,
-                step,
-            });
+        let mut found = sequences::of_tables(&self.session.client, std::slice::from_ref(name)).await?;
+        Ok(found.pop().unwrap_or_default())
+    }
+
+    async fn sequences_of_all(&mut self, names: &[QualifiedName]) -> Result<Vec<Vec<Sequence>>> {
+        let mut found = Vec::new();
+        for names in names.chunks(TABLES_AT_ONCE) {
+            found.extend(sequences::of_tables(&self.session.client, names).await?);
+            self.run(UNLOCK).await?;
         }
-        Ok(sequences)
+        Ok(found)
     }
 
     async fn large_object_digests(&mut self, ids: &[i64]) -> Result<HashMap<i64, Option<String>>> {
         large_objects::digests(self, ids).await
     }
 
-    async fn table_digests(&mut self, tables: &[QualifiedName]) -> Result<Vec<Option<String>>> {
-        digests::of_tables(&self.session.client, tables).await
+    async fn table_digests(&mut self, requests: &[DigestRequest]) -> Result<Vec<Option<TableDigest>>> {
+        digests::of_tables(&self.session.client, requests).await
     }
 
     async fn advance_sequence(&mut self, Sequence { name, step, .. }: &Sequence, last: i64) -> Result<()> {
