@@ -61,6 +61,8 @@ impl<'b, 'a> BatchComparer<'b, 'a> {
             rows += read_sources(self.pipeline, self.spill, &mut table, &mut connections).await?;
             tables.push(table);
         }
+        // A connection keeps a buffer as large as the largest row that it has read.
+        connections.clear();
         self.finish_round(&mut tables, start).await?;
 
         for number in 1..MAX_ROUNDS {
@@ -75,6 +77,7 @@ impl<'b, 'a> BatchComparer<'b, 'a> {
             for table in &mut undecided {
                 read_sources(self.pipeline, self.spill, table, &mut connections).await?;
             }
+            connections.clear();
             self.finish_round(&mut undecided, start).await?;
             tables.extend(undecided);
         }

@@ -15,6 +15,14 @@ impl DifferenceKind {
     /// The kinds in the order of a repair: extra rows are deleted first, to free their unique values.
     pub(crate) const ALL: [Self; 3] = [Self::Extra, Self::Differing, Self::Missing];
 
+    pub(crate) fn of(expected: Option<&Row>, found: Option<&Row>) -> Self {
+        match (expected, found) {
+            (Some(_), Some(_)) => Self::Differing,
+            (Some(_), None) => Self::Missing,
+            (None, _) => Self::Extra,
+        }
+    }
+
     pub fn name(self) -> &'static str {
         match self {
             Self::Extra => "extra",
@@ -51,11 +59,7 @@ pub struct Difference {
 
 impl Difference {
     pub fn kind(&self) -> DifferenceKind {
-        match (&self.expected, &self.found) {
-            (Some(_), Some(_)) => DifferenceKind::Differing,
-            (Some(_), None) => DifferenceKind::Missing,
-            (None, _) => DifferenceKind::Extra,
-        }
+        DifferenceKind::of(self.expected.as_ref(), self.found.as_ref())
     }
 
     /// The columns in which the two rows differ.

@@ -5,12 +5,13 @@
 use freshet_schemas::{Result, Row};
 
 use crate::counts::{CompareCounts, SettledRows};
-use crate::difference::{Difference, DifferenceKind, RepairState};
+use crate::difference::DifferenceKind;
 use crate::extra_rows::{ExtraRow, ExtraRowPolicy};
 use crate::owners::{Owner, owner_of};
 use crate::row_group::{RowGroup, each_row, row_count};
+use crate::spill::differences::{self, NewDifference};
 use crate::spill::rows::{self, StoredRow};
-use crate::spill::{SpillFile, differences, in_flight, mismatches, scope, unpack_row};
+use crate::spill::{SpillFile, in_flight, mismatches, scope};
 use crate::table::{ComparedTable, RowsToRead};
 
 const COLLIDES: &str = "several source rows have this key at the target. Give them different keys, by the rules or \
@@ -97,7 +98,8 @@ impl RowMatcher<'_, '_> {
                 group.identity = row.identity;
                 self.match_group(finished)?;
             }
-            group.add(table, row)
+            group.add(table, row);
+            Ok(())
         })?;
         self.match_group(group)
     }
@@ -110,11 +112,11 @@ impl RowMatcher<'_, '_> {
         }
         let source_rows = row_count(&group.expected);
         let target_rows = row_count(&group.found);
-        if group.has_overflowed() && group.is_keyed(table)? {
+        if group.has_overflowed() && group.is_keyed(table) {
             group.is_unknown = true;
         }
-        group.remove_equal_rows(table)?;
-        let is_keyed = group.is_keyed(table)?;
+        group.remove_equal_rows(table);
+        let is_keyed = group.is_keyed(table);
 
         let owner = if table.is_shared() && !group.found.is_empty() {
             owner_of(self.spill, table, &group.identity)?
@@ -126,7 +128,7 @@ impl RowMatcher<'_, '_> {
         if !group.expected.is_empty() {
             obstacle = self.policy.obstacle_to_overwriting(table, owner);
         } else if let Some(found) = group.found.first() {
-            match self.policy.classify(table, &unpack_row(&found.stored.row)?, owner) {
+            match self.policy.classify(table, &found.stored.row, owner) {
                 // Apply could not tell the kept row from the source's.
                 ExtraRow::Kept if is_keyed && source_rows > 0 => obstacle = Some(DOUBLED_IN_SHARED),
                 ExtraRow::Kept => {
@@ -146,7 +148,7 @@ impl RowMatcher<'_, '_> {
         self.counts.source_rows += source_rows;
         self.counts.target_rows += target_rows;
         self.counts.kept += kept;
-        let symptoms = group.symptoms(table)?;
+        let symptoms = group.symptoms(table, &self.spill.cipher);
         let is_confirmed = mismatches::add(self.spill, table, self.round.number, &group.identity, &symptoms)?;
         let is_unconfirmed = self.round.needs_confirmation(table) && !is_confirmed;
         if is_unconfirmed || self.may_be_lag(&group, is_keyed)? {
@@ -180,7 +182,7 @@ impl RowMatcher<'_, '_> {
     fn add_differences(&mut self, group: &RowGroup, obstacle: Option<&'static str>) -> Result<()> {
         let mut expected = each_row(&group.expected);
         let mut found = each_row(&group.found);
-        while let Some(mut difference) = pair_rows(expected.next(), found.next())? {
+        while let Some(difference) = pair_rows(expected.next(), found.next()) {
             match difference.kind() {
                 DifferenceKind::Differing => self.counts.differing += 1,
                 DifferenceKind::Missing => self.counts.missing += 1,
@@ -189,16 +191,12 @@ impl RowMatcher<'_, '_> {
 
             let mut obstacle = obstacle;
             if obstacle.is_none()
-                && let (Some(expected), Some(found)) = (&difference.expected, &difference.found)
+                && let (Some(expected), Some(found)) = (difference.expected, difference.found)
                 && self.differ_only_where_generated(expected, found)
             {
                 obstacle = Some(NOT_CARRIED);
             }
-            if let Some(obstacle) = obstacle {
-                difference.state = RepairState::Blocked;
-                difference.failure = Some(obstacle.to_owned());
-            }
-            differences::add(self.spill, self.table, &difference)?;
+            differences::add(self.spill, self.table, &difference, obstacle)?;
         }
         Ok(())
     }
@@ -211,22 +209,16 @@ impl RowMatcher<'_, '_> {
     }
 }
 
-/// The open difference between two rows, or `None` if neither is there.
-fn pair_rows(expected: Option<&StoredRow>, found: Option<&StoredRow>) -> Result<Option<Difference>> {
-    let Some(first) = expected.or(found) else {
-        return Ok(None);
-    };
+/// The difference between two rows, or `None` if neither is there.
+fn pair_rows<'r>(expected: Option<&'r StoredRow>, found: Option<&'r StoredRow>) -> Option<NewDifference<'r>> {
+    let first = expected.or(found)?;
     let expected = expected.map(|expected| match &expected.live_row {
         Some(live_row) if found.is_none() => live_row,
         _ => &expected.row,
     });
-    Ok(Some(Difference {
-        read_order: first.read_order,
-        identity: first.identity,
-        source: first.source,
-        expected: expected.map(|row| unpack_row(row)).transpose()?,
-        found: found.map(|found| unpack_row(&found.row)).transpose()?,
-        state: RepairState::Open,
-        failure: None,
-    }))
+    Some(NewDifference {
+        first,
+        expected,
+        found: found.map(|found| &found.row),
+    })
 }

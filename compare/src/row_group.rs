@@ -1,9 +1,9 @@
 //! The rows of one identity: those that the target should have, and those that it has.
 
-use freshet_schemas::{Result, pack};
+use freshet_schemas::Value;
 
 use crate::spill::rows::{Side, StoredRow};
-use crate::spill::{Digest, unpack_row};
+use crate::spill::{Cipher, Digest};
 use crate::table::ComparedTable;
 
 /// The limit for one identity and side. Further rows are only counted, so that memory is bounded.
@@ -47,47 +47,39 @@ fn count_row(rows: &mut Vec<CountedRow>, new: StoredRow) {
     }
 }
 
-fn are_equal(table: &ComparedTable, expected: &[u8], found: &[u8]) -> Result<bool> {
-    if expected == found {
-        return Ok(true);
-    }
-    let differing = table.differing_columns(&unpack_row(expected)?, &unpack_row(found)?);
-    Ok(differing.is_empty())
+fn are_equal(table: &ComparedTable, expected: &[Value], found: &[Value]) -> bool {
+    table.differing_columns(expected, found).is_empty()
 }
 
 impl RowGroup {
-    pub fn add(&mut self, table: &ComparedTable, row: StoredRow) -> Result<()> {
+    pub fn add(&mut self, table: &ComparedTable, row: StoredRow) {
         self.was_read |= row.side != Side::Stream;
         match row.side {
             Side::Source => count_row(&mut self.expected, row),
-            Side::Stream => self.follow_change(table, row)?,
+            Side::Stream => self.follow_change(table, row),
             Side::Target => count_row(&mut self.found, row),
         }
-        Ok(())
     }
 
     /// A change takes the place of the row that its capture had under the key.
-    fn follow_change(&mut self, table: &ComparedTable, mut changed: StoredRow) -> Result<()> {
+    fn follow_change(&mut self, table: &ComparedTable, mut changed: StoredRow) {
         let capture = &table.sources[changed.source].capture;
         let is_replaced = |row: &mut CountedRow| table.sources[row.stored.source].capture == *capture;
         let replaced: Vec<_> = self.expected.extract_if(.., is_replaced).collect();
         self.is_unknown |= row_count(&replaced) > 1;
         if changed.row.is_empty() {
-            return Ok(());
+            return;
         }
 
-        if let Some(earlier) = replaced.first() {
+        if let Some(earlier) = replaced.into_iter().next() {
             // A large value that has not changed may not have been logged.
-            let mut row = unpack_row(&changed.row)?;
-            for (column, value) in unpack_row(&earlier.stored.row)?.into_iter().enumerate() {
-                if !row[column].is_present() && table.columns[column].is_carried {
-                    row[column] = value;
+            for (column, value) in earlier.stored.row.into_iter().enumerate() {
+                if !changed.row[column].is_present() && table.columns[column].is_carried {
+                    changed.row[column] = value;
                 }
             }
-            changed.row = pack(&row);
         }
         count_row(&mut self.expected, changed);
-        Ok(())
     }
 
     /// Whether both sides have more distinct rows than the group keeps.
@@ -96,11 +88,11 @@ impl RowGroup {
     }
 
     /// Takes out the rows that both sides have.
-    pub fn remove_equal_rows(&mut self, table: &ComparedTable) -> Result<()> {
+    pub fn remove_equal_rows(&mut self, table: &ComparedTable) {
         for expected in &mut self.expected {
             for found in &mut self.found {
                 let pairs = expected.count.min(found.count);
-                if pairs > 0 && are_equal(table, &expected.stored.row, &found.stored.row)? {
+                if pairs > 0 && are_equal(table, &expected.stored.row, &found.stored.row) {
                     expected.count -= pairs;
                     found.count -= pairs;
                 }
@@ -108,26 +100,26 @@ impl RowGroup {
         }
         self.expected.retain(|row| row.count > 0);
         self.found.retain(|row| row.count > 0);
-        Ok(())
     }
 
     /// Whether the identity is a key, and not all of a row's values.
-    pub fn is_keyed(&self, table: &ComparedTable) -> Result<bool> {
+    pub fn is_keyed(&self, table: &ComparedTable) -> bool {
         match self.expected.first().or(self.found.first()) {
-            Some(row) => Ok(table.has_key(&unpack_row(&row.stored.row)?)),
-            None => Ok(true),
+            Some(row) => table.has_key(&row.stored.row),
+            None => true,
         }
     }
 
     /// What a lasting difference shows in every round, though other columns of its row change.
-    pub fn symptoms(&self, table: &ComparedTable) -> Result<Vec<Vec<u8>>> {
+    pub fn symptoms(&self, table: &ComparedTable, cipher: &Cipher) -> Vec<Vec<u8>> {
         let mut symptoms = Vec::new();
         if let (Some(expected), Some(found)) = (self.expected.first(), self.found.first()) {
-            let expected = unpack_row(&expected.stored.row)?;
-            let found = unpack_row(&found.stored.row)?;
-            for column in table.differing_columns(&expected, &found) {
+            let expected = &expected.stored.row;
+            let found = &found.stored.row;
+            for column in table.differing_columns(expected, found) {
                 let mut symptom = column.to_be_bytes().to_vec();
-                symptom.extend(pack([&expected[column], &found[column]]));
+                symptom.extend(cipher.digest_value(&expected[column]));
+                symptom.extend(cipher.digest_value(&found[column]));
                 symptoms.push(symptom);
             }
         }
@@ -137,6 +129,6 @@ impl RowGroup {
         if expected_count != found_count {
             symptoms.push(vec![u8::from(expected_count > found_count)]);
         }
-        Ok(symptoms)
+        symptoms
     }
 }

@@ -3,10 +3,12 @@
 
 use std::cell::{Cell, RefCell};
 
-use freshet_schemas::{Error, Result};
+use freshet_schemas::{Error, Result, Value, pack};
 use openssl::cipher_ctx::CipherCtx;
 use openssl::error::ErrorStack;
 use siphasher::sip128::SipHasher13;
+
+use super::errors::damaged;
 
 /// Each text begins with its number, which is the upper half of the cipher's counter.
 const NUMBER_BYTES: usize = 8;
@@ -48,6 +50,14 @@ impl Cipher {
         self.hasher.hash(bytes).as_bytes()
     }
 
+    /// This does not copy a long value.
+    pub fn digest_value(&self, value: &Value) -> Digest {
+        match value.as_bytes() {
+            Some(bytes) => self.digest(bytes),
+            None => self.digest(&pack([value])),
+        }
+    }
+
     pub fn encrypt(&self, plain: &[u8]) -> Result<Vec<u8>> {
         let number = self.next_number.get();
         self.next_number.set(number + 1);
@@ -58,7 +68,6 @@ impl Cipher {
     }
 
     pub fn decrypt(&self, encrypted: &[u8]) -> Result<Vec<u8>> {
-        let damaged = || Error::fatal("the temporary file is damaged. Compare again");
         let (number, rest) = encrypted.split_first_chunk().ok_or_else(damaged)?;
         let mut plain = Vec::new();
         self.transform(number, rest, &mut plain)?;

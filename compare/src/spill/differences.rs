@@ -1,9 +1,13 @@
 //! The differences that have been found, and how far a repair has got with each.
 
-use freshet_schemas::{Result, Row, Value, pack};
+use freshet_schemas::{Result, Row, Value};
 
+use super::blocks::Owner;
 use super::cipher::Digest;
-use super::file::{SpillFile, spill_error, unpack_row};
+use super::errors::spill_error;
+use super::file::SpillFile;
+use super::packing::{pack_row, unpack_row};
+use super::rows::StoredRow;
 use crate::difference::{Difference, DifferenceKind, RepairState};
 use crate::table::ComparedTable;
 
@@ -68,6 +72,11 @@ impl Pager {
     }
 }
 
+fn read_row(spill: &SpillFile, row: &rusqlite::Row, column: usize) -> Result<Option<Row>> {
+    let packed = spill.decrypt_column(row, column)?;
+    packed.map(|packed| unpack_row(&spill.blocks, &packed)).transpose()
+}
+
 fn read_difference(spill: &SpillFile, row: &rusqlite::Row) -> Result<Difference> {
     let state = match row.get(6).map_err(spill_error)? {
         0 => RepairState::Open,
@@ -79,8 +88,8 @@ fn read_difference(spill: &SpillFile, row: &rusqlite::Row) -> Result<Difference>
         read_order: row.get(1).map_err(spill_error)?,
         identity: row.get(2).map_err(spill_error)?,
         source: row.get::<_, i64>(3).map_err(spill_error)? as usize,
-        expected: spill.decrypt_column(row, 4)?.as_deref().map(unpack_row).transpose()?,
-        found: spill.decrypt_column(row, 5)?.as_deref().map(unpack_row).transpose()?,
+        expected: read_row(spill, row, 4)?,
+        found: read_row(spill, row, 5)?,
         state,
         failure: failure.map(|text| String::from_utf8_lossy(&text).into_owned()),
     })
@@ -92,19 +101,46 @@ fn encrypt_failure(spill: &SpillFile, failure: Option<&str>) -> Result<Option<Ve
         .transpose()
 }
 
-pub(crate) fn add(spill: &SpillFile, table: &ComparedTable, difference: &Difference) -> Result<()> {
+/// A difference to be stored. It borrows its rows, which may be large.
+pub(crate) struct NewDifference<'r> {
+    /// The row that gives the difference its identity, its source and its place in the report.
+    pub first: &'r StoredRow,
+    pub expected: Option<&'r Row>,
+    pub found: Option<&'r Row>,
+}
+
+impl NewDifference<'_> {
+    pub fn kind(&self) -> DifferenceKind {
+        DifferenceKind::of(self.expected, self.found)
+    }
+}
+
+/// `obstacle` says why a repair must leave the row as it is.
+pub(crate) fn add(
+    spill: &SpillFile,
+    table: &ComparedTable,
+    difference: &NewDifference,
+    obstacle: Option<&str>,
+) -> Result<()> {
     const INSERT: &str = "insert into differences values (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9)";
-    let encrypt = |row: &Option<Row>| row.as_ref().map(|row| spill.cipher.encrypt(&pack(row))).transpose();
+    let encrypt = |row: &Row| -> Result<Vec<u8>> {
+        let packed = pack_row(&spill.blocks, Owner::Differences(table.id), row)?;
+        spill.cipher.encrypt(&packed)
+    };
+    let state = match obstacle {
+        Some(_) => RepairState::Blocked,
+        None => RepairState::Open,
+    };
     let values = (
         table.id,
         difference.kind() as u8,
-        difference.read_order,
-        difference.identity,
-        difference.source as i64,
-        encrypt(&difference.expected)?,
-        encrypt(&difference.found)?,
-        difference.state as u8,
-        encrypt_failure(spill, difference.failure.as_deref())?,
+        difference.first.read_order,
+        difference.first.identity,
+        difference.first.source as i64,
+        difference.expected.map(encrypt).transpose()?,
+        difference.found.map(encrypt).transpose()?,
+        state as u8,
+        encrypt_failure(spill, obstacle)?,
     );
     spill.execute(INSERT, values)?;
     Ok(())

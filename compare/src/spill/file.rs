@@ -1,13 +1,20 @@
 //! The connection to the spill file, which is a temporary SQLite database. SQLite removes it, even after a crash.
 
-use freshet_schemas::{Error, Result, Row, Severity, unpack};
-use rusqlite::{Connection, ErrorCode, Params};
+use std::cell::{Cell, RefCell};
+
+use freshet_schemas::Result;
+use rusqlite::{Connection, Params};
 use tokio::task::block_in_place;
 
+use super::blocks::{Blocks, Owner};
 use super::cipher::Cipher;
+use super::errors::spill_error;
+use super::sorter::Sorter;
 
+/// So much memory holds rows before they are written.
+const SORT_BYTES: usize = 16 << 20;
 const TABLES: &str = "
-    pragma journal_mode = off; pragma cache_size = -32000; pragma temp_store = file;
+    pragma journal_mode = off; pragma cache_size = -24000; pragma temp_store = file;
     create table in_flight (table_id integer, identity blob, primary key (table_id, identity)) without rowid;
     create table claims (
         table_id integer, identity blob, is_own integer, primary key (table_id, identity, is_own)
@@ -34,27 +41,10 @@ const TABLES: &str = "
 pub(crate) struct SpillFile {
     db: Connection,
     pub cipher: Cipher,
-}
-
-pub(crate) fn spill_error(error: rusqlite::Error) -> Error {
-    let (severity, remedy) = match error.sqlite_error_code() {
-        Some(ErrorCode::CannotOpen | ErrorCode::NotADatabase) => (
-            Severity::Usage,
-            ". Check the path in the configuration, and its permissions",
-        ),
-        Some(ErrorCode::DatabaseCorrupt) => (Severity::Fatal, ". Restore the file from a backup"),
-        Some(ErrorCode::DiskFull) => (Severity::Transient, ". Make room beside the file, and in TMPDIR"),
-        Some(ErrorCode::SystemIoFailure) => (
-            Severity::Transient,
-            ". Make room beside the file if its disk is full, or check that disk",
-        ),
-        _ => (Severity::Transient, ""),
-    };
-    Error::new(severity, format!("SQLite: {error}{remedy}")).at("the temporary file, whose folder SQLITE_TMPDIR sets")
-}
-
-pub(crate) fn unpack_row(packed: &[u8]) -> Result<Row> {
-    unpack(packed).ok_or_else(|| Error::fatal("the temporary file is damaged. Compare again"))
+    pub(super) blocks: Blocks,
+    pub(super) sorter: RefCell<Sorter>,
+    /// How many rows have been given to the sorter.
+    pub(super) row_count: Cell<u64>,
 }
 
 impl SpillFile {
@@ -62,6 +52,9 @@ impl SpillFile {
         let file = Self {
             db: Connection::open("").map_err(spill_error)?,
             cipher: Cipher::new()?,
+            blocks: Blocks::new()?,
+            sorter: RefCell::new(Sorter::new(SORT_BYTES)),
+            row_count: Cell::new(0),
         };
         file.call(|db| db.execute_batch(TABLES))?;
         Ok(file)
@@ -106,23 +99,10 @@ impl SpillFile {
 
     /// Forgets all that earlier rounds have stored of a table, except its mismatches.
     pub fn start_round(&self, table_id: i64) -> Result<()> {
-        let statements = format!(
-            "drop table if exists rows{table_id};
-             create table rows{table_id} (identity, side, source, row, live_row);
-             delete from in_flight where table_id = {table_id};
-             delete from scope where table_id = {table_id};
-             delete from claims where table_id = {table_id};
-             delete from differences where table_id = {table_id};
-             delete from large_objects where table_id = {table_id}"
-        );
-        self.call(|db| db.execute_batch(&statements))
-    }
-
-    /// Prepares a statement, and lets `run` execute it any number of times.
-    pub fn with_statement(&self, sql: &str, run: impl FnOnce(&mut rusqlite::Statement) -> Result<()>) -> Result<()> {
-        block_in_place(|| {
-            let mut statement = self.db.prepare_cached(sql).map_err(spill_error)?;
-            run(&mut statement)
-        })
+        for table in ["in_flight", "scope", "claims", "differences", "large_objects"] {
+            self.execute(&format!("delete from {table} where table_id = ?1"), [table_id])?;
+        }
+        self.blocks.remove(Owner::Differences(table_id))?;
+        self.sorter.borrow_mut().clear(&self.blocks, table_id)
     }
 }

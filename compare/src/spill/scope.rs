@@ -1,10 +1,11 @@
 //! The identities that a comparison with a range is about, and at which ends each has been found.
 
 use freshet_connector::reader::MAX_SELECTED_KEYS;
-use freshet_schemas::{Result, Row, Value, pack};
+use freshet_schemas::{Result, Row, Value, pack, unpack};
 
 use super::cipher::Digest;
-use super::file::{SpillFile, spill_error, unpack_row};
+use super::errors::{damaged, spill_error};
+use super::file::SpillFile;
 use crate::table::ComparedTable;
 
 #[derive(Clone, Copy)]
@@ -90,7 +91,8 @@ impl WantedKeys {
         let mut keys = Vec::new();
         spill.select(&select, (table.id, self.last_identity.clone()), |row| {
             self.last_identity = row.get(0).map_err(spill_error)?;
-            keys.push(unpack_row(&spill.decrypt_column(row, 1)?.unwrap_or_default())?);
+            let packed = spill.decrypt_column(row, 1)?.unwrap_or_default();
+            keys.push(unpack(&packed).ok_or_else(damaged)?);
             Ok(keys.len() < MAX_SELECTED_KEYS)
         })?;
         Ok(keys)
