@@ -4,6 +4,7 @@ use std::fmt::Display;
 use std::io::{self, ErrorKind, Write};
 
 use freshet_schemas::{Error, Result};
+use serde::Serialize;
 use serde_json::Value as Json;
 use tabwriter::TabWriter;
 
@@ -70,27 +71,28 @@ fn align_columns(rows: impl IntoIterator<Item = Vec<String>>) -> Option<Vec<u8>>
 
 /// A JSON array that is printed an item at a time, so that its length is not bounded by memory.
 pub struct JsonArray {
-    /// The last item waits until it is known whether a comma follows it.
-    pending: Option<String>,
+    /// Then the last line is not ended yet, since a comma may follow.
+    has_items: bool,
 }
 
 impl JsonArray {
     /// `opening` ends with the array's bracket.
     pub fn open(opening: &str) -> Result<Self> {
         print_line(opening)?;
-        Ok(Self { pending: None })
+        Ok(Self { has_items: false })
     }
 
-    pub fn push(&mut self, item: &Json) -> Result<()> {
-        if let Some(previous) = self.pending.replace(item.to_string()) {
-            print_line(format_args!("  {previous},"))?;
-        }
-        Ok(())
+    pub fn push(&mut self, item: &impl Serialize) -> Result<()> {
+        let separator = if self.has_items { ",\n  " } else { "  " };
+        self.has_items = true;
+        let mut output = io::stdout().lock();
+        check_write(output.write_all(separator.as_bytes()))?;
+        check_write(serde_json::to_writer(output, item).map_err(io::Error::from))
     }
 
     pub fn close(self, closing: &str) -> Result<()> {
-        if let Some(last) = self.pending {
-            print_line(format_args!("  {last}"))?;
+        if self.has_items {
+            print_line("")?;
         }
         print_line(closing)
     }

@@ -1,6 +1,7 @@
 //! One table of the target with the source tables whose rows go into it, and what makes two of its rows equal.
 
 use std::borrow::Cow;
+use std::sync::LazyLock;
 use std::time::Duration;
 
 use freshet_apply::{KnownWriter, TargetTable};
@@ -14,7 +15,7 @@ use crate::counts::{CompareCounts, SettledRows};
 use crate::range::TableRange;
 use crate::rule_chain::KeptRows;
 
-const HIDDEN: &str = "(hidden)";
+static HIDDEN: LazyLock<Value> = LazyLock::new(|| Value::text("(hidden)"));
 /// How often a table is tried that is altered, emptied or copied during its comparison.
 pub(crate) const MAX_ATTEMPTS: usize = 3;
 /// The pause before another attempt at a table that no snapshot can read yet.
@@ -339,9 +340,9 @@ impl ComparedTable {
     }
 
     /// The target's row for the report. It may be older than a rule, so it shows nothing that the rules might hide.
-    pub fn redacted(&self, expected: Option<&Row>, found: &Row) -> Row {
+    pub fn redacted<'r>(&self, expected: Option<&Row>, found: &'r Row) -> Vec<&'r Value> {
         let has_rewrites = self.columns.iter().any(|column| column.is_rewritten);
-        let mut redacted = Row::with_capacity(found.len());
+        let mut redacted = Vec::with_capacity(found.len());
         for (column, value) in found.iter().enumerate() {
             let is_generated = self.schema.columns[column].generated.is_some();
             let is_key = self.schema.key_indexes().any(|key| key == column);
@@ -350,7 +351,7 @@ impl ComparedTable {
                 Some(expected) => may_be_masked && expected[column] != *value,
                 None => may_be_masked || (self.has_hidden_rows && !is_key),
             };
-            redacted.push(if is_hidden { Value::text(HIDDEN) } else { value.clone() });
+            redacted.push(if is_hidden { &*HIDDEN } else { value });
         }
         redacted
     }

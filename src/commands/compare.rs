@@ -6,8 +6,10 @@ use freshet_compare::{
 use freshet_config::{ApplyConfig, Config};
 use freshet_queue::Queues;
 use freshet_schemas::{Error, Pattern, Result, json};
+use serde::Serialize;
 use serde_json::{Value as Json, json};
 
+use super::compare_row::ShownRow;
 use super::compare_schema::compare_schema;
 use super::cutover::notice;
 use crate::cli::CompareArgs;
@@ -229,37 +231,52 @@ impl Printer {
     }
 }
 
+/// An item of `differences` in the JSON output.
+#[derive(Serialize)]
+struct JsonDifference<'d> {
+    apply: &'d str,
+    table: String,
+    kind: &'d str,
+    key: Option<ShownRow<'d>>,
+    columns: Vec<&'d String>,
+    source: Option<ShownRow<'d>>,
+    target: Option<ShownRow<'d>>,
+    repaired: bool,
+    error: Option<&'d str>,
+}
+
 impl Observer for Printer {
     fn difference(&mut self, table: &ComparedTable, difference: &Difference, failure: Option<&str>) -> Result<()> {
         let schema = &table.schema;
         let expected = difference.expected.as_ref();
         let found = difference.found.as_ref().map(|found| table.redacted(expected, found));
-        let mut key = found.as_ref().or(expected).cloned().unwrap_or_default();
-        if !schema.key.is_empty() {
-            key = schema.only_key(&key);
-        }
-
-        let key = json::row(schema, &key);
-        let source = expected.map(|row| json::row(schema, row));
-        let target = found.map(|row| json::row(schema, &row));
+        let source = expected.map(|row| ShownRow::new(schema, row));
+        let target = found.map(|row| ShownRow::new(schema, row));
+        let key = target.as_ref().or(source.as_ref()).map(ShownRow::key);
         let column_name = |column: usize| &schema.columns[column].name;
         let columns: Vec<_> = difference.columns(table).into_iter().map(column_name).collect();
         let kind = difference.kind().name();
         let is_repaired = self.mode == CompareMode::Repair && failure.is_none();
 
         if let Some(differences) = &mut self.json_differences {
-            return differences.push(&json!({
-                "apply": self.apply, "table": table.name.to_string(), "kind": kind, "key": key, "columns": columns,
-                "source": source, "target": target, "repaired": is_repaired, "error": failure,
-            }));
+            return differences.push(&JsonDifference {
+                apply: &self.apply,
+                table: table.name.to_string(),
+                kind,
+                key,
+                columns,
+                source,
+                target,
+                repaired: is_repaired,
+                error: failure,
+            });
         }
 
         self.difference_count += 1;
         if self.difference_count > MAX_SHOWN {
             return Ok(());
         }
-        let source = source.unwrap_or_default();
-        let target = target.unwrap_or_default();
+        let [key, source, target] = [key, source, target].map(|row| row.map_or(Json::Null, |row| row.shortened()));
         let mut line = format!("{kind}: {} {key}", table.name);
         for name in columns {
             line += &format!("; {name} is {}, and {} at the source", target[name], source[name]);

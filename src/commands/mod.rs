@@ -2,6 +2,7 @@
 
 mod check;
 mod compare;
+mod compare_row;
 mod compare_schema;
 mod completions;
 mod conflicts;

@@ -207,3 +207,26 @@ fn a_sequence_is_followed_through_a_rename_and_a_misspelt_table_is_refused() {
     rig.freshet("compare --repair").expect(0);
     assert_eq!(rig.target.number("select nextval('t_own_seq')"), 11);
 }
+
+#[test]
+fn long_values_are_compared_to_their_ends_and_shown_whole_only_in_json() {
+    let rig = Rig::sqlite().with_source(
+        "create table t (id integer primary key, note text, raw blob);
+         insert into t values (1, printf('%.*c', 300000, 'a') || 'b', unhex(printf('%.*c', 40000, 'f')));
+         insert into t select 2, note, raw from t",
+    );
+    rig.freshet("run --once").expect(0);
+    rig.target
+        .run("update t set note = replace(note, 'b', 'c') where id = 2");
+
+    let shown = rig.freshet("compare").expect(3).says("a... (300001 bytes)");
+    assert!(shown.stdout.len() < 1_000);
+    let report = rig.freshet("compare --json").expect(3).json();
+    assert_eq!(differences(&report), ["differing main.t {id:2} [note]"]);
+    let target = &report["differences"][0]["target"];
+    assert!(target["note"] == "a".repeat(300_000) + "c");
+    assert!(target["raw"] == format!("\\x{}", "f".repeat(40_000)));
+
+    rig.freshet("compare --repair").expect(0);
+    rig.assert_same("select id, length(note), substr(note, -1) from t order by id");
+}

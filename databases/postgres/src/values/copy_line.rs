@@ -34,6 +34,10 @@ pub(crate) fn parse_copy_line(columns: &[Column], line: &[u8]) -> Option<Row> {
 }
 
 fn parse_field(kind: Kind, field: &[u8]) -> Option<Value> {
+    // Only the first backslash of a `bytea` is escaped, and skipping it saves a copy of twice the value's size.
+    if kind == Kind::Bytes && field.starts_with(br"\\x") {
+        return from_text(kind, &field[1..]);
+    }
     match unescape_copy(field) {
         Some(text) => from_text(kind, &text),
         None => Some(Value::Null),
