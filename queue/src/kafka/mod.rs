@@ -14,15 +14,16 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use freshet_connector::Secret;
 use freshet_schemas::{Result, Time};
-use rdkafka::producer::{FutureProducer, FutureRecord};
+use rdkafka::producer::{FutureProducer, FutureRecord, Producer};
 use tokio::sync::OnceCell;
 
 use self::admin::Admin;
-use self::client::{ClientFactory, Context, KafkaClient, TIMEOUT};
+use self::client::{ClientFactory, Context, KafkaClient, TIMEOUT, warm_up};
 use self::creation::create_missing_topics;
 use self::reader::KafkaReader;
 use self::topics::TopicSpec;
 use self::writer::KafkaWriter;
+use crate::blocking::blocking;
 use crate::contract::{KeyedState, Queue, Reader, Record, Start, Writer};
 use crate::topic_set::TopicSet;
 
@@ -163,6 +164,12 @@ impl Queue for Kafka {
         // The producer is idempotent, so that the client's own retries cannot double a request.
         let fixed = [("enable.idempotence", "true")];
         let producer: KafkaClient<FutureProducer<Context>> = self.clients.create(&SINGLE_RECORD_DEFAULTS, &fixed)?;
+        let topic = topic_set.topic.clone();
+        let producer = blocking(move || {
+            warm_up(producer.client(), &topic);
+            producer
+        })
+        .await?;
         self.send_one(&producer, topic_set, &payload).await
     }
 
