@@ -10,7 +10,7 @@ from pathlib import Path
 from harness.server import SCRIPTS
 from harness.waiting import RunFailed
 
-from . import catch_up, cutover, latency, methods, release, scans
+from . import catch_up, compare, cutover, latency, methods, release, scans
 from .report import Options
 from .servers import Servers, running_servers
 
@@ -28,6 +28,7 @@ MEASURES: dict[str, Callable[[Servers, Options], None]] = {
     "methods": methods.measure,
     "polls": scans.measure,
     "cutover": cutover.measure,
+    "compare": compare.measure,
 }
 
 
