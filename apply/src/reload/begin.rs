@@ -256,7 +256,9 @@ impl<'a> CopyStart<'a> {
 
     fn superseding_of_upserts(&self, cleanup: &Cleanup) -> Option<Superseding> {
         match cleanup {
-            Cleanup::Claimed | Cleanup::Unlisted if !self.has_soft_deletes => Some(Superseding::DropUpsertsAndErases),
+            // If the source has deleted the row in the gap, only the exception has its last values.
+            _ if self.has_soft_deletes => None,
+            Cleanup::Claimed | Cleanup::Unlisted => Some(Superseding::DropUpsertsAndErases),
             // The source may have deleted the row since, and no erase would show it.
             _ if self.mark.keeps_rows() => None,
             _ => Some(Superseding::DropUpserts),

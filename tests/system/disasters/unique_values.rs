@@ -11,7 +11,12 @@ const SWAP: &str = "update t set code = 0 where id = 1; update t set code = 10 w
 
 /// Swaps two rows' codes in a gap, and closes it.
 fn recover_from_swap(rig: &Rig) {
-    rig.source.run(SWAP);
+    recover_from(rig, SWAP);
+}
+
+/// Runs the statements in a gap, and closes it.
+fn recover_from(rig: &Rig, missed: &str) {
+    rig.source.run(missed);
     rig.source.run("drop table \"freshet_shop:state\"");
     rig.freshet("recover").expect(0).says("will copy");
 }
@@ -49,4 +54,31 @@ fn an_exception_from_before_the_gap_stays() {
     rig.assert_same(ROWS);
     assert_eq!(rig.exceptions()[0]["kind"], "row_differs");
     assert_eq!(rig.target.rows("select note from t where id = 3"), ["other"]);
+}
+
+/// Leaves row 4 in an exception, as the upsert of a gap's copy.
+fn refuse_a_copied_row(rig: &Rig) {
+    rig.freshet("run --once").expect(0);
+    rig.target.run("create unique index notes on t (note)");
+    recover_from(rig, "insert into t values (4, 40, 'a')");
+    rig.freshet("run --once").expect(3);
+}
+
+fn accept_and_retry(rig: &Rig) {
+    rig.target.run("drop index notes");
+    rig.freshet("exceptions retry warehouse-1").says("applied");
+    rig.freshet("run --once").expect(0);
+}
+
+#[test]
+fn an_upsert_stays_that_has_the_last_values_of_a_softly_deleted_row() {
+    let rig = Rig::sqlite();
+    rig.configure("\n[[apply.warehouse.table]]\ntable = 't'\nmode = 'soft_delete'\n");
+    let rig = rig.with_source(TABLES);
+    refuse_a_copied_row(&rig);
+
+    recover_from(&rig, "delete from t where id = 4");
+    rig.freshet("run --once").expect(3);
+    accept_and_retry(&rig);
+    assert_eq!(rig.target.rows("select id, note from t where freshet_deleted"), ["4|a"]);
 }
