@@ -15,8 +15,20 @@ pub(super) struct ChangePosition {
 
 /// Whether an open exception creates, drops or renames a table of this name.
 pub(super) async fn has_held_name_change(session: &mut Session<'_>, table: &QualifiedName) -> Result<bool> {
-    let last = last_held_change(session, table, gives_or_frees_name).await?;
+    let last = last_held_name_change(session, table).await?;
     Ok(last.is_some())
+}
+
+/// Finds the last change in the open exceptions that creates, drops or renames a table of this name.
+pub(super) async fn last_held_name_change(
+    session: &mut Session<'_>,
+    table: &QualifiedName,
+) -> Result<Option<ChangePosition>> {
+    // Such a change holds the whole table.
+    if !session.state_store.exceptions().holds_table(table).await? {
+        return Ok(None);
+    }
+    last_held_change(session, table, gives_or_frees_name).await
 }
 
 /// Finds the last change of this table in the open exceptions that `is_sought` accepts.
@@ -25,9 +37,6 @@ pub(super) async fn last_held_change(
     table: &QualifiedName,
     is_sought: impl Fn(&Change) -> bool,
 ) -> Result<Option<ChangePosition>> {
-    if !session.state_store.exceptions().holds_table(table).await? {
-        return Ok(None);
-    }
     let mut last = None;
     let mut after = 0;
     while let Some(exception) = session.state_store.exceptions().next_in_table(table, after).await? {

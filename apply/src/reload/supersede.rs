@@ -7,7 +7,7 @@ use freshet_connector::target::Cause;
 use freshet_schemas::{Change, Op, Result, TransactionChunk};
 use serde_json::json;
 
-use super::held_changes::{gives_or_frees_name, last_held_change};
+use super::held_changes::{gives_or_frees_name, last_held_change, last_held_name_change};
 use super::loosen::{add_reloaded_table, push_loosened};
 use crate::exceptions::{ChangeListing, store_write_set, transformed_schema};
 use crate::ownership::Share;
@@ -35,16 +35,15 @@ impl Superseding {
             _ => false,
         }
     }
+}
 
-    /// Whether the table's earlier changes must stay because of this one.
-    fn stops_at(self, change: &Change) -> bool {
-        // Before such a change, the name may be another table's.
-        if gives_or_frees_name(change) {
-            return true;
-        }
-        // A change that stays may need the row that an earlier one writes.
-        let drops_only_some = matches!(self, Self::DropUpsertsAndErases | Self::DropUpserts);
-        drops_only_some && matches!(change, Change::Row(_) | Change::Truncate(_)) && !self.takes(change)
+/// Whether the table's earlier upserts and erases must stay because of this change, which stays too.
+fn needs_earlier_changes(change: &Change) -> bool {
+    match change {
+        // These two succeed whatever row the target has.
+        Change::Row(row) => !matches!(row.op, Op::Upsert | Op::Erase),
+        Change::Truncate(_) => true,
+        other => gives_or_frees_name(other),
     }
 }
 
@@ -54,7 +53,13 @@ pub(super) async fn supersede_exceptions(
     share: Share,
     superseding: Superseding,
 ) -> Result<()> {
-    let last_kept = last_held_change(session, &writer.table, |change| superseding.stops_at(change)).await?;
+    let last_kept = match superseding {
+        // Before such a change, the name may be another table's.
+        Superseding::Drop | Superseding::Loosen => last_held_name_change(session, &writer.table).await?,
+        Superseding::DropUpsertsAndErases | Superseding::DropUpserts => {
+            last_held_change(session, &writer.table, needs_earlier_changes).await?
+        }
+    };
     let mut after = last_kept.map_or(0, |position| position.exception - 1);
     while let Some(number) = session
         .state_store

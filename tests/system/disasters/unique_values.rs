@@ -82,3 +82,16 @@ fn an_upsert_stays_that_has_the_last_values_of_a_softly_deleted_row() {
     accept_and_retry(&rig);
     assert_eq!(rig.target.rows("select id, note from t where freshet_deleted"), ["4|a"]);
 }
+
+#[test]
+fn an_upsert_stays_whose_row_a_held_update_needs() {
+    let rig = Rig::sqlite().with_source(TABLES);
+    refuse_a_copied_row(&rig);
+    rig.source.run("update t set note = 'd' where id = 4");
+    rig.freshet("run --once").expect(3);
+
+    recover_from(&rig, "update t set note = 'e' where id = 4");
+    rig.freshet("run --once").expect(3);
+    accept_and_retry(&rig);
+    rig.assert_same("select * from t order by id");
+}
