@@ -104,3 +104,24 @@ fn a_full_spill_folder_holds_up_a_large_oracle_transaction_until_there_is_room()
     disk.resize("1g");
     rig.wait_for_same("select count(*) n, sum(id) total from t");
 }
+
+#[test]
+fn a_full_temporary_folder_ends_a_comparison_before_it_repairs_anything() {
+    let rig = Rig::sqlite().capturing("copy = false");
+    for database in [&rig.source, &rig.target] {
+        database.run(
+            "create table a (id integer primary key); insert into a values (1), (2);
+             create table b (id integer primary key, body blob);
+             with recursive numbers (n) as (select 1 union all select n + 1 from numbers where n < 6000)
+             insert into b select n, zeroblob(3500) from numbers",
+        );
+    }
+    rig.freshet("setup").expect(0);
+    rig.freshet("run --once").expect(0);
+    // The rows of `b` make the sort write those of `a` too.
+    let output = rig.shell("trap '' XFSZ; ulimit -f 4096; freshet compare --repair");
+    let output = output.expect(1).says("Make room in TMPDIR");
+    assert!(!output.stdout.contains("main.a"), "{}", output.stdout);
+    assert_eq!(rig.target.rows("select id from a order by id"), ["1", "2"]);
+    rig.freshet("compare").expect(0);
+}

@@ -93,7 +93,7 @@ impl SpillFile {
 
     pub fn decrypt_column(&self, row: &rusqlite::Row, column: usize) -> Result<Option<Vec<u8>>> {
         let value = row.get_ref(column).map_err(spill_error)?;
-        let encrypted = value.as_blob_or_null().map_err(|error| spill_error(error.into()))?;
+        let encrypted = value.as_blob_or_null().map_err(spill_error)?;
         encrypted.map(|encrypted| self.cipher.decrypt(encrypted)).transpose()
     }
 
