@@ -154,7 +154,7 @@ impl<'a> Comparer<'a> {
                 let comparer = BatchComparer::new(&mut self.pipeline, &mut self.return_pipelines, &self.spill);
                 let batch = comparer.compare_next(&mut waiting).await?;
                 for table in batch.tables {
-                    rows::clear(&self.spill, &table)?;
+                    rows::clear(&self.spill, &table);
                     let may_pass = batch.are_stages_running || table.was_just_altered;
                     if table.counts.error.is_some() && may_pass && attempt < MAX_ATTEMPTS {
                         needs_pause |= table.was_just_altered;

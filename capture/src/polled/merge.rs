@@ -110,7 +110,7 @@ impl Merge {
             } else {
                 rows::find(db, table_id, &key)?
             };
-            let row: ScannedRow = postcard::from_bytes(record.value).map_err(damaged)?;
+            let row: ScannedRow = postcard::from_bytes(&record.value).map_err(damaged)?;
             match stored {
                 Some(stored) if is_flagged => take(Pair::Flagged { row, stored }, number),
                 None if is_flagged => Ok(()),

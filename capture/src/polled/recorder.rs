@@ -56,7 +56,7 @@ impl Recorder<'_, '_> {
     pub fn record_all(&mut self, db: &Connection, differences: Sorter) -> Result<()> {
         differences.drain(|record| {
             let key = &record.key[size_of::<u64>()..];
-            let difference: Difference = postcard::from_bytes(record.value).map_err(damaged)?;
+            let difference: Difference = postcard::from_bytes(&record.value).map_err(damaged)?;
             match difference {
                 Difference::Write { before, row } => self.record_write(db, key, before, &unpack_row(row)?),
                 Difference::Removal { before, flagged } => {

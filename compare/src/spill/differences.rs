@@ -2,7 +2,6 @@
 
 use freshet_schemas::{Result, Row, Value};
 
-use super::blocks::Owner;
 use super::cipher::Digest;
 use super::errors::spill_error;
 use super::file::SpillFile;
@@ -74,7 +73,8 @@ impl Pager {
 
 fn read_row(spill: &SpillFile, row: &rusqlite::Row, column: usize) -> Result<Option<Row>> {
     let packed = spill.decrypt_column(row, column)?;
-    packed.map(|packed| unpack_row(&spill.blocks, &packed)).transpose()
+    let long_values = spill.long_values.borrow();
+    packed.map(|packed| unpack_row(&long_values, &packed)).transpose()
 }
 
 fn read_difference(spill: &SpillFile, row: &rusqlite::Row) -> Result<Difference> {
@@ -124,7 +124,7 @@ pub(crate) fn add(
 ) -> Result<()> {
     const INSERT: &str = "insert into differences values (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9)";
     let encrypt = |row: &Row| -> Result<Vec<u8>> {
-        let packed = pack_row(&spill.blocks, Owner::Differences(table.id), row)?;
+        let packed = pack_row(&mut spill.long_values.borrow_mut(), row)?;
         spill.cipher.encrypt(&packed)
     };
     let state = match obstacle {

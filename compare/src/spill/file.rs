@@ -1,15 +1,17 @@
 //! The connection to the spill file, which is a temporary SQLite database. SQLite removes it, even after a crash.
 
 use std::cell::{Cell, RefCell};
+use std::env;
+use std::path::PathBuf;
 
 use freshet_schemas::Result;
+use freshet_sort::EncryptedFile;
 use rusqlite::{Connection, Params};
 use tokio::task::block_in_place;
 
-use super::blocks::{Blocks, Owner};
 use super::cipher::Cipher;
 use super::errors::spill_error;
-use super::sorter::Sorter;
+use super::sorter::TableSorter;
 
 /// So much memory holds rows before they are written.
 const SORT_BYTES: usize = 16 << 20;
@@ -41,19 +43,30 @@ const TABLES: &str = "
 pub(crate) struct SpillFile {
     db: Connection,
     pub cipher: Cipher,
-    pub(super) blocks: Blocks,
-    pub(super) sorter: RefCell<Sorter>,
+    /// The long values of the differences.
+    pub(super) long_values: RefCell<EncryptedFile>,
+    pub(super) sorter: RefCell<TableSorter>,
     /// How many rows have been given to the sorter.
     pub(super) row_count: Cell<u64>,
 }
 
+/// Chooses as SQLite does for its own temporary files. `/tmp` comes last, since it may be in memory.
+fn temporary_folder() -> PathBuf {
+    let configured = ["SQLITE_TMPDIR", "TMPDIR"].into_iter().filter_map(env::var_os);
+    let usual = ["/var/tmp", "/usr/tmp", "/tmp"].map(PathBuf::from);
+    let mut folders = configured.map(PathBuf::from).chain(usual);
+    let usable = folders.find(|folder| folder.is_dir() && tempfile::tempfile_in(folder).is_ok());
+    usable.unwrap_or_else(|| PathBuf::from("."))
+}
+
 impl SpillFile {
     pub fn new() -> Result<Self> {
+        let folder = temporary_folder();
         let file = Self {
             db: Connection::open("").map_err(spill_error)?,
             cipher: Cipher::new()?,
-            blocks: Blocks::new()?,
-            sorter: RefCell::new(Sorter::new(SORT_BYTES)),
+            long_values: RefCell::new(EncryptedFile::new(folder.clone())),
+            sorter: RefCell::new(TableSorter::new(folder, SORT_BYTES)),
             row_count: Cell::new(0),
         };
         file.call(|db| db.execute_batch(TABLES))?;
@@ -102,7 +115,7 @@ impl SpillFile {
         for table in ["in_flight", "scope", "claims", "differences", "large_objects"] {
             self.execute(&format!("delete from {table} where table_id = ?1"), [table_id])?;
         }
-        self.blocks.remove(Owner::Differences(table_id))?;
-        self.sorter.borrow_mut().clear(&self.blocks, table_id)
+        self.sorter.borrow_mut().clear(table_id);
+        Ok(())
     }
 }

@@ -1,7 +1,6 @@
-//! The temporary files in which rows are sorted and differences are kept. Each of their tables has a module. `sorter`
-//! and `packing` put rows into `blocks`.
+//! The temporary files in which rows are sorted and differences are kept. Each table of the SQLite file has a module.
+//! Rows and long values go into encrypted files, through `sorter` and `packing`.
 
-mod blocks;
 mod cipher;
 pub(crate) mod differences;
 mod errors;

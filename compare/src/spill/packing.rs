@@ -4,13 +4,13 @@
 //! has its values with NULL for each long one, then a reference to each long one, and last its number of values.
 
 use freshet_schemas::{Result, Row, Value, pack, unpack};
+use freshet_sort::EncryptedFile;
 
-use super::blocks::{Blocks, Owner};
-use super::errors::damaged;
+use super::errors::{damaged, spill_error};
 
 const MAX_SHORT_BYTES: usize = 4 << 10;
 const PIECE_BYTES: usize = 256 << 10;
-/// A reference has the column, the first block, the length, and an empty value of the same type.
+/// A reference has the column, the offset of the first block, the length, and an empty value of the same type.
 const REFERENCE_VALUES: usize = 4;
 
 static PLACEHOLDER: Value = Value::Null;
@@ -36,14 +36,14 @@ fn with_bytes(model: &Value, bytes: Vec<u8>) -> Result<Value> {
     })
 }
 
-pub(super) fn pack_row(blocks: &Blocks, owner: Owner, row: &[Value]) -> Result<Vec<u8>> {
+pub(super) fn pack_row(file: &mut EncryptedFile, row: &[Value]) -> Result<Vec<u8>> {
     let mut references = Vec::new();
     for (column, value) in row.iter().enumerate() {
         let Some(bytes) = long_bytes(value) else { continue };
-        references.extend([column as i64, blocks.next_id(), bytes.len() as i64].map(Value::Int));
+        references.extend([column as i64, file.end() as i64, bytes.len() as i64].map(Value::Int));
         references.push(with_bytes(value, Vec::new())?);
         for piece in bytes.chunks(PIECE_BYTES) {
-            blocks.write(owner, piece)?;
+            file.write(piece).map_err(spill_error)?;
         }
     }
     let width = Value::Int(row.len() as i64);
@@ -51,20 +51,23 @@ pub(super) fn pack_row(blocks: &Blocks, owner: Owner, row: &[Value]) -> Result<V
     Ok(pack(values.chain(&references).chain([&width])))
 }
 
-pub(super) fn unpack_row(blocks: &Blocks, packed: &[u8]) -> Result<Row> {
+pub(super) fn unpack_row(file: &EncryptedFile, packed: &[u8]) -> Result<Row> {
     let mut row = unpack(packed).ok_or_else(damaged)?;
     let references = match row.pop() {
         Some(Value::Int(width)) if width as usize <= row.len() => row.split_off(width as usize),
         _ => return Err(damaged()),
     };
     for reference in references.chunks(REFERENCE_VALUES) {
-        let [Value::Int(column), Value::Int(first_id), Value::Int(length), model] = reference else {
+        let [Value::Int(column), Value::Int(start), Value::Int(length), model] = reference else {
             return Err(damaged());
         };
         let length = *length as usize;
         let mut bytes = Vec::with_capacity(length);
-        for piece in 0..length.div_ceil(PIECE_BYTES) {
-            bytes.extend(blocks.read(first_id + piece as i64)?);
+        let mut offset = *start as u64;
+        while bytes.len() < length {
+            let (piece, next_offset) = file.read(offset).map_err(spill_error)?;
+            bytes.extend(piece);
+            offset = next_offset;
         }
         let value = row.get_mut(*column as usize).ok_or_else(damaged)?;
         *value = with_bytes(model, bytes)?;
@@ -78,7 +81,7 @@ mod tests {
 
     #[test]
     fn long_values_stay_out_of_the_packed_row_and_come_back_with_their_types() {
-        let blocks = Blocks::new().unwrap();
+        let mut file = EncryptedFile::new(std::env::temp_dir());
         let bytes: Vec<u8> = (0..2 * PIECE_BYTES + 1).map(|index| (index % 251) as u8).collect();
         let row = vec![
             Value::text("é".repeat(PIECE_BYTES)),
@@ -88,11 +91,11 @@ mod tests {
             Value::RawText { bytes },
             Value::Absent,
         ];
-        let packed = pack_row(&blocks, Owner::Rows(1), &row).unwrap();
+        let packed = pack_row(&mut file, &row).unwrap();
         assert!(packed.len() < 100);
-        assert!(unpack_row(&blocks, &packed).unwrap() == row);
+        assert!(unpack_row(&file, &packed).unwrap() == row);
 
-        let removed = pack_row(&blocks, Owner::Rows(1), &[]).unwrap();
-        assert!(unpack_row(&blocks, &removed).unwrap().is_empty());
+        let removed = pack_row(&mut file, &[]).unwrap();
+        assert!(unpack_row(&file, &removed).unwrap().is_empty());
     }
 }

@@ -1,17 +1,16 @@
 //! The rows of both sides and of the stream, which are read back sorted by identity.
 
 use freshet_schemas::{Result, Row};
+use freshet_sort::{EncryptedFile, Record};
 use tokio::task::block_in_place;
 
-use super::blocks::Owner;
 use super::cipher::Digest;
 use super::errors::damaged;
 use super::file::SpillFile;
 use super::packing::{pack_row, unpack_row};
-use super::sorter::Key;
 use crate::table::ComparedTable;
 
-/// The last word of a row's sort key has the side above the read order.
+/// The rows of one identity sort by a number that has the side above the read order.
 const ORDER_BITS: u32 = 56;
 
 /// Where a row is from. The rows of one identity sort in this order.
@@ -45,66 +44,56 @@ pub(crate) struct StoredRow {
     pub live_row: Option<Row>,
 }
 
-fn sort_key(identity: Digest, side: Side, read_order: u64) -> Key {
-    let identity = u128::from_be_bytes(identity);
-    [
-        (identity >> 64) as u64,
-        identity as u64,
-        ((side as u64) << ORDER_BITS) | read_order,
-    ]
-}
-
-fn identity_in(key: Key) -> Digest {
-    ((u128::from(key[0]) << 64) | u128::from(key[1])).to_be_bytes()
-}
-
 /// Each row is stored as the index of its source, the length of the packed row, that row, and any live row.
 pub(crate) fn add(spill: &SpillFile, table: &ComparedTable, rows: impl IntoIterator<Item = NewRow>) -> Result<()> {
-    let pack = |row: &Row| pack_row(&spill.blocks, Owner::Rows(table.id), row);
     let mut sorter = spill.sorter.borrow_mut();
+    let mut content: Vec<u8> = Vec::new();
     for new in rows {
         let read_order = spill.row_count.get() + 1;
         spill.row_count.set(read_order);
-        let key = sort_key(spill.cipher.digest(&new.identity), new.side, read_order);
+        let order = ((new.side as u64) << ORDER_BITS) | read_order;
 
-        let row = pack(&new.row)?;
-        let live_row = new.live_row.as_ref().map(pack).transpose()?.unwrap_or_default();
-        let source = (new.source as u32).to_le_bytes();
-        let length = (row.len() as u32).to_le_bytes();
-        let parts: [&[u8]; 4] = [&source, &length, &row, &live_row];
-        sorter.add(&spill.blocks, table.id, key, &parts)?;
+        let row = pack_row(&mut sorter.file, &new.row)?;
+        content.clear();
+        content.extend((new.source as u32).to_le_bytes());
+        content.extend((row.len() as u32).to_le_bytes());
+        content.extend(row);
+        if let Some(live_row) = &new.live_row {
+            content.extend(pack_row(&mut sorter.file, live_row)?);
+        }
+        sorter.add(table.id, &spill.cipher.digest(&new.identity), order, &content)?;
     }
     Ok(())
 }
 
-fn read_row(spill: &SpillFile, key: Key, content: &[u8]) -> Result<StoredRow> {
-    let (source, rest) = content.split_first_chunk::<4>().ok_or_else(damaged)?;
+fn read_row(file: &EncryptedFile, identity: Digest, record: &Record<'_>) -> Result<StoredRow> {
+    let (source, rest) = record.value.split_first_chunk::<4>().ok_or_else(damaged)?;
     let (length, rest) = rest.split_first_chunk::<4>().ok_or_else(damaged)?;
     let length = u32::from_le_bytes(*length) as usize;
     let (row, live_row) = rest.split_at_checked(length).ok_or_else(damaged)?;
     let live_row = if live_row.is_empty() {
         None
     } else {
-        Some(unpack_row(&spill.blocks, live_row)?)
+        Some(unpack_row(file, live_row)?)
     };
-    let side = match key[2] >> ORDER_BITS {
+    let side = match record.order >> ORDER_BITS {
         0 => Side::Source,
         1 => Side::Stream,
         _ => Side::Target,
     };
     Ok(StoredRow {
-        read_order: (key[2] % (1 << ORDER_BITS)) as i64,
-        identity: identity_in(key),
+        read_order: (record.order % (1 << ORDER_BITS)) as i64,
+        identity,
         side,
         source: u32::from_le_bytes(*source) as usize,
-        row: unpack_row(&spill.blocks, row)?,
+        row: unpack_row(file, row)?,
         live_row,
     })
 }
 
 /// Removes a table's rows, to make room for those of the next tables.
-pub(crate) fn clear(spill: &SpillFile, table: &ComparedTable) -> Result<()> {
-    spill.sorter.borrow_mut().clear(&spill.blocks, table.id)
+pub(crate) fn clear(spill: &SpillFile, table: &ComparedTable) {
+    spill.sorter.borrow_mut().clear(table.id);
 }
 
 /// Tells whether a table of the spill file has each of a rising series of identities. It skips ahead to the next that
@@ -162,14 +151,15 @@ pub(crate) fn visit_sorted(
         )?);
     }
 
-    let visit_if_wanted = |key: Key, content: &[u8]| -> Result<()> {
+    let visit_if_wanted = |file: &EncryptedFile, record: &Record<'_>| -> Result<()> {
+        let identity = Digest::try_from(record.key).map_err(|_| damaged())?;
         for filter in &mut filters {
-            if !filter.passes(spill, identity_in(key))? {
+            if !filter.passes(spill, identity)? {
                 return Ok(());
             }
         }
-        visit(read_row(spill, key, content)?)
+        visit(read_row(file, identity, record)?)
     };
     let mut sorter = spill.sorter.borrow_mut();
-    block_in_place(|| sorter.drain(&spill.blocks, table_id, visit_if_wanted))
+    block_in_place(|| sorter.drain(table_id, visit_if_wanted))
 }

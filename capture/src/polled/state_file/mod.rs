@@ -1,16 +1,14 @@
 //! The SQLite file in which a polling capture keeps the rows that it has seen, and the changes that the queue lacks.
 //!
 //! `format` creates it, and `file` is the connection. `stored_tables` with `rows`, and `changes`, read and write its two
-//! halves. `sorter` puts rows into its order, with `runs` in a `spill` file beside it.
+//! halves. `sorter` puts rows into its order, through a temporary file beside it.
 
 pub(super) mod changes;
 mod error;
 mod file;
 mod format;
 pub(super) mod rows;
-mod runs;
 mod sorter;
-mod spill;
 pub(super) mod stored_tables;
 
 pub(super) use error::{damaged, unpack_row};

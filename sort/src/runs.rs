@@ -3,23 +3,22 @@
 use std::cmp::Ordering;
 use std::collections::BinaryHeap;
 use std::collections::binary_heap::PeekMut;
+use std::io::Result;
 use std::ops::Range;
 
-use rusqlite::Result;
 use serde::{Deserialize, Serialize};
 
-use super::error::damaged;
-use super::spill::SpillFile;
+use crate::file::{EncryptedFile, damaged};
 
 /// A merge holds one block of each run, of about this size.
-pub(super) const BLOCK_BYTES: usize = 8 << 10;
+pub(crate) const BLOCK_BYTES: usize = 8 << 10;
 
 /// The offsets of a run's blocks, which follow each other. Each block has whole entries.
-pub(super) type Run = Range<u64>;
+pub(crate) type Run = Range<u64>;
 
 /// A record as a sort keeps it.
 #[derive(Serialize, Deserialize)]
-pub(super) struct Entry<'a> {
+pub(crate) struct Entry<'a> {
     #[serde(borrow, with = "serde_bytes")]
     pub key: &'a [u8],
     pub order: u64,
@@ -30,7 +29,7 @@ pub(super) struct Entry<'a> {
 }
 
 /// Returns the start of a key as a number, which settles most comparisons.
-pub(super) fn prefix(key: &[u8]) -> u128 {
+pub(crate) fn prefix(key: &[u8]) -> u128 {
     let mut bytes = [0; 16];
     let length = key.len().min(bytes.len());
     bytes[..length].copy_from_slice(&key[..length]);
@@ -38,7 +37,7 @@ pub(super) fn prefix(key: &[u8]) -> u128 {
 }
 
 /// Orders two serialized entries.
-pub(super) fn compare_entries(a: &[u8], b: &[u8]) -> Ordering {
+pub(crate) fn compare_entries(a: &[u8], b: &[u8]) -> Ordering {
     fn place(entry: &[u8]) -> Option<(&[u8], u64)> {
         postcard::from_bytes(entry).ok()
     }
@@ -46,51 +45,51 @@ pub(super) fn compare_entries(a: &[u8], b: &[u8]) -> Ordering {
 }
 
 /// Writes a run. Nothing else may be written to the file meanwhile.
-pub(super) struct RunWriter {
+pub(crate) struct RunWriter {
     start: u64,
     block: Vec<u8>,
 }
 
 impl RunWriter {
-    pub fn new(spill: &SpillFile) -> Self {
+    pub fn new(file: &EncryptedFile) -> Self {
         Self {
-            start: spill.end(),
+            start: file.end(),
             block: Vec::new(),
         }
     }
 
-    pub fn add(&mut self, spill: &mut SpillFile, entry: &[u8]) -> Result<()> {
+    pub fn add(&mut self, file: &mut EncryptedFile, entry: &[u8]) -> Result<()> {
         self.block.extend_from_slice(entry);
         if self.block.len() >= BLOCK_BYTES {
-            spill.write(&self.block)?;
+            file.write(&self.block)?;
             self.block.clear();
         }
         Ok(())
     }
 
-    pub fn finish(self, spill: &mut SpillFile) -> Result<Run> {
+    pub fn finish(self, file: &mut EncryptedFile) -> Result<Run> {
         if !self.block.is_empty() {
-            spill.write(&self.block)?;
+            file.write(&self.block)?;
         }
-        Ok(self.start..spill.end())
+        Ok(self.start..file.end())
     }
 }
 
 /// Goes through the entries of several runs in order.
-pub(super) struct RunMerge {
+pub(crate) struct RunMerge {
     /// The runs that have entries left.
     readers: BinaryHeap<RunReader>,
 }
 
 impl RunMerge {
-    pub fn new(spill: &SpillFile, runs: Vec<Run>) -> Result<Self> {
+    pub fn new(file: &EncryptedFile, runs: Vec<Run>) -> Result<Self> {
         let mut readers = BinaryHeap::new();
         for run in runs {
             let mut reader = RunReader {
                 unread: run,
                 ..RunReader::default()
             };
-            let has_entry = reader.advance(spill)?;
+            let has_entry = reader.advance(file)?;
             if has_entry {
                 readers.push(reader);
             }
@@ -104,11 +103,11 @@ impl RunMerge {
     }
 
     /// Drops the lowest entry.
-    pub fn advance(&mut self, spill: &SpillFile) -> Result<()> {
+    pub fn advance(&mut self, file: &EncryptedFile) -> Result<()> {
         let Some(mut reader) = self.readers.peek_mut() else {
             return Ok(());
         };
-        let has_entry = reader.advance(spill)?;
+        let has_entry = reader.advance(file)?;
         if !has_entry {
             PeekMut::pop(reader);
         }
@@ -131,13 +130,13 @@ impl RunReader {
     }
 
     /// Moves to the next entry, and returns whether there is one.
-    fn advance(&mut self, spill: &SpillFile) -> Result<bool> {
+    fn advance(&mut self, file: &EncryptedFile) -> Result<bool> {
         let mut start = self.current.end;
         if start == self.block.len() {
             if self.unread.is_empty() {
                 return Ok(false);
             }
-            (self.block, self.unread.start) = spill.read(self.unread.start)?;
+            (self.block, self.unread.start) = file.read(self.unread.start)?;
             start = 0;
         }
         let (entry, rest): (Entry, _) = postcard::take_from_bytes(&self.block[start..]).map_err(damaged)?;
