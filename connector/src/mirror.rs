@@ -49,7 +49,8 @@ pub trait MirrorTarget: Send {
     async fn set_aside(&mut self, table: &Table) -> Result<()>;
 
     /// Removes the checks of these tables that hold only for new rows, and returns what `restore_checks` needs.
-    async fn lift_unvalidated_checks(&mut self, tables: &[&Table]) -> Result<Vec<String>>;
+    /// While their copy is under way, some of that work may be left to the `build` at its end.
+    async fn lift_unvalidated_checks(&mut self, tables: &[&Table], is_copy_under_way: bool) -> Result<Vec<String>>;
 
     /// Adds them again, in the same transaction.
     async fn restore_checks(&mut self, lifted: &[String]) -> Result<()>;

@@ -88,19 +88,26 @@ fn old_rows_arrive_that_break_a_check_which_is_not_valid() {
          alter table stock add constraint counted check (count > 0) not valid;
          alter domain amount add constraint priced check (value > 0) not valid;
          comment on constraint counted on stock is 'For new rows';
-         comment on constraint priced on domain amount is 'For new prices'",
+         comment on constraint priced on domain amount is 'For new prices';
+         create table later_stock partition of stock for values from (10) to (20); insert into stock values (10, 1, 1)",
     );
+    // The partition that is younger than the check has it as valid.
+    let validity =
+        "select conrelid::regclass::text, convalidated from pg_constraint where conname = 'counted' order by 1";
     rig.freshet("run --once").expect(0);
     rig.assert_same("select * from stock order by id");
+    rig.assert_same(validity);
 
     rig.target.run("delete from stock");
     rig.freshet("reload stock").expect(0);
     rig.freshet("run --once").expect(0);
     rig.assert_same("select * from stock order by id");
+    rig.assert_same(validity);
 
     rig.target.run("delete from stock");
     rig.freshet("compare --repair").expect(0);
     rig.assert_same("select * from stock order by id");
+    rig.assert_same(validity);
     assert_same_schema(&rig);
 }
 

@@ -54,9 +54,9 @@ impl MirrorTarget for PostgresTarget {
         unbuilt::set_aside(self, &name).await
     }
 
-    async fn lift_unvalidated_checks(&mut self, tables: &[&Table]) -> Result<Vec<String>> {
+    async fn lift_unvalidated_checks(&mut self, tables: &[&Table], is_copy_under_way: bool) -> Result<Vec<String>> {
         let names: Vec<_> = tables.iter().map(|table| self.name_for(table)).collect();
-        unchecked::lift(self, &names).await
+        unchecked::lift(self, &names, is_copy_under_way).await
     }
 
     async fn restore_checks(&mut self, lifted: &[String]) -> Result<()> {

@@ -8,8 +8,8 @@
 //! The catalog has the last word: what somebody has built or validated by hand no longer counts.
 
 use freshet_connector::mirror::{BuildScope, Unbuilt};
-use freshet_connector::qualified;
 use freshet_connector::target::StateSql;
+use freshet_connector::{join, qualified};
 use freshet_schemas::{Error, QualifiedName, Result, crash_point};
 use tokio_postgres::Row;
 use tokio_postgres::error::{DbError, SqlState};
@@ -216,9 +216,7 @@ async fn note(
     name: &str,
     statements: Option<&str>,
 ) -> Result<()> {
-    if !target.has_own_table(TABLE).await? {
-        target.create_own_table(TABLE, COLUMNS).await?;
-    }
+    create_list(target).await?;
     let insert = format!(
         "insert into {} (on_table, refers_to, name, statements, key_id) values ($1::oid, $2::oid, $3::text, $4::text,
             (select oid from pg_constraint where conrelid = $1 and conname = $3 and $4 is null))",
@@ -231,13 +229,33 @@ async fn note(
     inserted.map(drop).map_err(classify)
 }
 
-/// Returns the statement that keeps a check on the list when that has been dropped, and added again with another oid.
-pub(super) async fn relinking(target: &mut PostgresTarget, former_oid: u32, name: &str) -> Result<Option<String>> {
+async fn create_list(target: &mut PostgresTarget) -> Result<()> {
+    if !target.has_own_table(TABLE).await? {
+        target.create_own_table(TABLE, COLUMNS).await?;
+    }
+    Ok(())
+}
+
+/// Returns the statement that puts a check on the list, for each of these tables that has it as NOT VALID.
+pub(super) async fn listing(target: &mut PostgresTarget, tables: &[u32], name: &str) -> Result<String> {
+    create_list(target).await?;
+    Ok(format!(
+        "insert into {} (on_table, name, key_id) select conrelid, conname, oid from pg_constraint
+         where conrelid in ({}) and conname = {} and not convalidated",
+        target.own_table(TABLE),
+        join(tables, ", ", |oid| format!("{oid}::oid")),
+        literal(name)
+    ))
+}
+
+/// Returns the statement that keeps a check on the list when that has been dropped, and added again with other oids.
+pub(super) async fn relinking(target: &mut PostgresTarget, former_oids: &[u32], name: &str) -> Result<Option<String>> {
     let update = format!(
         "update {} set key_id = (select oid from pg_constraint where conrelid = on_table and conname = {})
-         where key_id = {former_oid}",
+         where key_id in ({})",
         target.own_table(TABLE),
-        literal(name)
+        literal(name),
+        join(former_oids, ", ", |oid| format!("{oid}::oid"))
     );
     Ok(target.has_own_table(TABLE).await?.then_some(update))
 }

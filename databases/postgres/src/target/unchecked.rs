@@ -1,7 +1,7 @@
 //! Lets copied rows past the checks that are NOT VALID. The source may have older rows that break them.
 //!
 //! Such a check is dropped and added again in the transaction that writes the rows. That reads no row, and nobody else
-//! sees the table without it.
+//! sees the table without it. It comes back as NOT VALID on every partition, so those that had it valid are checked again.
 
 use freshet_connector::qualified;
 use freshet_schemas::{QualifiedName, Result};
@@ -27,17 +27,51 @@ const CHECKS: &str = "
     where contype in ('c', 'n') and not convalidated and coninhcount = 0
     order by k.oid";
 
+/// Gives the check `$2` on each table that inherits it: its oid, the table, whether it is valid, whether that table is one
+/// of those in `$1`, and the statement that validates it. If a row that has just been written breaks it, it stays NOT VALID.
+const INHERITED: &str = "
+    with recursive heir (relid, name) as (
+        select inhrelid, conname from pg_constraint join pg_inherits on inhparent = conrelid where oid = $2
+        union select inhrelid, name from heir join pg_inherits on inhparent = relid)
+    select oid, conrelid, convalidated, conrelid = any ({family}), format('do %L', format(
+               'begin alter table %s validate constraint %I; exception when integrity_constraint_violation then null; end',
+               conrelid::regclass, conname))
+    from heir join pg_constraint on (conrelid, conname) = (relid, name) order by oid";
+
 /// Returns the statements that [`restore`] needs.
-pub(super) async fn lift(target: &mut PostgresTarget, tables: &[QualifiedName]) -> Result<Vec<String>> {
+pub(super) async fn lift(
+    target: &mut PostgresTarget,
+    tables: &[QualifiedName],
+    is_copy_under_way: bool,
+) -> Result<Vec<String>> {
     let names: Vec<_> = tables.iter().map(qualified).collect();
     let mut lifted = Vec::new();
     for check in target.query_qualifying(CHECKS, &[&names]).await? {
         let (removal, addition): (&str, String) = (check.get(0), check.get(1));
+        let (oid, name): (u32, &str) = (check.get(2), check.get(3));
+        let inherited = target.query_qualifying(INHERITED, &[&names, &oid]).await?;
         // If the target's user may not drop it, only the rows that break it become exceptions.
         let refusal = target.attempt(removal).await?;
-        if refusal.is_none() {
-            lifted.push(addition);
-            lifted.extend(unbuilt::relinking(target, check.get(2), check.get(3)).await?);
+        if refusal.is_some() {
+            continue;
+        }
+        lifted.push(addition);
+
+        let mut former_oids = vec![oid];
+        let mut checked_later: Vec<u32> = Vec::new();
+        for heir in &inherited {
+            former_oids.push(heir.get(0));
+            let (was_valid, is_written): (bool, bool) = (heir.get(2), heir.get(3));
+            // A validation reads the whole partition, which is too much for each of a copy's transactions.
+            if was_valid && is_written && is_copy_under_way {
+                checked_later.push(heir.get(1));
+            } else if was_valid {
+                lifted.push(heir.get(4));
+            }
+        }
+        lifted.extend(unbuilt::relinking(target, &former_oids, name).await?);
+        if !checked_later.is_empty() {
+            lifted.push(unbuilt::listing(target, &checked_later, name).await?);
         }
     }
     Ok(lifted)
