@@ -37,7 +37,7 @@ pub(crate) const BEGIN_SNAPSHOT: &str = "begin isolation level repeatable read r
 /// The user's queries, and the functions in views, may rely on the user's search path.
 const USE_DEFAULT_PATH: &str = "set local search_path to default";
 /// So many tables are looked up in one query, which may lock them all.
-const TABLES_AT_ONCE: usize = 200;
+pub(crate) const TABLES_AT_ONCE: usize = 200;
 
 pub(crate) struct PostgresReader {
     pub session: Arc<Session>,

@@ -8,7 +8,7 @@ use freshet_schemas::{Result, Table};
 use super::connection::SourceConnection;
 use super::table_status::{SourceTables, TableStatus};
 use crate::catalog::Relation;
-use crate::reader::PostgresReader;
+use crate::reader::{PostgresReader, TABLES_AT_ONCE};
 
 /// How a capture method sees a table.
 #[derive(Default)]
@@ -82,13 +82,19 @@ pub(super) async fn set_up_owned_tables(
     Ok(())
 }
 
-/// Returns `None` if the table has been dropped since its status was read.
-pub(super) async fn current_schema(source: &SourceConnection, table: &TableStatus) -> Result<Option<Table>> {
-    let Some(relation) = Relation::find(source.client(), &table.root.name).await? else {
-        return Ok(None);
-    };
-    relation
-        .table_schema(source.client(), source.session.version)
-        .await
-        .map(Some)
+/// Gives `None` for a table that has been dropped since its status was read.
+///
+/// The server takes far longer to plan a lookup than to run it, so many tables share one.
+pub(super) async fn current_schemas(source: &SourceConnection, tables: &[TableStatus]) -> Result<Vec<Option<Table>>> {
+    let mut schemas = Vec::new();
+    for tables in tables.chunks(TABLES_AT_ONCE) {
+        let names: Vec<_> = tables.iter().map(|table| &table.root.name).collect();
+        for found in Relation::find_all(source.client(), &names).await? {
+            schemas.push(match found {
+                Some(relation) => Some(relation.table_schema(source.client(), source.session.version).await?),
+                None => None,
+            });
+        }
+    }
+    Ok(schemas)
 }

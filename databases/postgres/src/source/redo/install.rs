@@ -11,7 +11,7 @@ use crate::catalog::LOGS_GENERATED_COLUMNS;
 use crate::constants::PUBLICATION_COMMENT;
 use crate::errors::classify;
 use crate::source::connection::{LOCK_ATTEMPTS, SourceConnection, with_lock_timeout};
-use crate::source::inventory::current_schema;
+use crate::source::inventory::current_schemas;
 use crate::source::replica_identity::{ChangedIdentity, changed_identities};
 use crate::source::table_status::{SourceTables, TableStatus};
 use crate::source::{event_trigger, tags};
@@ -60,15 +60,13 @@ impl Installer for RedoSource {
     }
 
     async fn table_schemas(&mut self) -> Result<Vec<Table>> {
+        let mut tables = SourceTables::read(&self.connection).await?.wanted;
+        tables.retain(|table| publication::obstacle(table).is_none());
+        let found = current_schemas(&self.connection, &tables).await?;
         let mut schemas = Vec::new();
-        for table in SourceTables::read(&self.connection).await?.wanted {
-            if publication::obstacle(&table).is_some() {
-                continue;
-            }
-            let Some(mut schema) = current_schema(&self.connection, &table).await? else {
-                continue;
-            };
-            if publication::logs_only_key(&table) {
+        for (table, schema) in tables.iter().zip(found) {
+            let Some(mut schema) = schema else { continue };
+            if publication::logs_only_key(table) {
                 schema.attributes.set_logs_only_key();
             }
             schemas.push(schema);

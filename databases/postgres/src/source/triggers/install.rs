@@ -9,7 +9,7 @@ use super::source::TriggerSource;
 use super::table_triggers::Installed;
 use super::{ddl_logging, table_triggers};
 use crate::source::connection::{LOCK_ATTEMPTS, SourceConnection, with_lock_timeout};
-use crate::source::inventory::current_schema;
+use crate::source::inventory::current_schemas;
 use crate::source::table_status::{SourceTables, TableStatus};
 use crate::source::{event_trigger, tags};
 
@@ -57,13 +57,10 @@ impl Installer for TriggerSource {
     }
 
     async fn table_schemas(&mut self) -> Result<Vec<Table>> {
-        let mut schemas = Vec::new();
-        for table in SourceTables::read(&self.connection).await?.wanted {
-            if table_triggers::obstacle(&table).is_none() {
-                schemas.extend(current_schema(&self.connection, &table).await?);
-            }
-        }
-        Ok(schemas)
+        let mut tables = SourceTables::read(&self.connection).await?.wanted;
+        tables.retain(|table| table_triggers::obstacle(table).is_none());
+        let found = current_schemas(&self.connection, &tables).await?;
+        Ok(found.into_iter().flatten().collect())
     }
 
     async fn execute(&mut self, step: &Step) -> Result<()> {
