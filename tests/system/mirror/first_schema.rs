@@ -195,3 +195,25 @@ fn an_owner_who_is_no_superuser_is_told_what_was_left() {
         "reassign owned by {name} to postgres; drop owned by {name}; drop role {name}"
     ));
 }
+
+#[test]
+#[ignore = "needs PostgreSQL"]
+fn the_first_setup_describes_no_table_in_the_log() {
+    let rig = mirror_rig();
+    rig.source.run("create table quiet (id int primary key)");
+    rig.source
+        .run("select pg_create_logical_replication_slot(current_database() || '_spy', 'test_decoding')");
+    rig.freshet("setup").expect(0);
+    rig.source.run("create table seen (id int primary key)");
+
+    let mentions = |text: &str| {
+        rig.source.number(&format!(
+            "select count(*) from pg_logical_slot_peek_binary_changes(current_database() || '_spy', null, null)
+             where position('{text}'::bytea in data) > 0"
+        ))
+    };
+    assert_eq!(mentions("quiet"), 0);
+    assert!(mentions("seen") > 0);
+    rig.source
+        .run("select pg_drop_replication_slot(current_database() || '_spy')");
+}

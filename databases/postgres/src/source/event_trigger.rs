@@ -22,6 +22,8 @@ use crate::sql::{dollar_quoted, literal};
 const EVENTS: [&str; 3] = ["ddl_command_end", "sql_drop", "table_rewrite"];
 /// This setting is on while the trigger alters a table itself.
 pub(super) const GUARD: &str = "freshet.enrolling";
+/// This setting has a capture's prefix in the transactions that set up its tables, before it has a log to read.
+const FIRST_SETUP: &str = "freshet.first_setup";
 /// The trigger gives up a lock after this long. A lock that the user's statement does not need must not hold it up.
 const LOCK_TIMEOUT: &str = "100ms";
 const MIRROR_NEEDS_IT: &str = "schema_changes = \"mirror\" follows the schema by an event trigger at the source";
@@ -278,22 +280,34 @@ fn function_body(source: &SourceConnection, parts: &EventTriggerParts) -> String
     let mut skip = String::new();
     let mut objects = String::new();
     if source.settings.is_mirrored {
-        skip = skip_cutover_guard();
+        skip = skip_own_commands(source);
         objects = format!("{};", trigger_block(&parts.emit, &source.prefix));
     }
     format!("\nbegin{skip}\nif {is_due} then{prologue}\nend if;{logging};{objects}\nend")
 }
 
-/// A cutover's trigger changes nothing that a mirror has, so its table need not be described.
+/// Has a mirror's trigger pass over the commands of a step. Nobody reads what it logs before the capture's log begins.
+pub(super) fn leave_unlogged(source: &SourceConnection, step: &mut Step) {
+    if let Some(statements) = step.sql.strip_prefix("begin;") {
+        step.sql = format!(
+            "begin; set local {FIRST_SETUP} = {};{statements}",
+            literal(&source.prefix)
+        );
+    }
+}
+
+/// A cutover's trigger changes nothing that a mirror has, so its table need not be described. Nor need the tables of a
+/// first `setup`.
 ///
 /// A user's event trigger may run commands of its own in that transaction. Those have a caller in the call stack.
-fn skip_cutover_guard() -> String {
+fn skip_own_commands(source: &SourceConnection) -> String {
+    let prefix = literal(&source.prefix);
     format!(
         "
 declare
     calls text;
 begin
-    if current_setting('{GUARDING_SETTING}', true) = 'on' then
+    if current_setting('{GUARDING_SETTING}', true) = 'on' or current_setting('{FIRST_SETUP}', true) = {prefix} then
         get diagnostics calls = pg_context;
         if strpos(calls, chr(10)) = 0 then
             return;

@@ -31,7 +31,10 @@ impl Installer for RedoSource {
 
         let mut plan = source.empty_plan().await?;
         server::check(source, &mut plan).await?;
-        plan_objects(primary.as_deref().unwrap_or(source), &mut plan).await?;
+        let own_slot = slot::find(source).await?;
+        // Where there is a standby, the other server may have the slot.
+        let is_first_setup = own_slot.is_none() && !is_standby && !source.endpoint.prefers_standby();
+        plan_objects(primary.as_deref().unwrap_or(source), is_first_setup, &mut plan).await?;
         if is_standby && primary.is_none() {
             leave_to_dba(&mut plan);
         }
@@ -40,7 +43,7 @@ impl Installer for RedoSource {
             Some(primary) => slot::find(primary).await?.is_some(),
             None => false,
         };
-        match slot::find(source).await? {
+        match own_slot {
             Some(slot) if slot.is_lost => plan.findings.push(slot::lost_error(source).into()),
             Some(_) => {}
             // Of two slots one would go unread, and keep its server's log until the disk is full.
@@ -142,15 +145,21 @@ async fn remove_objects(source: &SourceConnection) -> Result<Vec<String>> {
 }
 
 /// Plans all but the slot.
-async fn plan_objects(source: &SourceConnection, plan: &mut Plan) -> Result<()> {
+async fn plan_objects(source: &SourceConnection, is_first_setup: bool, plan: &mut Plan) -> Result<()> {
     plan_publication(source, plan).await?;
     plan.steps.extend(tags::plan(source, LogMethod::Redo).await?);
     event_trigger::add_to_plan(source, &ddl_logging::parts(source), plan).await?;
 
     let tables = SourceTables::read(source).await?;
     plan.findings.extend(tables.unmatched_patterns(&source.settings));
+    let first_table_step = plan.steps.len();
     for table in &tables.wanted {
         plan_table(source, table, plan);
+    }
+    if is_first_setup && source.settings.is_mirrored {
+        for step in &mut plan.steps[first_table_step..] {
+            event_trigger::leave_unlogged(source, step);
+        }
     }
     for relation in tables.surplus.iter().filter(|relation| relation.is_published()) {
         plan.steps.push(publication::unpublish_step(source, relation));
