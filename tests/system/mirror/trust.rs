@@ -118,3 +118,35 @@ fn a_target_that_has_the_tables_is_checked_too() {
         .says("the function public.guarded() runs with the rights of its owner");
     rig.source.run(&format!("drop owned by {role}; drop role {role}"));
 }
+
+#[test]
+#[ignore = "needs PostgreSQL"]
+fn a_migration_that_empties_a_table_waits_until_its_trigger_can_be_silenced() {
+    let mut rig = mirror_rig();
+    let name = rig.name.clone();
+    rig.target.run(&format!(
+        "create role {name} login password 'plain'; alter database {name} owner to {name}"
+    ));
+    let superuser = rig.target.url();
+    let (_, server) = superuser.split_once('@').unwrap();
+    rig.variables = vec![("TARGET", format!("postgres://{name}:plain@{server}"))];
+    let rig = rig.with_source("create table item (id int primary key, code text); insert into item values (1, 'x')");
+    rig.freshet("run --once").expect(0);
+
+    rig.source.run(
+        "create function noisy() returns trigger language plpgsql as 'begin perform lo_create(77); return null; end';
+         create trigger noisy after truncate on item execute function noisy()",
+    );
+    rig.source
+        .run("alter table item alter code type int using length(code)");
+    let mut run = rig.start("freshet run --once");
+    run.wait_for_log("which this user cannot silence", 1);
+    rig.target
+        .run(&format!("grant set on parameter session_replication_role to {name}"));
+    assert_eq!(run.exit_code(), Some(0));
+    rig.assert_same("select * from item");
+    assert_eq!(rig.target.number("select count(*) from pg_largeobject_metadata"), 0);
+    rig.target.run(&format!(
+        "reassign owned by {name} to postgres; drop owned by {name}; drop role {name}"
+    ));
+}

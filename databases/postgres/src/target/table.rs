@@ -17,6 +17,10 @@ use crate::constants::{DIALECT, OWN_SCHEMA};
 use crate::errors::classify;
 use crate::sql::own_rows;
 
+/// The remedy for [`TriggerMode::CannotSilence`].
+pub(super) const LET_IT_SILENCE: &str = "Run GRANT SET ON PARAMETER session_replication_role (on PostgreSQL 14, use a \
+    superuser, and on a hosted service its admin role)";
+
 /// Whether the target's triggers and foreign keys act on what apply writes.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum TriggerMode {
@@ -142,9 +146,8 @@ impl TargetTable {
     pub fn obstacle(&self, triggers: TriggerMode) -> Option<String> {
         if self.destination.has_triggers_or_foreign_keys && triggers == TriggerMode::CannotSilence {
             return Some(format!(
-                "{} has triggers or foreign keys, which this user cannot silence. Run GRANT SET ON PARAMETER \
-                 session_replication_role (on PostgreSQL 14, use a superuser, and on a hosted service its admin role), \
-                 or set fire_triggers = true",
+                "{} has triggers or foreign keys, which this user cannot silence. {LET_IT_SILENCE}, \
+                 or, unless this is a mirror, set fire_triggers = true",
                 self.destination.name
             ));
         }

@@ -4,15 +4,17 @@ use std::collections::{HashMap, HashSet};
 
 use freshet_connector::quote;
 use freshet_connector::target::{Catalog, Cause, DataError, Savepoints, Transactions, WriteError};
-use freshet_schemas::{Extent, Result};
+use freshet_schemas::{Error, Extent, Result};
 use tokio_postgres::error::SqlState;
 
 use super::store::Store;
+use crate::constants::OWN_SCHEMA;
 use crate::errors::classify;
 use crate::objects::description::{Description, Form};
 use crate::objects::plan::{Fallback, Plan, Postponed, UNCHECKED_BODIES};
 use crate::target::PostgresTarget;
 use crate::target::errors::alteration_error;
+use crate::target::table::{LET_IT_SILENCE, TriggerMode};
 use crate::target::untrusted::{begins_with, changes_functions};
 
 const REMEDY: &str = "Make the change at the target yourself, and retry. `freshet compare --schema` shows what differs. \
@@ -201,8 +203,33 @@ async fn attempt(target: &mut PostgresTarget, statements: &[String]) -> Result<R
     Ok(Ok(()))
 }
 
+/// Makes apply wait if a statement that writes rows could run the source's triggers or rules as the target's user.
+///
+/// It reaches children too, and other tables by their keys. So any table counts, whose rows would make apply wait anyway.
+async fn require_silence(target: &mut PostgresTarget, sql: &str) -> Result<()> {
+    const REACTING: &str = "
+        select tgrelid::regclass::text from pg_trigger join pg_proc p on p.oid = tgfoid join pg_namespace n on n.oid = pronamespace
+        where not tgisinternal and tgenabled in ('A', 'O') and nspname <> $1::text
+        union all select ev_class::regclass::text from pg_rewrite join pg_class c on c.oid = ev_class
+        where relkind in ('r', 'p') and ev_enabled in ('A', 'O') limit 1";
+    let writes_rows = begins_with(sql, "update ") || begins_with(sql, "truncate ");
+    if !writes_rows || target.triggers != TriggerMode::CannotSilence {
+        return Ok(());
+    }
+    let found = target.client.query_opt(REACTING, &[&OWN_SCHEMA]).await;
+    let Some(row) = found.map_err(classify)? else {
+        return Ok(());
+    };
+    let table: &str = row.get(0);
+    Err(Error::transient(format!(
+        "a schema change has to write rows, and {table} has triggers or rules, which this user cannot silence. \
+         {LET_IT_SILENCE}"
+    )))
+}
+
 /// Each statement is sent on its own, so none can bring a second along.
 async fn execute(target: &mut PostgresTarget, sql: &str) -> Result<Result<(), DataError>> {
+    require_silence(target, sql).await?;
     // A table with checks still pending cannot be altered.
     if let Err(error) = target.check_deferred().await {
         return error.into_data_error().map(Err);
