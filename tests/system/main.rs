@@ -3,6 +3,7 @@
 mod across_kinds;
 mod backlog;
 mod before_setup;
+mod bulk_log;
 mod commands;
 mod compare;
 mod compare_digests;

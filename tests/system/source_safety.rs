@@ -4,7 +4,7 @@ use crate::rig::{Kind, PIPELINE, Rig, on_embedded_queue, wait_for};
 
 fn slot(rig: &Rig, columns: &str) -> Vec<String> {
     rig.source.rows(&format!(
-        "select {columns} from pg_replication_slots where database = '{}'",
+        "select {columns} from pg_replication_slots where database = '{}' and not temporary",
         rig.name
     ))
 }

@@ -19,7 +19,7 @@ const PINGS: u32 = 6;
 
 /// The settings with which the server gives up a silent client. `tcp_user_timeout` ends a session that is blocked in
 /// sending, which no other timeout does.
-pub(super) fn server_timeouts(endpoint: &Endpoint) -> String {
+pub(crate) fn server_timeouts(endpoint: &Endpoint) -> String {
     let limit = endpoint.silence_timeout.as_millis();
     format!(
         "set idle_in_transaction_session_timeout = {limit}; set idle_session_timeout = {limit}; \

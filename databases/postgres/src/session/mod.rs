@@ -17,5 +17,5 @@ pub(crate) use connect::Session;
 pub use endpoint::Endpoint;
 pub(crate) use endpoint::{QUALIFY_NAMES, VALUE_SETTINGS};
 pub(crate) use libpq_login::LibpqLogin;
-pub(crate) use liveness::check_silent_process;
+pub(crate) use liveness::{check_silent_process, server_timeouts};
 pub(crate) use replication::{CopyReader, CopyWriter, ReplicationConnection};

@@ -23,6 +23,7 @@ use super::replication_socket::{OpenSocket, READ_SIZE, Socket, connection_error,
 use crate::errors::{login_error, server_error};
 
 const COPY_BOTH_RESPONSE: u8 = b'W';
+const COPY_DATA: u8 = b'd';
 
 pub(crate) struct ReplicationConnection {
     reader: CopyReader,
@@ -93,6 +94,39 @@ impl ReplicationConnection {
         self.writer.write(|out| frontend::query(command, out)).await?;
         while self.reader.message().await?.is_some() {}
         Ok((self.reader, self.writer))
+    }
+
+    /// Sends a `COPY ... TO STDOUT`, whose rows `copied_rows` gives.
+    pub async fn start_copy_out(&mut self, sql: &str) -> Result<()> {
+        // The server fills its packets by itself here.
+        self.reader.pacer = None;
+        self.writer.write(|out| frontend::query(sql, out)).await
+    }
+
+    /// Waits for a row, and returns it with the others that have arrived. `None` stands for the end.
+    pub async fn copied_rows(&mut self) -> Result<Option<Vec<Bytes>>> {
+        let first = loop {
+            match self.reader.message().await? {
+                Some(Message::CopyData(row)) => break row,
+                Some(Message::ReadyForQuery(_)) => return Ok(None),
+                _ => {}
+            }
+        };
+        let mut rows = vec![first.into_bytes()];
+        while self.reader.buffer.first() == Some(&COPY_DATA)
+            && let Some(Message::CopyData(row)) = parse(&mut self.reader.buffer)?
+        {
+            rows.push(row.into_bytes());
+        }
+        Ok(Some(rows))
+    }
+
+    pub fn server_process(&self) -> i32 {
+        self.reader.server_process()
+    }
+
+    pub async fn close(self) -> Result<()> {
+        self.writer.close().await
     }
 
     async fn log_in(&mut self, config: &Config, binding: Option<Vec<u8>>) -> Result<()> {

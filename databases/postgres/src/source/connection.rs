@@ -24,6 +24,7 @@ use crate::values::Charset;
 pub(super) const LOCK_TIMEOUT: Duration = Duration::from_millis(500);
 pub(super) const LOCK_ATTEMPTS: u32 = 10;
 
+#[derive(Clone)]
 pub(crate) struct SourceConnection {
     pub(super) endpoint: Endpoint,
     pub(super) session: Arc<Session>,

@@ -1,7 +1,10 @@
 //! `method = "redo"` on PostgreSQL: a logical replication slot, a publication, and the `pgoutput` plug-in.
 
+mod bulk;
+mod bulk_plan;
 mod continuity;
 mod ddl_logging;
+mod feed;
 mod install;
 mod pgoutput;
 mod primary;

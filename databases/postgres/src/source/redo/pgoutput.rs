@@ -70,6 +70,11 @@ pub(super) fn parse<'a>(mut bytes: &'a [u8], charset: &Charset) -> Option<Messag
     }
 }
 
+/// Parses a message as the SQL functions give it, without the stream's framing.
+pub(super) fn parse_unframed<'a>(mut bytes: &'a [u8], charset: &Charset) -> Option<Message<'a>> {
+    logical(&mut bytes, charset)
+}
+
 fn logical<'a>(input: &mut &'a [u8], charset: &Charset) -> Option<Message<'a>> {
     Some(match input.try_get_u8().ok()? {
         b'B' => {

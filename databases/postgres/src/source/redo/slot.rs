@@ -14,6 +14,7 @@ use crate::sql::literal;
 
 /// How long the server may take to notice that the slot's last reader has gone.
 const RELEASE_TIMEOUT: Duration = Duration::from_secs(3);
+const NO_ANSWER: &str = "the source has not answered the request for its log";
 
 pub(super) struct Slot {
     pub confirmed: Position,
@@ -82,24 +83,27 @@ pub(super) fn lost_error(source: &SourceConnection) -> Error {
     ))
 }
 
-/// Has the server send the transactions whose commit begins at `from` or later.
-pub(super) async fn start_replication(source: &SourceConnection, from: Position) -> Result<(CopyReader, CopyWriter)> {
+/// Opens a connection with the settings that shape the messages of `pgoutput`.
+pub(super) async fn open_for_decoding(source: &SourceConnection) -> Result<ReplicationConnection> {
     let mut connection = ReplicationConnection::open(&source.endpoint).await?;
     let settings = format!(
         "{QUALIFY_NAMES}; set client_encoding = {}",
         literal(&source.charset.name)
     );
+    let answered = timeout(source.endpoint.silence_timeout, connection.execute(&settings)).await;
+    answered.map_err(|_| Error::transient(NO_ANSWER))??;
+    Ok(connection)
+}
+
+/// Has the server send the transactions whose commit begins at `from` or later.
+pub(super) async fn start_replication(source: &SourceConnection, from: Position) -> Result<(CopyReader, CopyWriter)> {
+    let connection = open_for_decoding(source).await?;
     let slot = quote(&source.slot);
     let options = format!(
         "proto_version '1', publication_names {}, messages 'true'",
         literal(&slot)
     );
-    let starting = async {
-        connection.execute(&settings).await?;
-        connection
-            .start(&format!("START_REPLICATION SLOT {slot} LOGICAL {from} ({options})"))
-            .await
-    };
-    let started = timeout(source.endpoint.silence_timeout, starting).await;
-    started.map_err(|_| Error::transient("the source has not answered the request for its log"))?
+    let command = format!("START_REPLICATION SLOT {slot} LOGICAL {from} ({options})");
+    let started = timeout(source.endpoint.silence_timeout, connection.start(&command)).await;
+    started.map_err(|_| Error::transient(NO_ANSWER))?
 }

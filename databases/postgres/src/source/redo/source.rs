@@ -225,15 +225,6 @@ impl Source for RedoSource {
         }
 
         let stream = LogStream::start(source, from).await?;
-        // This is asked once the slot is ours. The server would start from the slot's later position without a word.
-        if let Some(slot) = slot::find(source).await?
-            && slot.confirmed > from
-        {
-            return Err(Error::gap(format!(
-                "something else has moved the slot {} from {from} to {}",
-                source.slot, slot.confirmed
-            )));
-        }
         Ok(Box::new(stream))
     }
 }

@@ -1,25 +1,19 @@
-//! Reads the slot. A task of its own answers the server, so the connection lives however long the queue holds the
-//! reader up.
+//! Turns the slot's messages into events.
 
 use std::sync::Arc;
-use std::time::Duration;
 
 use async_trait::async_trait;
 use freshet_connector::origin;
 use freshet_connector::source::{ChangeStream, Event, LastCommitFingerprint, TableLookup};
 use freshet_schemas::{Change, Error, Position, Result, RowChange, Time, Transaction, UserMessage};
-use tokio::sync::watch;
-use tokio::time::{Instant, timeout, timeout_at};
-use tokio_postgres::Client;
-use tokio_util::task::AbortOnDropHandle;
 
 use super::continuity::fingerprint;
 use super::ddl_logging::{OWN_MESSAGES, TOKEN_VIEW};
-use super::pgoutput::{self, Feedback, Message};
-use super::slot::start_replication;
+use super::feed::Feed;
+use super::pgoutput::{self, Message};
 use crate::constants::OWN_SCHEMA;
 use crate::errors::{classify, is_about_data};
-use crate::session::{CopyReader, CopyWriter, Endpoint, Session, check_silent_process};
+use crate::session::Session;
 use crate::source::connection::SourceConnection;
 use crate::source::event_trigger;
 use crate::source::notes::read_note;
@@ -27,11 +21,8 @@ use crate::source::relations::RelationCache;
 use crate::source::tags::ORIGIN_PREFIX;
 use crate::values::Charset;
 
-const MAX_FEEDBACK_INTERVAL: Duration = Duration::from_secs(10);
-
 pub(super) struct LogStream {
-    reader: CopyReader,
-    endpoint: Endpoint,
+    feed: Feed,
     charset: Charset,
     relations: RelationCache,
     session: Arc<Session>,
@@ -44,25 +35,19 @@ pub(super) struct LogStream {
     fingerprint: Option<LastCommitFingerprint>,
     /// A transaction's begin is held back until its first change, since what comes before that may tag it.
     pending_begin: Option<Transaction>,
-    feedback: watch::Sender<Feedback>,
-    feedback_task: AbortOnDropHandle<Result<()>>,
-    /// Whether the reader's buffer holds no whole message.
+    /// The end of the last transaction that was read, or else the stream's start.
+    read_to: Position,
+    /// Whether the feed holds no whole message.
     drained: bool,
-    /// When the server was last heard, or asked for a reply.
-    last_contact: Instant,
 }
 
 impl LogStream {
     pub async fn start(source: &SourceConnection, from: Position) -> Result<Self> {
-        let interval = feedback_interval(source.client()).await?;
-        let (reader, writer) = start_replication(source, from).await?;
+        let feed = Feed::start(source, from).await?;
         let relations = RelationCache::open(source).await?;
         let has_event_trigger = event_trigger::is_working(source, TOKEN_VIEW).await?;
-        let (feedback, updates) = watch::channel(Feedback::default());
-        let feedback_task = tokio::spawn(send_feedback(writer, updates, interval));
         Ok(Self {
-            reader,
-            endpoint: source.endpoint.clone(),
+            feed,
             charset: source.charset.clone(),
             relations,
             session: source.session.clone(),
@@ -72,10 +57,8 @@ impl LogStream {
             transaction: None,
             fingerprint: None,
             pending_begin: None,
-            feedback,
-            feedback_task: AbortOnDropHandle::new(feedback_task),
+            read_to: from,
             drained: false,
-            last_contact: Instant::now(),
         })
     }
 
@@ -88,11 +71,10 @@ impl LogStream {
         match message {
             Message::Keepalive { end, wants_reply } => {
                 if wants_reply {
-                    // This wakes the feedback task.
-                    self.feedback.send_modify(|_| {});
+                    self.feed.reply();
                 }
                 if self.transaction.is_none() {
-                    self.reader.end_backlog();
+                    self.feed.end_backlog();
                     events.push(Event::Idle(Position::lsn(end)));
                 }
             }
@@ -105,6 +87,7 @@ impl LogStream {
             }
             Message::Commit { end } => {
                 self.transaction = None;
+                self.read_to = Position::lsn(end);
                 let token = self.fingerprint.map(LastCommitFingerprint::to_token);
                 self.push_event(Event::Commit(Position::lsn(end), token), events);
             }
@@ -211,16 +194,6 @@ impl LogStream {
         events.push(event);
     }
 
-    /// An idle server sends nothing unasked. So at first it is asked for a reply, and then given up.
-    async fn break_silence(&mut self) -> Result<()> {
-        if self.feedback.borrow().wants_reply {
-            check_silent_process(&self.endpoint, self.reader.server_process()).await?;
-        }
-        self.feedback.send_modify(|feedback| feedback.wants_reply = true);
-        self.last_contact = Instant::now();
-        Ok(())
-    }
-
     /// A row of the origin table is not passed on. It gives its transaction a tag and a path.
     fn push_change(&mut self, mut change: Change, events: &mut Vec<Event>) {
         if let Change::Row(change) = &mut change {
@@ -236,60 +209,34 @@ impl LogStream {
     }
 }
 
-/// How often to answer the server, so that it does not give up on us.
-async fn feedback_interval(client: &Client) -> Result<Duration> {
-    const QUERY: &str = "select setting::int from pg_settings where name = 'wal_sender_timeout'";
-    let milliseconds: i32 = client.query_one(QUERY, &[]).await.map_err(classify)?.get(0);
-    if milliseconds == 0 {
-        return Ok(MAX_FEEDBACK_INTERVAL);
-    }
-    let sender_timeout = Duration::from_millis(milliseconds.unsigned_abs().into());
-    Ok(MAX_FEEDBACK_INTERVAL.min(sender_timeout / 4))
-}
-
-async fn send_feedback(
-    mut writer: CopyWriter,
-    mut updates: watch::Receiver<Feedback>,
-    interval: Duration,
-) -> Result<()> {
-    loop {
-        let closed = matches!(timeout(interval, updates.changed()).await, Ok(Err(_)));
-        let update = pgoutput::status_update(*updates.borrow_and_update());
-        writer.send(&update).await?;
-        if closed {
-            return writer.close().await;
-        }
-    }
-}
-
 #[async_trait]
 impl ChangeStream for LogStream {
     async fn ready(&mut self) -> Result<()> {
-        let deadline = self.last_contact + self.endpoint.silence_timeout / 2;
-        if !self.drained {
-            return Ok(());
-        }
-        if let Ok(filled) = timeout_at(deadline, self.reader.fill()).await {
-            filled?;
-            self.drained = false;
-            self.last_contact = Instant::now();
-            self.feedback
-                .send_if_modified(|feedback| std::mem::take(&mut feedback.wants_reply));
+        if self.drained {
+            let has_more = self.feed.fill().await?;
+            self.drained = !has_more;
         }
         Ok(())
     }
 
     async fn read(&mut self, registry: &dyn TableLookup) -> Result<Vec<Event>> {
         if self.drained {
-            self.break_silence().await?;
+            self.feed.break_silence().await?;
         }
         self.relations.refresh(registry);
         let mut events = self.relations.unannounced_changes(registry).await?;
         if !events.is_empty() {
             return Ok(events);
         }
-        while let Some(payload) = self.reader.buffered()? {
-            let message = pgoutput::parse(&payload, &self.charset)
+        let read_to = self.transaction.is_none().then_some(self.read_to);
+        self.feed.follow_round(read_to).await?;
+        while let Some(payload) = self.feed.buffered()? {
+            let message = if self.feed.is_bulk() {
+                pgoutput::parse_unframed(&payload, &self.charset)
+            } else {
+                pgoutput::parse(&payload, &self.charset)
+            };
+            let message = message
                 .ok_or_else(|| Error::fatal("the server sent a replication message that Freshet does not know"))?;
             self.handle(message, registry, &mut events).await?;
             if events.last().is_some_and(Event::changes_registry) {
@@ -301,26 +248,12 @@ impl ChangeStream for LogStream {
     }
 
     async fn acknowledge(&mut self, position: Position) -> Result<()> {
-        self.feedback
-            .send_modify(|feedback| feedback.flushed = position.major.cast_unsigned());
+        self.feed.acknowledge(position);
         Ok(())
     }
 
     async fn close(&mut self) -> Result<()> {
-        let Self {
-            reader,
-            feedback,
-            feedback_task,
-            ..
-        } = self;
-        drop(std::mem::take(feedback));
-        // Closing a socket with unread data resets it, and the last acknowledgement could be lost with it.
-        let hang_up = async {
-            while reader.fill().await.is_ok() {
-                reader.discard();
-            }
-        };
-        let _ = timeout(Duration::from_secs(1), async { tokio::join!(feedback_task, hang_up) }).await;
+        self.feed.close().await;
         Ok(())
     }
 }

@@ -1,0 +1,58 @@
+//! A PostgreSQL backlog is read in bulk, and arrives exactly once however that ends.
+
+use crate::rig::{Rig, wait_for};
+
+const IN_BULK: &str = "reading the log in bulk";
+const BY_STREAM: &str = "going on by the stream";
+/// The table has no key, so a doubled row would show.
+const DIGEST: &str = "select count(*), sum(n), count(distinct at), max(note) from t";
+
+/// Writes 28 MB of log, with one transaction that is open throughout. Most of it is messages that capture ignores.
+fn write_backlog(rig: &Rig) {
+    let long = rig.source.another_connection();
+    long.run("begin; insert into t values (-1, now(), 'über')");
+    rig.source.run(
+        "do $$ begin for k in 1..280 loop
+             insert into t select k * 10 + i, now(), 'naïve' from generate_series(1, 10) i;
+             perform pg_logical_emit_message(false, 'padding', repeat('x', 100000));
+             commit;
+         end loop; end $$",
+    );
+    long.run("commit");
+}
+
+#[test]
+#[ignore = "needs servers"]
+fn a_backlog_arrives_once_after_a_step_that_fails_and_after_a_kill_between_steps() {
+    let rig = Rig::postgres_without_kafka().with_source("create table t (n int, at timestamptz, note text)");
+    rig.freshet("run --once").expect(0);
+
+    // The first step fits in memory, and the second needs a temporary file.
+    rig.source.run(&format!(
+        "alter database {0} set work_mem = '8MB'; alter database {0} set temp_file_limit = '1MB'",
+        rig.name
+    ));
+    write_backlog(&rig);
+    rig.freshet("run --once").expect(0).says(BY_STREAM).says("[53400]");
+    rig.assert_same(DIGEST);
+    rig.source
+        .run(&format!("alter database {} reset temp_file_limit", rig.name));
+
+    write_backlog(&rig);
+    rig.write("after-bulk-step.KILL", "");
+    let mut command = rig.command("freshet-capture");
+    command.env("FRESHET_CRASH_POINTS", rig.folder.path());
+    assert_eq!(rig.background(&mut command).exit_code(), None);
+    write_backlog(&rig);
+    let written = rig.source.rows("select pg_current_wal_flush_lsn()").remove(0);
+    let run = rig.freshet("run --once").expect(0).says(IN_BULK);
+    assert!(!run.stderr.contains(BY_STREAM), "{}", run.stderr);
+    rig.assert_same(DIGEST);
+    let slots = format!(
+        "select temporary, confirmed_flush_lsn >= '{written}' from pg_replication_slots
+         where database = current_database()"
+    );
+    wait_for("the slot to advance, and its copies to go", || {
+        rig.source.rows(&slots) == ["f|t"]
+    });
+}
