@@ -78,6 +78,42 @@ fn plain_values_are_copied_in_binary_and_others_as_text() {
 
 #[test]
 #[ignore = "needs servers"]
+fn a_copy_in_pieces_goes_on_as_text_and_is_undone_whole_if_a_row_fails() {
+    let tables = ["odd", "rounded", "taken"];
+    let create = tables.map(|table| format!("create table {table} (id int primary key, note text, amount numeric)"));
+    let rig = Rig::postgres_without_kafka().with_source(&create.join(";"));
+    for table in tables {
+        rig.target.run(&format!(
+            "create table {table} (id int primary key, note text, amount numeric(9, 2), how text default current_query())"
+        ));
+    }
+    rig.freshet("run --once").expect(0);
+    let _run = run_until_known_to_be_near(&rig);
+    // The amount is in the second of three pieces.
+    let insert = |table: &str, amount: &str| {
+        rig.source.run(&format!(
+            "insert into {table} select id, repeat('x', 50), case id when 1500 then '{amount}' else 1.25 end
+             from generate_series(1, 2000) id"
+        ));
+        rig.source.run("insert into probe select min(id) - 1 from probe");
+        rig.wait_for_same("select min(id) from probe");
+    };
+
+    insert("odd", "NaN");
+    rig.assert_same("select id, note, amount from odd order by id");
+    let formats = "select substring(how from 'format (\\w+)'), min(id), max(id) from odd group by 1 order by 1";
+    assert_eq!(rig.target.rows(formats), ["binary|1|1499", "text|1500|2000"]);
+
+    insert("rounded", "1.255");
+    rig.target.run("insert into taken values (1)");
+    insert("taken", "1.25");
+    assert_eq!(rig.exception_summaries(), ["1 invalid_value", "2 row_exists"]);
+    assert_eq!(rig.target.number("select count(*) from rounded"), 0);
+    assert_eq!(rig.target.number("select count(*) from taken"), 1);
+}
+
+#[test]
+#[ignore = "needs servers"]
 fn a_taken_key_among_many_new_rows_is_a_conflict_like_any_other() {
     let rig = items();
     rig.target.run("insert into item values (2000, 'theirs')");

@@ -14,6 +14,7 @@ use super::connection::PostgresTarget;
 use super::errors::write_error;
 use super::pipeline::Series;
 use super::statement::{self, CopyIn};
+use super::table::TargetTable;
 use crate::errors::classify_as_transient;
 
 /// A `COPY` saves about this on each row, and costs two round trips.
@@ -91,7 +92,7 @@ async fn copy_or_write(
             continue;
         }
 
-        // The data is encoded while the server works on the sets before it.
+        // The first piece is encoded while the server works on the sets before it.
         let encoding = async {
             yield_now().await;
             statement::copy_in(&table, set)
@@ -99,7 +100,7 @@ async fn copy_or_write(
         let (earlier, copy) = tokio::join!(write_together(target, &sets[rejected.len()..index], reply), encoding);
         rejected.extend(earlier?);
         let Some(copy) = copy else { continue };
-        if let Err(error) = run_copy(target, copy).await {
+        if let Err(error) = copy_set(target, &table, set, copy).await {
             error.into_data_error()?;
             target.failed_copies.insert(table.relation.oid, Instant::now());
             start_over(target).await?;
@@ -162,13 +163,31 @@ async fn write_together(
     Ok(rejected)
 }
 
-async fn run_copy(target: &mut PostgresTarget, copy: CopyIn) -> Result<(), WriteError> {
+async fn copy_set(
+    target: &mut PostgresTarget,
+    table: &TargetTable,
+    set: &RowSet<'_>,
+    mut copy: CopyIn<'_>,
+) -> Result<(), WriteError> {
+    run_copy(target, &mut copy).await?;
+    if copy.rows_left() == 0 {
+        return Ok(());
+    }
+    let mut rest = statement::copy_as_text(table, set, set.rows.len() - copy.rows_left())?;
+    run_copy(target, &mut rest).await
+}
+
+async fn run_copy(target: &mut PostgresTarget, copy: &mut CopyIn<'_>) -> Result<(), WriteError> {
     let statement = target.pipeline.statement(&copy.sql).await.map_err(write_error)?;
     let started = target.client.copy_in(&statement).await;
     target.pipeline.settle().await?;
     // After a COPY that does not start, the driver is one answer out of step, and only a new connection will do.
     let mut sink = pin!(started.map_err(classify_as_transient)?);
-    sink.send(Cursor::new(copy.data)).await.map_err(write_error)?;
+    while let Some(piece) = copy.next_piece() {
+        sink.send(Cursor::new(piece)).await.map_err(write_error)?;
+        // The driver's task must run for the piece to leave.
+        yield_now().await;
+    }
     sink.finish().await.map_err(write_error)?;
     Ok(())
 }

@@ -12,6 +12,6 @@ mod encoding;
 mod query;
 
 pub(super) use actions::{clear_deleted, find, needs_reinsert, reinsert, write, write_counted};
-pub(super) use copy::{CopyIn, copy_in, may_copy};
+pub(super) use copy::{CopyIn, copy_as_text, copy_in, may_copy};
 pub(super) use encoding::Array;
 pub(super) use query::{Query, Text, printed, read_printed, target_column};
