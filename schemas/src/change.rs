@@ -196,8 +196,8 @@ impl Change {
     pub fn estimated_size(&self) -> usize {
         match self {
             Self::Row(change) => {
-                let values = change.old.iter().chain(&change.new);
-                ROW_CHANGE_OVERHEAD + values.map(Value::estimated_size).sum::<usize>()
+                let size = |row: &[Value]| row.iter().map(Value::estimated_size).sum::<usize>();
+                ROW_CHANGE_OVERHEAD + size(&change.old) + size(&change.new)
             }
             Self::Message(message) => 16 + message.subject.len() + message.body.len(),
             Self::Objects(change) => change.objects.iter().map(|object| 256 + object.description.len()).sum(),

@@ -9,7 +9,7 @@ use std::sync::Arc;
 use compact_str::CompactString;
 use foldhash::HashMap;
 
-use crate::{Op, Table, TableSchema};
+use crate::{Op, Row, Table, TableSchema, Value};
 
 /// The most items that are reserved for in advance, so that a false count cannot take much memory.
 const MAX_RESERVED_ITEMS: usize = 1_024;
@@ -143,20 +143,26 @@ impl<'a> Input<'a> {
         self.bytes.split_off(..length)
     }
 
+    /// Reads the number of items in an array's next block, which is zero at its end.
+    #[inline]
+    fn block_length(&mut self) -> Option<usize> {
+        let count = self.long()?;
+        // The block's size in bytes follows a negative count.
+        if count < 0 {
+            self.size()?;
+        }
+        count.unsigned_abs().try_into().ok()
+    }
+
     /// Reads an array. Every item of our schema takes at least a byte, so a false count soon runs out of input.
     #[inline]
     pub fn items<T>(&mut self, mut get: impl FnMut(&mut Self) -> Option<T>) -> Option<Vec<T>> {
         let mut items = Vec::new();
         loop {
-            let count = self.long()?;
+            let count = self.block_length()?;
             if count == 0 {
                 return Some(items);
             }
-            // The block's size in bytes follows a negative count.
-            if count < 0 {
-                self.size()?;
-            }
-            let count = usize::try_from(count.unsigned_abs()).ok()?;
             if items.is_empty() {
                 items = Vec::with_capacity(count.min(MAX_RESERVED_ITEMS));
             }
@@ -164,6 +170,30 @@ impl<'a> Input<'a> {
                 items.push(get(self)?);
             }
         }
+    }
+
+    /// Reads an array of values, each straight into its place. To move a value that has just been built stalls the
+    /// processor for longer than it takes to decode it.
+    #[inline]
+    pub fn row(&mut self, get: impl Fn(&mut Self, &mut Value) -> Option<()>) -> Option<Row> {
+        let mut row = Row::new();
+        let mut left_in_block = self.block_length()?;
+        while left_in_block > 0 {
+            let start = row.len();
+            let count = left_in_block.min(MAX_RESERVED_ITEMS);
+            if start == 0 {
+                row = Row::with_capacity(count);
+            }
+            row.resize_with(start + count, || Value::Null);
+            for value in &mut row[start..] {
+                get(self, value)?;
+            }
+            left_in_block -= count;
+            if left_in_block == 0 {
+                left_in_block = self.block_length()?;
+            }
+        }
+        Some(row)
     }
 }
 

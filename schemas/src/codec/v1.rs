@@ -152,10 +152,30 @@ impl Avro for RowChange {
 /// Reads the rest of a row change, after its table and its operation.
 #[inline]
 pub(super) fn row_change_values(input: &mut Input, table: TableSchema, op: Op) -> Option<RowChange> {
-    let old: Vec<Value> = Avro::get(input)?;
-    let new: Vec<Value> = Avro::get(input)?;
+    let old = input.row(read_value)?;
+    let new = input.row(read_value)?;
     input.check_widths(&table, op, old.len(), new.len());
     Some(RowChange { table, op, old, new })
+}
+
+/// Does what `Value::get` does, in place.
+#[inline]
+fn read_value(input: &mut Input, value: &mut Value) -> Option<()> {
+    match input.long()? {
+        0 => *value = Value::Null,
+        1 => *value = Value::Absent,
+        2 => *value = Value::Bool(bool::get(input)?),
+        3 => *value = Value::Int(input.long()?),
+        4 => *value = Value::Float(f64::get(input)?),
+        5 => *value = Value::text(str::from_utf8(input.byte_string()?).ok()?),
+        6 => *value = Value::Bytes(input.byte_string()?.to_vec()),
+        7 => {
+            let bytes = input.byte_string()?.to_vec();
+            *value = Value::RawText { bytes };
+        }
+        _ => return None,
+    }
+    Some(())
 }
 
 pub(super) struct SkippedRow {
@@ -274,6 +294,29 @@ mod tests {
         let variants = (0..).map_while(read).map(|symbol| format!("{symbol:?}"));
         let ours = Json::from_iter(variants.chain(unused.iter().map(ToString::to_string)));
         assert_eq!(symbols(&serde_json::from_str(SCHEMA).unwrap(), name), Some(&ours));
+    }
+
+    #[test]
+    fn a_row_read_in_place_is_the_array_of_its_values() {
+        let values = [
+            Value::Null,
+            Value::Absent,
+            Value::Bool(true),
+            Value::Int(-300),
+            Value::Float(0.5),
+            Value::text("é"),
+            Value::Bytes(vec![0]),
+            Value::RawText { bytes: vec![0xff] },
+        ];
+        let wide = Vec::from_iter(values.iter().cycle().take(1_600).cloned());
+        let mut out = Output::default();
+        wide.put(&mut out);
+        assert_eq!(Input::new(&out.bytes).row(read_value), Some(wide));
+        assert_eq!(Input::new(&out.bytes[..out.bytes.len() - 1]).row(read_value), None);
+
+        // The second block has a negative count, and so its size.
+        let two_blocks = [2, 0, 1, 2, 2, 0];
+        assert_eq!(Input::new(&two_blocks).row(read_value), Some(values[..2].to_vec()));
     }
 
     #[test]

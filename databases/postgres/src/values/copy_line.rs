@@ -3,7 +3,7 @@
 use freshet_schemas::{Column, Kind, Row, Value};
 use memchr::{memchr, memchr_iter};
 
-use super::text::{from_str, from_text, unescape_copy};
+use super::text::{from_text, parse_str, unescape_copy};
 
 /// Returns `None` if the line does not fit the columns.
 pub(crate) fn parse_copy_line(columns: &[Column], line: &[u8]) -> Option<Row> {
@@ -14,20 +14,20 @@ pub(crate) fn parse_copy_line(columns: &[Column], line: &[u8]) -> Option<Row> {
 
     let mut tabs = memchr_iter(b'\t', line);
     let mut start = 0;
-    let mut row = Row::with_capacity(columns.len());
-    for column in columns {
+    let mut row = Row::from_iter(columns.iter().map(|_| Value::Absent));
+    for (column, value) in columns.iter().zip(&mut row) {
         if !column.carried {
-            row.push(Value::Absent);
             continue;
         }
         let end = tabs.next().unwrap_or(line.len());
         let field = line.get(start..end)?;
         let is_escaped = has_escapes && field.contains(&b'\\');
-        let value = match text {
-            Some(text) if !is_escaped && column.kind != Kind::Bytes => from_str(column.kind, &text[start..end]),
-            _ => parse_field(column.kind, field),
-        };
-        row.push(value?);
+        match text {
+            Some(text) if !is_escaped && column.kind != Kind::Bytes => {
+                parse_str(column.kind, &text[start..end], value)?;
+            }
+            _ => *value = parse_field(column.kind, field)?,
+        }
         start = end + 1;
     }
     Some(row)

@@ -9,24 +9,53 @@ use crate::constants::MAX_SECOND_DIGITS;
 /// Parses a value. Returns `None` if the text is not of that kind, which means that the table has another schema.
 #[inline]
 pub fn from_text(kind: Kind, bytes: &[u8]) -> Option<Value> {
-    if kind == Kind::Bytes {
-        return hex::decode(bytes.strip_prefix(b"\\x")?).ok().map(Value::Bytes);
-    }
-    match str::from_utf8(bytes) {
-        Ok(text) => from_str(kind, text),
-        Err(_) => Some(Value::RawText { bytes: bytes.to_vec() }),
-    }
+    let mut value = Value::Null;
+    parse_text(kind, bytes, &mut value)?;
+    Some(value)
 }
 
-/// Does what [`from_text`] does, for any kind but bytes.
+/// Does what [`from_text`] does, straight into a value's place in its row. To move a value that has just been built
+/// stalls the processor for longer than it takes to parse it.
 #[inline]
-pub(super) fn from_str(kind: Kind, text: &str) -> Option<Value> {
-    Some(match kind {
-        Kind::Boolean => Value::Bool(text == "t"),
-        Kind::Integer => Value::Int(text.parse().ok()?),
+pub(crate) fn parse_text(kind: Kind, bytes: &[u8], value: &mut Value) -> Option<()> {
+    if kind == Kind::Bytes {
+        *value = Value::Bytes(hex::decode(bytes.strip_prefix(b"\\x")?).ok()?);
+        return Some(());
+    }
+    if kind == Kind::Integer
+        && let Some(number) = small_natural(bytes)
+    {
+        *value = Value::Int(number);
+        return Some(());
+    }
+    let Ok(text) = str::from_utf8(bytes) else {
+        *value = Value::RawText { bytes: bytes.to_vec() };
+        return Some(());
+    };
+    parse_str(kind, text, value)
+}
+
+/// Does what [`parse_text`] does, for any kind but bytes.
+#[inline]
+pub(super) fn parse_str(kind: Kind, text: &str, value: &mut Value) -> Option<()> {
+    match kind {
+        Kind::Boolean => *value = Value::Bool(text == "t"),
+        Kind::Integer => *value = Value::Int(text.parse().ok()?),
         // A `real` prints in at most 9 digits, which a double keeps, so it too comes back as the same text.
-        Kind::Float => Value::Float(text.parse().ok()?),
-        _ => Value::text(text),
+        Kind::Float => *value = Value::Float(text.parse().ok()?),
+        _ => *value = Value::text(text),
+    }
+    Some(())
+}
+
+/// Parses up to 18 digits, which cannot overflow and need no check for UTF-8.
+#[inline]
+fn small_natural(digits: &[u8]) -> Option<i64> {
+    if !(1..=18).contains(&digits.len()) {
+        return None;
+    }
+    digits.iter().try_fold(0, |number, digit| {
+        digit.is_ascii_digit().then(|| number * 10 + i64::from(digit - b'0'))
     })
 }
 
@@ -138,4 +167,20 @@ pub fn in_microseconds(kind: Kind, text: &str) -> Option<String> {
     let point = if kept.is_empty() { "" } else { "." };
     let after = &rest[digit_count..];
     Some(format!("{before}{point}{kept}{after}"))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn integers_of_every_length_and_sign_are_read_exactly() {
+        for number in [0, 7, -7, 999_999_999_999_999_999, i64::MAX, i64::MIN] {
+            let text = number.to_string();
+            assert_eq!(from_text(Kind::Integer, text.as_bytes()), Some(Value::Int(number)));
+        }
+        for text in ["", "1.5", "1x", "9223372036854775808"] {
+            assert_eq!(from_text(Kind::Integer, text.as_bytes()), None);
+        }
+    }
 }

@@ -72,17 +72,19 @@ impl Layout {
         }
         for ((cell, &place), logged) in tuple.cells.iter().zip(&self.places).zip(&self.logged.columns) {
             let column = &self.table.columns[place];
-            row[place] = match cell {
-                _ if tuple.key_only && !logged.in_identity || !column.carried => Value::Absent,
-                Cell::Unchanged => Value::Absent,
-                Cell::Null => Value::Null,
-                Cell::Text(text) => values::from_text(column.kind, text).ok_or_else(|| {
+            if tuple.key_only && !logged.in_identity || !column.carried {
+                continue;
+            }
+            match cell {
+                Cell::Unchanged => {}
+                Cell::Null => row[place] = Value::Null,
+                Cell::Text(text) => values::parse_text(column.kind, text, &mut row[place]).ok_or_else(|| {
                     Error::fatal(format!(
                         "the log has a value of {}.{} that is not of its type",
                         self.table.name, column.name
                     ))
                 })?,
-            };
+            }
         }
         Ok(row)
     }
