@@ -49,6 +49,11 @@ impl Key<'_> {
     fn values(&self) -> impl Iterator<Item = &Value> {
         self.columns.iter().map(|&column| &self.row[column])
     }
+
+    /// Whether this key sorts before the other. Keys that follow each other in this order are all distinct.
+    pub fn precedes(&self, other: &Self) -> bool {
+        self.values().map(sort_key).lt(other.values().map(sort_key))
+    }
 }
 
 impl PartialEq for Key<'_> {

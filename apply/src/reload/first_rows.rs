@@ -4,8 +4,8 @@
 //! untouched until the target has taken all their rows. If it refuses one, they are written one by one as usual.
 
 use std::borrow::Cow;
-use std::slice;
 use std::sync::Arc;
+use std::{mem, slice};
 
 use foldhash::{HashSet, HashSetExt};
 use freshet_connector::target::{Action, RowSet, SetRow};
@@ -73,9 +73,9 @@ impl FirstRows {
             return Ok(());
         }
         sample.count(counters, row_count);
-        for chunk in chunks {
-            chunk.changes = Vec::new();
-        }
+        let written = Vec::from_iter(chunks.into_iter().map(|chunk| mem::take(&mut chunk.changes)));
+        // Freeing this many rows takes milliseconds, for which the target would wait.
+        tokio::task::spawn_blocking(move || drop(written));
         Ok(())
     }
 }
@@ -162,7 +162,8 @@ async fn find_unclaimed_table(session: &mut Session<'_>, sample: &Sample) -> Res
 fn as_set<'a>(table: &'a GuardedTable, chunks: &'a [&mut TransactionChunk], row_count: usize) -> Option<RowSet<'a>> {
     let columns = table.destination.key.as_slice();
     let first = first_row(chunks.first()?)?;
-    let mut keys = HashSet::with_capacity(row_count);
+    let mut last_key: Option<Key> = None;
+    let mut keys_ascend = true;
     let mut rows = Vec::with_capacity(row_count);
     for chunk in chunks {
         let schema: &TableSchema = &first_row(chunk)?.table;
@@ -175,21 +176,30 @@ fn as_set<'a>(table: &'a GuardedTable, chunks: &'a [&mut TransactionChunk], row_
             if !is_upsert || !has_key || !have_same_columns(&row.new, &first.new) {
                 return None;
             }
-            let is_new_key = keys.insert(Key { columns, row: &row.new });
-            if !is_new_key {
-                return None;
-            }
+            let key = Key { columns, row: &row.new };
+            keys_ascend &= last_key.is_none_or(|last| last.precedes(&key));
+            last_key = Some(key);
             rows.push(SetRow {
                 old: &[],
                 new: Cow::Borrowed(&row.new),
             });
         }
     }
+    // A copy mostly comes in the order of its keys, which spares hashing them.
+    if !keys_ascend && !have_distinct_keys(&rows, columns) {
+        return None;
+    }
     Some(RowSet {
         table: &table.schema,
         action: Action::Insert,
         rows,
     })
+}
+
+fn have_distinct_keys(rows: &[SetRow], columns: &[usize]) -> bool {
+    let mut keys = HashSet::with_capacity(rows.len());
+    keys.extend(rows.iter().map(|row| Key { columns, row: &row.new }));
+    keys.len() == rows.len()
 }
 
 fn have_same_columns(row: &[Value], other: &[Value]) -> bool {
