@@ -5,11 +5,13 @@
 //! which the server treats in its own way.
 
 use freshet_schemas::Value;
-use jiff::civil::{Date, DateTime, Time};
+use jiff::civil::Date;
 
 use crate::types::ColumnType;
 
-const EPOCH: DateTime = DateTime::constant(2000, 1, 1, 0, 0, 0, 0);
+/// The days from 1 March of the year 0 to 1 January 2000, from which the server counts.
+const EPOCH_DAYS: i32 = 730_425;
+const MICROSECONDS_A_DAY: i64 = 86_400_000_000;
 const JSONB_VERSION: u8 = 1;
 const MAX_DIGITS: usize = 100;
 const NEGATIVE_SIGN: usize = 0x4000;
@@ -43,14 +45,8 @@ pub fn writer(column: &ColumnType) -> Option<Writer> {
         },
         "uuid" => |value, out| uuid(text(value)?, out),
         "numeric" => |value, out| numeric(text(value)?, out),
-        "date" => |value, out| {
-            let days = date(text(value)?)?.duration_since(EPOCH.date()).as_hours() / 24;
-            add(out, (days as i32).to_be_bytes())
-        },
-        "time without time zone" => |value, out| {
-            let since_midnight = time(text(value)?)?.duration_since(Time::midnight());
-            add(out, (since_midnight.as_micros() as i64).to_be_bytes())
-        },
+        "date" => |value, out| add(out, days(text(value)?)?.to_be_bytes()),
+        "time without time zone" => |value, out| add(out, microseconds(text(value)?)?.to_be_bytes()),
         "timestamp without time zone" => |value, out| timestamp(text(value)?, out),
         "timestamp with time zone" => |value, out| timestamp(text(value)?.strip_suffix(b"+00")?, out),
         _ => return None,
@@ -101,7 +97,8 @@ fn number(digits: &[u8]) -> Option<i32> {
     })
 }
 
-fn date(text: &[u8]) -> Option<Date> {
+/// The days from the server's epoch to a date.
+fn days(text: &[u8]) -> Option<i32> {
     let [year @ .., b'-', m1, m2, b'-', d1, d2] = text else {
         return None;
     };
@@ -111,28 +108,40 @@ fn date(text: &[u8]) -> Option<Date> {
     let year = number(year).filter(|year| *year > 0)?;
     let month = number(&[*m1, *m2])?;
     let day = number(&[*d1, *d2])?;
-    Date::new(year as i16, month as i8, day as i8).ok()
+    Date::new(year as i16, month as i8, day as i8).ok()?;
+
+    // In a year that begins with March, the leap day comes last, and every five months have 153 days.
+    let (year, month) = if month > 2 {
+        (year, month - 3)
+    } else {
+        (year - 1, month + 9)
+    };
+    let leap_days = year / 4 - year / 100 + year / 400;
+    let day_of_year = (153 * month + 2) / 5 + day - 1;
+    Some(year * 365 + leap_days + day_of_year - EPOCH_DAYS)
 }
 
-fn time(text: &[u8]) -> Option<Time> {
+/// The microseconds from midnight to a time of day.
+fn microseconds(text: &[u8]) -> Option<i64> {
     let [h1, h2, b':', m1, m2, b':', s1, s2, rest @ ..] = text else {
         return None;
     };
-    let nanoseconds = match rest {
+    let fraction = match rest {
         [] => 0,
-        [b'.', digits @ ..] if (1..=6).contains(&digits.len()) => number(digits)? * 10_i32.pow(9 - digits.len() as u32),
+        [b'.', digits @ ..] if (1..=6).contains(&digits.len()) => number(digits)? * 10_i32.pow(6 - digits.len() as u32),
         _ => return None,
     };
-    let part = |first: &u8, second: &u8| number(&[*first, *second]).map(|part| part as i8);
-    Time::new(part(h1, h2)?, part(m1, m2)?, part(s1, s2)?, nanoseconds).ok()
+    let part = |digits: [u8; 2], limit: i32| number(&digits).filter(|part| *part < limit);
+    let seconds = part([*h1, *h2], 24)? * 3_600 + part([*m1, *m2], 60)? * 60 + part([*s1, *s2], 60)?;
+    Some(i64::from(seconds) * 1_000_000 + i64::from(fraction))
 }
 
 fn timestamp(text: &[u8], out: &mut Vec<u8>) -> Option<()> {
     let (day, [b' ', clock @ ..]) = text.split_at_checked(10)? else {
         return None;
     };
-    let since_epoch = date(day)?.to_datetime(time(clock)?).duration_since(EPOCH);
-    add(out, (since_epoch.as_micros() as i64).to_be_bytes())
+    let since_epoch = i64::from(days(day)?) * MICROSECONDS_A_DAY + microseconds(clock)?;
+    add(out, since_epoch.to_be_bytes())
 }
 
 /// A `numeric` is groups of four digits on both sides of the point. They follow a header with their number, the power
@@ -163,4 +172,31 @@ fn numeric(text: &[u8], out: &mut Vec<u8>) -> Option<()> {
         out.extend_from_slice(&(padded as u16).to_be_bytes());
     }
     Some(())
+}
+
+#[cfg(test)]
+mod tests {
+    use jiff::ToSpan;
+    use jiff::civil::date;
+
+    use super::*;
+
+    #[test]
+    fn days_are_counted_as_the_calendar_does() {
+        for day in date(1, 1, 1).series(97.days()) {
+            let expected = day.duration_since(date(2000, 1, 1)).as_hours() / 24;
+            assert_eq!(days(day.to_string().as_bytes()).map(i64::from), Some(expected), "{day}");
+        }
+        assert_eq!(days(b"2000-02-29"), Some(59));
+        assert_eq!(days(b"1900-02-29"), None);
+    }
+
+    #[test]
+    fn only_plain_times_of_day_are_counted() {
+        assert_eq!(microseconds(b"00:00:01.5"), Some(1_500_000));
+        assert_eq!(microseconds(b"23:59:59.999999"), Some(MICROSECONDS_A_DAY - 1));
+        for text in ["24:00:00", "00:60:00", "00:00:60", "00:00:00.1234567"] {
+            assert_eq!(microseconds(text.as_bytes()), None);
+        }
+    }
 }

@@ -41,7 +41,7 @@ impl<'a> BinaryColumn<'a> {
         if matches!(value, Value::Null | Value::Absent) {
             return Some(());
         }
-        if self.is_checked {
+        if self.is_checked && !self.is_within_scale(value) {
             let text = to_text(self.column_type.kind, value)?;
             if silent_change(self.column_type, value, &text).is_some() {
                 return None;
@@ -51,6 +51,17 @@ impl<'a> BinaryColumn<'a> {
         let length = u32::try_from(fields.len() - start - 4).ok()?;
         fields[start..start + 4].copy_from_slice(&length.to_be_bytes());
         Some(())
+    }
+
+    /// Whether the value is a decimal with no more digits after its point than the column keeps. One with an exponent
+    /// may pass, but it has no binary form, and is checked as text.
+    fn is_within_scale(&self, value: &Value) -> bool {
+        let (Value::Text(text), Some(scale)) = (value, self.column_type.scale) else {
+            return false;
+        };
+        let is_decimal = self.column_type.kind == freshet_schemas::Kind::Decimal;
+        let decimals = text.bytes().rev().position(|byte| byte == b'.').unwrap_or(0);
+        is_decimal && usize::try_from(scale).is_ok_and(|scale| decimals <= scale)
     }
 }
 
