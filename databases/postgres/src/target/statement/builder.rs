@@ -291,18 +291,27 @@ impl<'a> Builder<'a> {
         BinaryColumn::new(&attribute.column_type, is_checked)
     }
 
-    /// The values of a column, with the SQL type in which they go.
-    fn array(&self, side: Side, column: usize) -> BuildResult<(Array, &'a str)> {
-        let ColumnType { kind, plain, .. } = &self.table.attribute(column)?.column_type;
-        let values = self.set.rows.iter().map(|row| row.value(side, column));
-        // These are text in binary too. JSON that is not valid must fail only if its row is written.
-        if !matches!(kind, Kind::Text | Kind::Json)
-            && let Some(encoder) = self.binary_column(side, column)
-            && let Some(array) = Array::in_binary(&encoder, values)
-        {
-            return Ok((array, plain.as_str()));
+    /// The array of each unnested input, or `None` for one that must go as text.
+    ///
+    /// All are filled in one pass. The rows lie all over memory, and to fetch one costs more than to encode it.
+    fn binary_arrays(&self) -> BuildResult<Vec<Option<Array>>> {
+        let mut arrays: Vec<Option<(BinaryColumn, Array)>> = Vec::new();
+        for &(side, column) in self.inputs.iter().take(MAX_UNNESTED) {
+            // These are text in binary too. JSON that is not valid must fail only if its row is written.
+            let is_text = matches!(self.table.attribute(column)?.column_type.kind, Kind::Text | Kind::Json);
+            let encoder = self.binary_column(side, column).filter(|_| !is_text);
+            arrays.push(encoder.map(|encoder| (encoder, Array::default())));
         }
-        Ok((Array::of_texts(&self.texts(side, column)?), "text"))
+        for row in &self.set.rows {
+            for (slot, &(side, column)) in arrays.iter_mut().zip(&self.inputs) {
+                let Some((encoder, array)) = slot else { continue };
+                let added = array.add_in_binary(encoder, row.value(side, column));
+                if added.is_none() {
+                    *slot = None;
+                }
+            }
+        }
+        Ok(arrays.into_iter().map(|slot| slot.map(|(_, array)| array)).collect())
     }
 
     /// Puts the definition of `d` before `rest`, and gathers the values.
@@ -321,13 +330,15 @@ impl<'a> Builder<'a> {
 
         let mut parameters = vec![Array::numbers(self.set.rows.len())];
         let mut columns = vec![format!("{} as n", unnest(1, "int"))];
+        let mut binary_arrays = self.binary_arrays()?.into_iter();
         for (place, &(side, column)) in self.inputs.iter().enumerate() {
+            let (array, element) = match binary_arrays.next().flatten() {
+                Some(array) => (array, self.table.attribute(column)?.column_type.plain.as_str()),
+                None => (Array::of_texts(&self.texts(side, column)?), "text"),
+            };
+            parameters.push(array);
             if place < MAX_UNNESTED {
-                let (array, element) = self.array(side, column)?;
-                parameters.push(array);
                 columns.push(format!("{} as p{place}", unnest(place + 2, element)));
-            } else {
-                parameters.push(Array::of_texts(&self.texts(side, column)?));
             }
         }
         Ok(Query {

@@ -99,14 +99,10 @@ impl Array {
         Self { length, fields }
     }
 
-    /// Returns `None` if one of the values must go as text.
-    pub(super) fn in_binary<'v>(column: &BinaryColumn, values: impl Iterator<Item = &'v Value>) -> Option<Self> {
-        let mut array = Self::default();
-        for value in values {
-            column.add_field(value, &mut array.fields)?;
-            array.length += 1;
-        }
-        Some(array)
+    /// Returns `None` if the value must go as text. The array is then of no further use.
+    pub(super) fn add_in_binary(&mut self, column: &BinaryColumn, value: &Value) -> Option<()> {
+        self.length += 1;
+        column.add_field(value, &mut self.fields)
     }
 }
 
