@@ -14,6 +14,7 @@ use rdkafka::consumer::{BaseConsumer, Consumer, ConsumerContext, StreamConsumer}
 use rdkafka::error::{KafkaError, RDKafkaErrorCode};
 use rdkafka::producer::{FutureProducer, Producer};
 use rdkafka::types::RDKafka;
+use tokio::sync::oneshot;
 
 use super::login::{self, Registration, TokenKeeper};
 use super::properties::{Properties, wrong_property};
@@ -61,6 +62,30 @@ pub(super) fn warm_up(client: &Client<impl ClientContext>, topic: &str) {
         if client.fetch_watermarks(topic, 0, timeout).is_ok() {
             return;
         }
+    }
+}
+
+/// A [`warm_up`] that runs beside whatever its owner does next.
+#[derive(Default)]
+pub(super) struct WarmUp(Option<oneshot::Receiver<()>>);
+
+impl WarmUp {
+    /// It gets a thread outside the runtime, since `work` may be left to close the client, which can hang.
+    pub fn start(work: impl FnOnce() + Send + 'static) -> Self {
+        let (sender, receiver) = oneshot::channel();
+        std::thread::spawn(move || {
+            work();
+            let _ = sender.send(());
+        });
+        Self(Some(receiver))
+    }
+
+    /// Cancelling the wait loses nothing.
+    pub async fn finish(&mut self) {
+        if let Some(receiver) = &mut self.0 {
+            let _ = receiver.await;
+        }
+        self.0 = None;
     }
 }
 

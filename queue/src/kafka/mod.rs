@@ -6,6 +6,7 @@ mod creation;
 mod login;
 mod properties;
 mod reader;
+mod spare_readers;
 mod topics;
 mod writer;
 
@@ -21,6 +22,7 @@ use self::admin::Admin;
 use self::client::{ClientFactory, Context, KafkaClient, TIMEOUT, warm_up};
 use self::creation::create_missing_topics;
 use self::reader::KafkaReader;
+use self::spare_readers::{LentReader, SpareReaders};
 use self::topics::TopicSpec;
 use self::writer::KafkaWriter;
 use crate::blocking::blocking;
@@ -33,6 +35,7 @@ const SINGLE_RECORD_DEFAULTS: [(&str, &str); 2] = [("message.timeout.ms", "5000"
 pub(crate) struct Kafka {
     clients: Arc<ClientFactory>,
     admin: Admin,
+    spare_readers: SpareReaders,
     report_producer: OnceCell<KafkaClient<FutureProducer<Context>>>,
 }
 
@@ -41,6 +44,7 @@ impl Kafka {
         let clients = Arc::new(ClientFactory::new(brokers, properties)?);
         Ok(Self {
             admin: Admin::new(&clients)?,
+            spare_readers: SpareReaders::new(&clients),
             clients,
             report_producer: OnceCell::new(),
         })
@@ -59,7 +63,7 @@ impl Kafka {
 
     /// Returns the last committed payload of a compacted topic, found by reading ever more of its tail. `connected` is
     /// a reader for the first pass, if the caller has one.
-    async fn last_payload(&self, topic_set: &TopicSet, mut connected: Option<KafkaReader>) -> Result<Option<Vec<u8>>> {
+    async fn last_payload(&self, topic_set: &TopicSet, mut connected: Option<LentReader>) -> Result<Option<Vec<u8>>> {
         let (oldest, end) = self.admin.watermarks(&topic_set.topic).await?;
         let mut from = end;
         let mut tail_length = 8;
@@ -70,10 +74,11 @@ impl Kafka {
             let mut last = None;
             let reader = match connected.take() {
                 Some(reader) => reader,
-                None => KafkaReader::for_one_pass(&self.clients, topic_set).await?,
+                None => self.spare_readers.lend(topic_set)?,
             };
-            reader
-                .read_all(Start::Offset(from), end, |record| last = Some(record.payload))
+            let keep = |record: Record| last = Some(record.payload);
+            self.spare_readers
+                .read_all(reader, Start::Offset(from), end, keep)
                 .await?;
             if last.is_some() {
                 return Ok(last);
@@ -97,6 +102,7 @@ impl Queue for Kafka {
     }
 
     async fn remove(&self, topic_set: &TopicSet) -> Result<()> {
+        self.spare_readers.clear();
         self.admin.delete_topics(&TopicSpec::all_of(topic_set)).await
     }
 
@@ -117,17 +123,14 @@ impl Queue for Kafka {
         // Fencing comes first: after it, the predecessor's last transaction is decided and no other can follow.
         // The checkpoint's reader only connects meanwhile.
         let checkpoints = topic_set.checkpoints();
-        let (writer, reader) = tokio::join!(
-            KafkaWriter::open(&self.clients, &self.admin, topic_set),
-            KafkaReader::for_one_pass(&self.clients, &checkpoints),
-        );
-        let writer = writer?;
-        let checkpoint = self.last_payload(&checkpoints, Some(reader?)).await?;
+        let reader = self.spare_readers.lend(&checkpoints)?;
+        let writer = KafkaWriter::open(&self.clients, &self.admin, topic_set).await?;
+        let checkpoint = self.last_payload(&checkpoints, Some(reader)).await?;
         Ok((Box::new(writer), checkpoint))
     }
 
     async fn reader(&self, topic_set: &TopicSet, start: Start, group: Option<&str>) -> Result<Box<dyn Reader>> {
-        let reader = KafkaReader::open(&self.clients, topic_set, start, group).await?;
+        let reader = KafkaReader::open(&self.clients, topic_set, start, group)?;
         Ok(Box::new(reader))
     }
 
@@ -148,13 +151,13 @@ impl Queue for Kafka {
         let mut state = KeyedState::new();
         let end = self.end(&state_topic).await?;
         if end > 0 {
-            let reader = KafkaReader::for_one_pass(&self.clients, &state_topic).await?;
+            let reader = self.spare_readers.lend(&state_topic)?;
             let keep = |record: Record| {
                 if let Some(key) = record.key {
                     state.insert(key, record.payload);
                 }
             };
-            reader.read_all(Start::Oldest, end, keep).await?;
+            self.spare_readers.read_all(reader, Start::Oldest, end, keep).await?;
         }
         state.retain(|_, payload| !payload.is_empty());
         Ok(state)

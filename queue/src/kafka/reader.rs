@@ -9,41 +9,39 @@ use rdkafka::error::{KafkaError, RDKafkaErrorCode};
 use rdkafka::message::{BorrowedMessage, Headers};
 use rdkafka::{Message, Offset, TopicPartitionList};
 
-use super::client::{ClientFactory, Context, KafkaClient, TIMEOUT, warm_up};
+use super::client::{ClientFactory, Context, KafkaClient, TIMEOUT, WarmUp, warm_up};
 use super::topics::is_keyed_by_owner;
 use super::writer::BYTES_BEFORE_HEADER;
-use crate::blocking::blocking;
 use crate::contract::{Reader, Record, Start, record_damaged, records_trimmed};
 use crate::topic_set::TopicSet;
 
 pub(super) struct KafkaReader {
     clients: Arc<ClientFactory>,
     /// It is `None` only while the reader is being dropped.
-    consumer: Option<KafkaClient<StreamConsumer<Context>>>,
+    consumer: Option<Arc<KafkaClient<StreamConsumer<Context>>>>,
+    warm_up: WarmUp,
+    /// Where to start fetching, once the consumer is connected.
+    pending_start: Option<Start>,
     topic_set: TopicSet,
     is_keyed_by_owner: bool,
 }
 
 impl KafkaReader {
-    pub async fn open(
-        clients: &Arc<ClientFactory>,
-        topic_set: &TopicSet,
-        start: Start,
-        group: Option<&str>,
-    ) -> Result<Self> {
+    /// Returns at once. The reader connects in the background, and the first read waits for that.
+    pub fn open(clients: &Arc<ClientFactory>, topic_set: &TopicSet, start: Start, group: Option<&str>) -> Result<Self> {
         // A reader without a group mostly stops at the topic's end, and learns of that by an empty fetch.
         let fetch_wait_ms = if group.is_some() { "500" } else { "10" };
-        let reader = Self::connect(clients, topic_set, group, fetch_wait_ms).await?;
-        reader.assign(start)?;
+        let mut reader = Self::connect(clients, topic_set, group, fetch_wait_ms)?;
+        reader.pending_start = Some(start);
         Ok(reader)
     }
 
-    /// Returns a reader that fetches nothing until `read_all` is called, and never waits for new records.
-    pub async fn for_one_pass(clients: &Arc<ClientFactory>, topic_set: &TopicSet) -> Result<Self> {
-        Self::connect(clients, topic_set, None, "1").await
+    /// Returns a reader that fetches only during `read_all`, and never waits for new records.
+    pub fn for_passes(clients: &Arc<ClientFactory>, topic_set: &TopicSet) -> Result<Self> {
+        Self::connect(clients, topic_set, None, "1")
     }
 
-    async fn connect(
+    fn connect(
         clients: &Arc<ClientFactory>,
         topic_set: &TopicSet,
         group: Option<&str>,
@@ -68,19 +66,31 @@ impl KafkaReader {
             ("check.crcs", "true"),
         ];
         let consumer = clients.create::<StreamConsumer<Context>>(&defaults, &fixed)?;
-        let topic = topic_set.topic.clone();
-        let consumer = blocking(move || {
-            warm_up(consumer.client(), &topic);
-            consumer
-        })
-        .await?;
-
-        Ok(Self {
+        let mut reader = Self {
             clients: clients.clone(),
-            consumer: Some(consumer),
+            consumer: Some(Arc::new(consumer)),
+            warm_up: WarmUp::default(),
+            pending_start: None,
             topic_set: topic_set.clone(),
-            is_keyed_by_owner: is_keyed_by_owner(topic_set),
-        })
+            is_keyed_by_owner: false,
+        };
+        reader.turn_to(topic_set);
+        Ok(reader)
+    }
+
+    /// Begins to connect to the leader of the topic that is read next. The reader must not be fetching.
+    pub fn turn_to(&mut self, topic_set: &TopicSet) {
+        self.topic_set = topic_set.clone();
+        self.is_keyed_by_owner = is_keyed_by_owner(topic_set);
+        let Some(consumer) = self.consumer.clone() else { return };
+        let topic = topic_set.topic.clone();
+        self.warm_up = WarmUp::start(move || warm_up(consumer.client(), &topic));
+    }
+
+    fn stop_fetching(&self) -> Result<()> {
+        let Some(consumer) = &self.consumer else { return Ok(()) };
+        let topic = &self.topic_set.topic;
+        consumer.unassign().map_err(|error| self.clients.error(topic, &error))
     }
 
     fn assign(&self, start: Start) -> Result<()> {
@@ -103,19 +113,25 @@ impl KafkaReader {
     }
 
     /// Reads all committed records from `start`, and does not stop before `end`: a new leader may show fewer.
-    pub async fn read_all(mut self, start: Start, end: i64, mut consume: impl FnMut(Record)) -> Result<()> {
-        self.assign(start)?;
+    pub async fn read_all(&mut self, start: Start, end: i64, mut consume: impl FnMut(Record)) -> Result<()> {
+        self.pending_start = Some(start);
         loop {
             match self.next_before(i64::MAX).await? {
                 Some((_, record)) => consume(record),
-                None if self.position() >= Some(end) => return Ok(()),
+                None if self.position() >= Some(end) => return self.stop_fetching(),
                 None => {}
             }
         }
     }
 
     /// Returns the next record, or `None` when the reader has reached the end of what is committed.
-    async fn receive(&self) -> Result<Option<(i64, Record)>> {
+    async fn receive(&mut self) -> Result<Option<(i64, Record)>> {
+        self.warm_up.finish().await;
+        if let Some(start) = self.pending_start {
+            self.assign(start)?;
+            self.pending_start = None;
+        }
+
         let Some(consumer) = &self.consumer else {
             return Ok(None);
         };
@@ -181,7 +197,8 @@ impl Reader for KafkaReader {
     }
 
     async fn next_before(&mut self, end: i64) -> Result<Option<(i64, Record)>> {
-        let received = match tokio::time::timeout(TIMEOUT, self.receive()).await {
+        let in_time = tokio::time::timeout(TIMEOUT, self.receive()).await;
+        let received = match in_time {
             Ok(received) => received?,
             Err(elapsed) => return Err(self.clients.error(&self.topic_set.topic, &elapsed)),
         };
