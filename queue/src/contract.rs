@@ -82,6 +82,9 @@ pub trait Queue: Send + Sync {
     /// Describes the settings of existing topics under which records could be lost, each with its remedy.
     async fn unsafe_settings(&self, topic_set: &TopicSet) -> Result<Vec<String>>;
 
+    /// Begins to connect a writer, so that `writer` takes less time. It fences nobody. The topics must exist.
+    fn prepare_writer(&self, topic_set: &TopicSet) -> Result<()>;
+
     /// Fences the topic's earlier writers. Returns the new writer, and the last checkpoint that any of them committed.
     async fn writer(&self, topic_set: &TopicSet) -> Result<(Box<dyn Writer>, Option<Vec<u8>>)>;
 

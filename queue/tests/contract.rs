@@ -57,6 +57,7 @@ contract!(
     the_checkpoint_outlives_its_writer,
     keyed_state_is_committed_with_the_checkpoint,
     a_new_writer_fences_the_old,
+    a_prepared_writer_fences_only_when_it_is_opened,
     a_predecessor_gives_up_and_leaves_its_successor_alone,
     a_commit_that_is_cut_off_shows_all_or_nothing,
     an_offset_that_is_gone_is_an_error,
@@ -455,4 +456,17 @@ async fn a_cursor_fits_only_the_records_that_it_has_passed(first: &Fixture) {
             assert!(message.contains("put back from a backup"), "{message}");
         }
     }
+}
+
+async fn a_prepared_writer_fences_only_when_it_is_opened(Fixture { queue, topic_set, .. }: &Fixture) {
+    let (mut old, _) = queue.writer(topic_set).await.unwrap();
+    old.commit(records(&["a"]), b"1".to_vec()).await.unwrap();
+    queue.prepare_writer(topic_set).unwrap();
+    assert_eq!(queue.checkpoint(topic_set).await.unwrap().unwrap(), b"1");
+    old.commit(records(&["b"]), b"2".to_vec()).await.unwrap();
+
+    let (mut new, checkpoint) = queue.writer(topic_set).await.unwrap();
+    assert_eq!(checkpoint.unwrap(), b"2");
+    assert!(old.commit(records(&["c"]), b"3".to_vec()).await.is_err());
+    new.commit(records(&["d"]), b"4".to_vec()).await.unwrap();
 }

@@ -105,6 +105,7 @@ impl Stage {
 
     /// Takes the first step towards writing the entry's stream.
     pub async fn pending_lease(&self) -> Result<PendingLease<'_>> {
+        self.queue.prepare_writer(&self.topic_set)?;
         PendingLease::new(self.queue(), &self.topic_set, &self.lease).await
     }
 

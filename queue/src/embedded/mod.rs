@@ -83,6 +83,11 @@ impl Queue for Embedded {
         Ok(Vec::new())
     }
 
+    /// A file takes no time to connect to.
+    fn prepare_writer(&self, _topic_set: &TopicSet) -> Result<()> {
+        Ok(())
+    }
+
     async fn writer(&self, topic_set: &TopicSet) -> Result<(Box<dyn Writer>, Option<Vec<u8>>)> {
         let (writer, checkpoint) = EmbeddedWriter::open(&self.file, topic_set).await?;
         Ok((Box::new(writer), checkpoint))

@@ -10,7 +10,8 @@ mod spare_readers;
 mod topics;
 mod writer;
 
-use std::sync::Arc;
+use std::collections::HashMap;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use async_trait::async_trait;
 use freshet_connector::Secret;
@@ -36,6 +37,8 @@ pub(crate) struct Kafka {
     clients: Arc<ClientFactory>,
     admin: Admin,
     spare_readers: SpareReaders,
+    /// The writers that are connecting and have fenced nobody yet, by their topic.
+    prepared_writers: Mutex<HashMap<String, KafkaWriter>>,
     report_producer: OnceCell<KafkaClient<FutureProducer<Context>>>,
 }
 
@@ -45,9 +48,23 @@ impl Kafka {
         Ok(Self {
             admin: Admin::new(&clients)?,
             spare_readers: SpareReaders::new(&clients),
+            prepared_writers: Mutex::default(),
             clients,
             report_producer: OnceCell::new(),
         })
+    }
+
+    fn prepared_writers(&self) -> MutexGuard<'_, HashMap<String, KafkaWriter>> {
+        self.prepared_writers.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// Returns the prepared writer, or else a new one.
+    fn connecting_writer(&self, topic_set: &TopicSet) -> Result<KafkaWriter> {
+        let prepared = self.prepared_writers().remove(&topic_set.topic);
+        match prepared {
+            Some(writer) => Ok(writer),
+            None => KafkaWriter::connect(&self.clients, &self.admin, topic_set),
+        }
     }
 
     async fn send_one(&self, producer: &FutureProducer<Context>, topic_set: &TopicSet, payload: &[u8]) -> Result<()> {
@@ -103,6 +120,7 @@ impl Queue for Kafka {
 
     async fn remove(&self, topic_set: &TopicSet) -> Result<()> {
         self.spare_readers.clear();
+        self.prepared_writers().remove(&topic_set.topic);
         self.admin.delete_topics(&TopicSpec::all_of(topic_set)).await
     }
 
@@ -119,12 +137,19 @@ impl Queue for Kafka {
         self.admin.unsafe_settings(&TopicSpec::all_of(topic_set)).await
     }
 
+    fn prepare_writer(&self, topic_set: &TopicSet) -> Result<()> {
+        let writer = self.connecting_writer(topic_set)?;
+        self.prepared_writers().insert(topic_set.topic.clone(), writer);
+        Ok(())
+    }
+
     async fn writer(&self, topic_set: &TopicSet) -> Result<(Box<dyn Writer>, Option<Vec<u8>>)> {
         // Fencing comes first: after it, the predecessor's last transaction is decided and no other can follow.
         // The checkpoint's reader only connects meanwhile.
         let checkpoints = topic_set.checkpoints();
         let reader = self.spare_readers.lend(&checkpoints)?;
-        let writer = KafkaWriter::open(&self.clients, &self.admin, topic_set).await?;
+        let mut writer = self.connecting_writer(topic_set)?;
+        writer.fence().await?;
         let checkpoint = self.last_payload(&checkpoints, Some(reader)).await?;
         Ok((Box::new(writer), checkpoint))
     }

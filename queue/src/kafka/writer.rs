@@ -12,7 +12,7 @@ use rdkafka::producer::{DeliveryFuture, FutureProducer, FutureRecord, Producer};
 use tokio::time::{Instant, sleep_until};
 
 use super::admin::Admin;
-use super::client::{ClientFactory, Context, KafkaClient, warm_up};
+use super::client::{ClientFactory, Context, KafkaClient, WarmUp, warm_up};
 use super::creation::create_missing_topics;
 use super::topics::TopicSpec;
 use crate::blocking::blocking;
@@ -32,6 +32,7 @@ pub(super) struct KafkaWriter {
     clients: Arc<ClientFactory>,
     admin: Admin,
     producer: Arc<KafkaClient<FutureProducer<Context>>>,
+    warm_up: WarmUp,
     topic_set: TopicSet,
     keyed_state: KeyedState,
     publications: Vec<Publication>,
@@ -41,8 +42,8 @@ pub(super) struct KafkaWriter {
 }
 
 impl KafkaWriter {
-    /// Opens the transactional producer, which fences the earlier ones.
-    pub async fn open(clients: &Arc<ClientFactory>, admin: &Admin, topic_set: &TopicSet) -> Result<Self> {
+    /// Begins to connect the transactional producer. That disturbs no other writer.
+    pub fn connect(clients: &Arc<ClientFactory>, admin: &Admin, topic_set: &TopicSet) -> Result<Self> {
         let defaults = [
             ("compression.type", "lz4"),
             ("linger.ms", "0"),
@@ -55,24 +56,26 @@ impl KafkaWriter {
         ];
         // The partitioner of Kafka's Java client, so that a key lands where Debezium would put it.
         let fixed = [("transactional.id", &*topic_set.owner), ("partitioner", "murmur2")];
-        let writer = Self {
+        let producer: Arc<KafkaClient<FutureProducer<Context>>> = Arc::new(clients.create(&defaults, &fixed)?);
+        let connecting = producer.clone();
+        let checkpoint_topic = topic_set.checkpoints().topic;
+        Ok(Self {
             clients: clients.clone(),
             admin: admin.clone(),
-            producer: Arc::new(clients.create(&defaults, &fixed)?),
+            producer,
+            warm_up: WarmUp::start(move || warm_up(connecting.client(), &checkpoint_topic)),
             topic_set: topic_set.clone(),
             keyed_state: KeyedState::new(),
             publications: Vec::new(),
             public_topics: HashSet::new(),
             next_transaction_at: Instant::now(),
-        };
+        })
+    }
 
-        let checkpoint_topic = topic_set.checkpoints().topic;
-        let init_transactions = move |producer: &FutureProducer<Context>| {
-            warm_up(producer.client(), &checkpoint_topic);
-            producer.init_transactions(CALL_TIMEOUT)
-        };
-        writer.call(init_transactions).await?;
-        Ok(writer)
+    /// Fences the earlier writers. It must come before the first commit.
+    pub async fn fence(&mut self) -> Result<()> {
+        self.warm_up.finish().await;
+        self.call(|producer| producer.init_transactions(CALL_TIMEOUT)).await
     }
 
     async fn call(
