@@ -155,7 +155,7 @@ impl<'a> Capture<'a> {
                 };
                 self.handle(event, sent_row.as_ref()).await?;
             }
-            if self.output.is_full() {
+            if self.output.is_full() || self.output.is_early_commit_due() {
                 self.start_commit().await?;
             }
 
@@ -229,6 +229,7 @@ impl<'a> Capture<'a> {
             Event::Idle(position) => {
                 self.events.set_caught_up();
                 output.advance(position, None);
+                output.note_caught_up();
             }
         }
         Ok(())

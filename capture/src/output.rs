@@ -233,6 +233,14 @@ impl<'a> Output<'a> {
         self.writer.add(heartbeat);
     }
 
+    /// Call it when the source has nothing more. After a backlog, a heartbeat tells the readers so.
+    pub fn note_caught_up(&mut self) {
+        let ends_backlog = self.writer.note_dry_input();
+        if ends_backlog {
+            self.heartbeat(None);
+        }
+    }
+
     pub fn has_sent_join_mark(&self, mark: &JoinMark) -> bool {
         self.state.joins.contains(mark)
     }
@@ -451,6 +459,10 @@ impl<'a> Output<'a> {
 
     pub fn is_full(&self) -> bool {
         self.writer.is_full()
+    }
+
+    pub fn is_early_commit_due(&self) -> bool {
+        self.writer.is_early_commit_due()
     }
 
     pub fn is_busy(&self) -> bool {

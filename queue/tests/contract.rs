@@ -68,6 +68,7 @@ contract!(
     a_reader_goes_on_in_the_middle_of_a_message,
     a_cursor_fits_only_the_records_that_it_has_passed,
     a_value_larger_than_a_record_is_cut_and_joined,
+    a_backlog_begins_with_small_commits_and_ends_without_delay,
     an_unfinished_transaction_is_abandoned_by_the_next_writer,
     a_repeated_or_foreign_record_stops_a_reader_until_it_is_skipped,
 );
@@ -469,4 +470,28 @@ async fn a_prepared_writer_fences_only_when_it_is_opened(Fixture { queue, topic_
     assert_eq!(checkpoint.unwrap(), b"2");
     assert!(old.commit(records(&["c"]), b"3".to_vec()).await.is_err());
     new.commit(records(&["d"]), b"4".to_vec()).await.unwrap();
+}
+
+async fn a_backlog_begins_with_small_commits_and_ends_without_delay(fixture: &Fixture) {
+    let (mut stream, _) = open(fixture, &Lease::default()).await.unwrap();
+    assert!(!stream.is_early_commit_due());
+    assert!(!stream.note_dry_input());
+
+    let mut committed_after = Vec::new();
+    for count in 1..=8 {
+        stream.begin(transaction());
+        stream.push(insert(600_000)).unwrap();
+        stream.finish();
+        if stream.is_early_commit_due() {
+            stream.commit(&0).await.unwrap();
+            committed_after.push(count);
+        }
+    }
+    assert_eq!(committed_after[0], 1);
+    assert_eq!(committed_after.len(), 2, "{committed_after:?}");
+
+    stream.commit(&0).await.unwrap();
+    assert!(stream.note_dry_input());
+    assert!(!stream.is_busy());
+    assert!(!stream.note_dry_input());
 }

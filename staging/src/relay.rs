@@ -179,6 +179,10 @@ impl<'a> Relay<'a> {
     async fn transform(&mut self, input: &str, delivery: Delivery<EncodedEntry>) -> Result<()> {
         let _transforming = self.stage.activity(Place::Stage, "working on one message");
         for (encoded, cursor_after) in delivery.into_entries() {
+            // A capture sends a heartbeat only when it has nothing else.
+            if matches!(encoded.entry, Entry::Heartbeat(_)) {
+                self.streams.output.note_dry_input();
+            }
             let reached = encoded.entry.source_progress();
             let messages = match &encoded.entry {
                 Entry::Chunk(chunk) => LastMessages::of(&chunk.transaction),

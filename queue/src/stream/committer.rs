@@ -70,6 +70,11 @@ impl Committer {
         Ok(())
     }
 
+    /// Lets the next commit start as soon as the one in flight is done.
+    pub fn end_pacing_delay(&mut self) {
+        self.next_commit_at = Instant::now();
+    }
+
     pub fn is_committing(&self) -> bool {
         self.in_flight.is_some()
     }

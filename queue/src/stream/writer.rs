@@ -54,6 +54,10 @@ pub struct StreamWriter {
     holder: Holder,
     packer: MessagePacker,
     written_bytes: u64,
+    /// The stream's size when this writer was opened.
+    bytes_at_open: u64,
+    /// The stream's size, with the finished records that wait, when the input last ran dry.
+    bytes_at_dry_input: u64,
     committer: Committer,
     keyed_state: KeyedState,
     publications: Vec<Publication>,
@@ -89,6 +93,8 @@ impl StreamWriter {
             },
             packer: MessagePacker::new(end, queue_writer.record_limit()),
             written_bytes: checkpoint.written_bytes,
+            bytes_at_open: checkpoint.written_bytes,
+            bytes_at_dry_input: checkpoint.written_bytes,
             committer: Committer::new(queue_writer),
             keyed_state: KeyedState::new(),
             publications: Vec::new(),
@@ -158,6 +164,26 @@ impl StreamWriter {
     /// Whether the caller must commit before it adds more.
     pub fn is_full(&self) -> bool {
         self.packer.record_bytes() + self.publication_bytes >= MAX_COMMIT_BYTES
+    }
+
+    /// Whether to commit although more input is ready. A new writer's commits start at one record and then grow, so
+    /// that its readers need not idle until a whole commit has been filled.
+    pub fn is_early_commit_due(&self) -> bool {
+        let waiting_bytes = self.packer.record_bytes() as u64;
+        let has_grown = waiting_bytes > 2 * (self.written_bytes - self.bytes_at_open);
+        has_grown && !self.is_committing() && !self.packer.ends_inside_transaction()
+    }
+
+    /// Call it when the input has nothing more for now. Returns whether that ends a backlog, whose last commit then
+    /// has no pacing delay. A steady flow keeps its pace: it runs dry before it has filled a commit, or never.
+    pub fn note_dry_input(&mut self) -> bool {
+        let bytes = self.written_bytes + self.packer.record_bytes() as u64;
+        let ends_backlog = bytes - self.bytes_at_dry_input >= MAX_COMMIT_BYTES as u64;
+        self.bytes_at_dry_input = bytes;
+        if ends_backlog {
+            self.committer.end_pacing_delay();
+        }
+        ends_backlog
     }
 
     /// Whether there is something to commit and no commit in flight.
