@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::hash::{Hash, Hasher};
 use std::ops::AddAssign;
+use std::sync::Arc;
 
 use freshet_rules::{Evaluator, Lineage, RuleSet};
 use freshet_schemas::{Change, Op, QualifiedName, Result, TableSchema, Transaction};
@@ -90,6 +91,11 @@ impl CounterKey {
         self
     }
 
+    /// Whether the change has this operation and this very definition of the table. It compares no names.
+    fn is_key_of(&self, change: &Change) -> bool {
+        self.table.as_ref().map(Arc::as_ptr) == change.table().map(Arc::as_ptr) && self.op == change.op_name()
+    }
+
     fn identity(&self) -> (Option<&QualifiedName>, &str) {
         (self.table.as_ref().map(|table| &table.name), self.op)
     }
@@ -110,22 +116,46 @@ impl Hash for CounterKey {
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Counters(foldhash::HashMap<CounterKey, Counts>);
+pub struct Counters {
+    by_key: foldhash::HashMap<CounterKey, Counts>,
+    /// The latest changes that came in with one key, which `by_key` does not have yet. They cost one lookup for all.
+    streak: Option<(CounterKey, Counts)>,
+}
 
 impl Counters {
     pub fn counts_for(&mut self, key: CounterKey) -> &mut Counts {
-        self.0.entry(key).or_default()
+        self.by_key.entry(key).or_default()
     }
 
     /// Runs the rules on a change. It counts under its table's new name if it passes, and under the old name if not.
     pub fn run(&mut self, rules: &mut Evaluator, transaction: &Transaction, change: Change) -> Result<Option<Change>> {
-        let incoming_key = CounterKey::of(&change);
+        if self.streak.as_ref().is_some_and(|(key, _)| !key.is_key_of(&change)) {
+            self.end_streak();
+        }
+        let (incoming_key, counts) = self
+            .streak
+            .get_or_insert_with(|| (CounterKey::of(&change), Counts::NONE));
         let passed = rules.run(transaction, change)?;
         match &passed {
+            Some(change) if incoming_key.is_key_of(change) => counts.delivered += 1,
             Some(change) => self.counts_for(CounterKey::of(change)).delivered += 1,
-            None => self.counts_for(incoming_key).filtered += 1,
+            None => counts.filtered += 1,
         }
         Ok(passed)
+    }
+
+    fn end_streak(&mut self) {
+        if let Some((key, counts)) = self.streak.take()
+            && counts != Counts::NONE
+        {
+            *self.counts_for(key) += counts;
+        }
+    }
+
+    /// A key may come twice.
+    fn iter(&self) -> impl Iterator<Item = (&CounterKey, &Counts)> {
+        let streak = self.streak.iter().filter(|(_, counts)| *counts != Counts::NONE);
+        self.by_key.iter().chain(streak.map(|(key, counts)| (key, counts)))
     }
 
     /// Returns `None` if the change's table is held back, which counts as filtered. `source` names its capture.
@@ -153,15 +183,16 @@ impl Counters {
     }
 
     pub fn drain(&mut self) -> impl Iterator<Item = (CounterKey, Counts)> {
-        self.0.drain()
+        self.end_streak();
+        self.by_key.drain()
     }
 
     pub(crate) fn is_empty(&self) -> bool {
-        self.0.is_empty()
+        self.iter().next().is_none()
     }
 
     pub(crate) fn add_to(&self, tables: &mut TableCounts) {
-        for (CounterKey { table, op }, counts) in &self.0 {
+        for (CounterKey { table, op }, counts) in self.iter() {
             let name = table.as_ref().map(|table| table.name.to_string());
             add_counts(tables, name.unwrap_or_default(), op, *counts);
         }
@@ -177,7 +208,32 @@ pub(crate) fn add_counts(tables: &mut TableCounts, table: String, op: &str, coun
 
 #[cfg(test)]
 mod tests {
+    use freshet_schemas::{Position, RowChange, Table, Time};
+
     use super::*;
+
+    #[test]
+    fn streaks_add_up_by_table_and_operation() {
+        let table = |name: &str| Arc::new(Table::new(QualifiedName::new("s", name), "sqlite", vec![], vec![]));
+        let [a, b, a_redefined] = ["a", "b", "a"].map(table);
+        let transaction = Transaction::new("c", "1", Position::counter(1), Time(0));
+        let mut rules = Evaluator::default();
+        let mut counters = Counters::default();
+        let inserts = [&a, &a, &b, &a_redefined, &a].map(|table| (table, Op::Insert));
+        for (table, op) in inserts.into_iter().chain([(&a, Op::Upsert); 3]) {
+            let mut change = RowChange::insert(table, vec![]);
+            change.op = op;
+            counters.run(&mut rules, &transaction, Change::Row(change)).unwrap();
+        }
+        assert_eq!(counters.streak.as_ref().unwrap().1.delivered, 3);
+
+        let mut tables = TableCounts::new();
+        counters.add_to(&mut tables);
+        let keys = [("s.a", Op::Insert), ("s.a", Op::Upsert), ("s.b", Op::Insert)];
+        assert_eq!(keys.map(|(table, op)| tables[table][op.name()].delivered), [4, 3, 1]);
+        assert_eq!(counters.drain().map(|(_, counts)| counts.received()).sum::<u64>(), 8);
+        assert!(counters.is_empty());
+    }
 
     #[test]
     fn tables_past_the_limit_share_a_row_and_the_sum_holds() {
