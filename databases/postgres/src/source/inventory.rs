@@ -18,12 +18,18 @@ pub(super) struct LoggingState {
     pub warnings: Vec<String>,
 }
 
+/// `just_read` is what [`set_up_owned_tables`] has just returned, which saves reading the tables' status again.
 pub(super) async fn current_inventory(
     source: &SourceConnection,
+    just_read: Option<Vec<TableStatus>>,
     state_of: fn(&TableStatus) -> LoggingState,
 ) -> Result<Inventory> {
+    let tables = match just_read {
+        Some(tables) => tables,
+        None => SourceTables::read(source).await?.wanted,
+    };
     let reader = PostgresReader::new(source.session.clone());
-    let (inventory, _) = inventory_in(source, reader, state_of).await?;
+    let (inventory, _) = list_tables(source, reader, tables, state_of).await?;
     Ok(inventory)
 }
 
@@ -34,6 +40,15 @@ pub(super) async fn inventory_in(
     state_of: fn(&TableStatus) -> LoggingState,
 ) -> Result<(Inventory, ReaderSnapshot)> {
     let tables = SourceTables::read_in(source, &reader.session).await?.wanted;
+    list_tables(source, reader, tables, state_of).await
+}
+
+async fn list_tables(
+    source: &SourceConnection,
+    reader: PostgresReader,
+    tables: Vec<TableStatus>,
+    state_of: fn(&TableStatus) -> LoggingState,
+) -> Result<(Inventory, ReaderSnapshot)> {
     let by_name: HashMap<_, _> = tables.iter().map(|table| (&table.root.name, table)).collect();
     let mut snapshot = ReaderSnapshot::new(Box::new(reader));
     let (wanted, others) = snapshot.list(&source.settings).await?;
@@ -63,15 +78,20 @@ pub(super) async fn inventory_in(
 }
 
 /// Tries the steps of the tables that this user owns. What is left undone shows in the inventory's warnings.
+///
+/// Returns the tables' status if there was no step to try, so that it still holds.
 pub(super) async fn set_up_owned_tables(
     source: &SourceConnection,
     steps: impl Fn(&TableStatus) -> Vec<Step>,
-) -> Result<()> {
-    for table in SourceTables::read(source).await?.wanted {
+) -> Result<Option<Vec<TableStatus>>> {
+    let tables = SourceTables::read(source).await?.wanted;
+    let mut is_unchanged = true;
+    for table in &tables {
         if !table.root.is_owned {
             continue;
         }
-        for step in steps(&table) {
+        for step in steps(table) {
+            is_unchanged = false;
             if let Err(error) = source.execute(&step, 1).await {
                 tracing::debug!("could not {}: {error}", step.purpose);
                 break;
@@ -79,7 +99,7 @@ pub(super) async fn set_up_owned_tables(
             tracing::info!("done at the source: {}", step.purpose);
         }
     }
-    Ok(())
+    Ok(is_unchanged.then_some(tables))
 }
 
 /// Gives `None` for a table that has been dropped since its status was read.

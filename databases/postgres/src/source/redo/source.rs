@@ -28,6 +28,8 @@ pub(crate) struct RedoSource {
     pub(super) primary: Primary,
     /// Whether the event trigger at the source has been compared with this version's.
     has_upgraded: bool,
+    /// The tables' status as `prepare_tables` has found it, for the inventory that follows.
+    prepared_tables: Option<Vec<TableStatus>>,
 }
 
 impl RedoSource {
@@ -36,6 +38,7 @@ impl RedoSource {
             connection: slot_host::connect(address, settings).await?,
             primary: Primary::default(),
             has_upgraded: false,
+            prepared_tables: None,
         })
     }
 
@@ -140,10 +143,12 @@ impl Source for RedoSource {
             event_trigger::upgrade(source, &ddl_logging::parts(source)).await?;
             self.has_upgraded = true;
         }
-        set_up_owned_tables(source, |table| publication::upkeep_steps(source, table)).await?;
+        let tables = set_up_owned_tables(source, |table| publication::upkeep_steps(source, table)).await?;
         if has_steps {
             pass_on_commits(source, &self.connection).await?;
         }
+        // A standby's catalog may be behind its primary's.
+        self.prepared_tables = tables.filter(|_| primary.is_none());
         Ok(())
     }
 
@@ -157,7 +162,8 @@ impl Source for RedoSource {
             let problem = "applied changes could not be told from others, since freshet.origin is not published";
             return Err(Error::transient(format!("{problem}. Run `freshet setup`")));
         }
-        current_inventory(&self.connection, publication::logging_state).await
+        let just_read = self.prepared_tables.take();
+        current_inventory(&self.connection, just_read, publication::logging_state).await
     }
 
     async fn current_position(&mut self) -> Result<Position> {

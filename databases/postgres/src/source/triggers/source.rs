@@ -15,12 +15,15 @@ use crate::errors::{classify, is_about_data};
 use crate::source::connection::{LOCK_ATTEMPTS, SourceConnection, with_lock_timeout};
 use crate::source::event_trigger;
 use crate::source::inventory::{current_inventory, inventory_in, set_up_owned_tables};
+use crate::source::table_status::TableStatus;
 
 pub(crate) struct TriggerSource {
     pub(super) connection: SourceConnection,
     pub(super) tables: ChangeTables,
     /// Whether the functions at the source have been compared with this version's.
     has_upgraded: bool,
+    /// The tables' status as `prepare_tables` has found it, for the inventory that follows.
+    prepared_tables: Option<Vec<TableStatus>>,
 }
 
 impl TriggerSource {
@@ -29,6 +32,7 @@ impl TriggerSource {
             tables: ChangeTables::of(&connection),
             connection,
             has_upgraded: false,
+            prepared_tables: None,
         }
     }
 
@@ -101,7 +105,8 @@ impl Source for TriggerSource {
             self.has_upgraded = true;
         }
         let source = &self.connection;
-        set_up_owned_tables(source, |table| table_triggers::setup_steps(source, table)).await
+        self.prepared_tables = set_up_owned_tables(source, |table| table_triggers::setup_steps(source, table)).await?;
+        Ok(())
     }
 
     async fn object_epoch(&mut self) -> Result<Option<String>> {
@@ -109,7 +114,8 @@ impl Source for TriggerSource {
     }
 
     async fn inventory(&mut self) -> Result<Inventory> {
-        current_inventory(&self.connection, table_triggers::logging_state).await
+        let just_read = self.prepared_tables.take();
+        current_inventory(&self.connection, just_read, table_triggers::logging_state).await
     }
 
     async fn current_position(&mut self) -> Result<Position> {
