@@ -18,6 +18,9 @@ use crate::sql::{literal, name_at};
 /// The publications' entries for the tables in `lineage`, as `r`. Without `offset`, a planner with old statistics reads
 /// all entries for each table.
 const ENTRIES: &str = "(select * from pg_publication_rel where prrelid = any (lineage) offset 0) r";
+/// The same rows as [`ENTRIES`], by index. For `any`, the planner scans thousands of entries once for each table.
+const INDEXED_ENTRIES: &str = "(select found.* from (select distinct unnest(lineage)) member (relid),
+    lateral (select * from pg_publication_rel where prrelid = member.relid offset 0) found offset 0) r";
 const HAS_SCHEMA_PUBLICATIONS: i32 = 150_000;
 
 /// A table's replica identity, with the statements that change it.
@@ -56,8 +59,8 @@ fn set_identity(wanted: &str) -> String {
 }
 
 /// The condition that the publication `p` has the table whose own and ancestors' oids are in `lineage`.
-fn publishes(version: i32) -> String {
-    let by_name = format!("p.puballtables or exists (select from {ENTRIES} where prpubid = p.oid)");
+fn publishes(version: i32, entries: &str) -> String {
+    let by_name = format!("p.puballtables or exists (select from {entries} where prpubid = p.oid)");
     let by_schema = "exists (select from pg_publication_namespace join pg_class on relnamespace = pnnspid
                              where pnpubid = p.oid and pg_class.oid = any (lineage))";
     if version >= HAS_SCHEMA_PUBLICATIONS {
@@ -72,8 +75,19 @@ fn publishes(version: i32) -> String {
 /// Any owner can write the note, and the event trigger runs the statements as a superuser. So the note is only compared
 /// with the identities that the table can have. `to_jsonb` reads columns that older versions lack.
 pub(super) fn identity_query(source: &SourceConnection) -> String {
+    identity_query_with(source, ENTRIES, "")
+}
+
+/// Gives what [`identity_query`] gives, and is several times as fast over a thousand tables. The event trigger keeps
+/// the other, since a change of its text may need a superuser.
+pub(super) fn identity_query_for_all_tables(source: &SourceConnection) -> String {
+    identity_query_with(source, INDEXED_ENTRIES, " offset 0")
+}
+
+/// `note_fence` can keep the planner from matching the note's pattern again wherever the note is used.
+fn identity_query_with(source: &SourceConnection, entries: &str, note_fence: &str) -> String {
     let publication = literal(&source.slot);
-    let publishes = publishes(source.session.version);
+    let publishes = publishes(source.session.version, entries);
     let set_full = set_identity("'full'::text");
     let set_key = set_identity("key");
     let restore = set_identity("original");
@@ -91,7 +105,7 @@ pub(super) fn identity_query(source: &SourceConnection) -> String {
                  (select description from pg_description
                   where (objoid, classoid, objsubid) = (c.reltype, 'pg_type'::regclass, 0)) as comment
           offset 0) own,
-    lateral (select substring(comment from '^{IDENTITY_NOTE}(.*)$') as noted) note,
+    lateral (select substring(comment from '^{IDENTITY_NOTE}(.*)$') as noted{note_fence}) note,
     lateral (select coalesce(bool_or(indisprimary), false) as has_primary_key,
                     array_agg(format('using index %I', relname)) as indexes,
                     max(format('using index %I', relname)) filter (where indisreplident) as index
@@ -109,7 +123,7 @@ pub(super) fn identity_query(source: &SourceConnection) -> String {
     lateral (select case when original = any (indexes) then original when has_primary_key then 'default' end as key,
                     case when exists (select from pg_attribute where attrelid = c.oid and attgenerated = 'v' and not attisdropped)
                          then 'has a virtual column'
-                         when exists (select from {ENTRIES} join pg_publication p on p.oid = prpubid
+                         when exists (select from {entries} join pg_publication p on p.oid = prpubid
                                       where pubname <> {publication} and (pubupdate or pubdelete)
                                         and to_jsonb(r) ->> 'prattrs' is not null)
                          then 'is in a publication with a column list'
@@ -120,7 +134,7 @@ pub(super) fn identity_query(source: &SourceConnection) -> String {
                     (select string_agg(format('do %L', format(
                                 'begin alter publication %I drop table only %s; exception when undefined_object then null; end',
                                 pubname, prrelid::regclass)), '; ')
-                     from {ENTRIES} join pg_publication p on p.oid = prpubid where pubname = {publication}) as unpublish
+                     from {entries} join pg_publication p on p.oid = prpubid where pubname = {publication}) as unpublish
              offset 0) published
 ) identity"
     )
@@ -128,7 +142,7 @@ pub(super) fn identity_query(source: &SourceConnection) -> String {
 
 pub(super) async fn changed_identities(source: &SourceConnection) -> Result<Vec<ChangedIdentity>> {
     let identity = identity_query(source);
-    let publishes = publishes(source.session.version);
+    let publishes = publishes(source.session.version, ENTRIES);
     // A row filter may use only columns of the identity.
     let query = format!(
         "select n.nspname::text, c.relname::text, root_schema.nspname::text, root.relname::text,

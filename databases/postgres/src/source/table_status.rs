@@ -8,7 +8,7 @@ use freshet_schemas::{QualifiedName, Result};
 use tokio_postgres::types::ToSql;
 
 use super::connection::SourceConnection;
-use super::replica_identity::{ReplicaIdentity, identity_query};
+use super::replica_identity::{ReplicaIdentity, identity_query_for_all_tables};
 use crate::constants::{EVENT_TRIGGER_SCHEMA, OWN_SCHEMA};
 use crate::errors::classify;
 use crate::session::Session;
@@ -57,7 +57,7 @@ impl SourceTables {
     /// Reads the catalog as another session sees it.
     pub async fn read_in(source: &SourceConnection, session: &Session) -> Result<Self> {
         let [row_trigger, truncate_trigger] = source.trigger_names();
-        let query = status_query(&identity_query(source));
+        let query = status_query(&identity_query_for_all_tables(source));
         let parameters: [&(dyn ToSql + Sync); 5] = [
             &source.slot,
             &OWN_SCHEMA,
