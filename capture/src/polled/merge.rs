@@ -4,7 +4,6 @@
 //! collates its keys. Rows with the same key come together, and a stored row that is passed over is gone.
 
 use rusqlite::{Connection, Result};
-use serde::{Deserialize, Serialize};
 
 use super::state_file::rows::{self, RowCursor, StoredRow};
 use super::state_file::{Sorter, damaged};
@@ -13,13 +12,20 @@ use super::state_file::{Sorter, damaged};
 const FLAGGED: u64 = 1 << 63;
 
 /// What the sort keeps of a row.
-#[derive(Clone, Copy, Serialize, Deserialize)]
+#[derive(Clone, Copy)]
 pub(super) struct ScannedRow<'a> {
-    #[serde(borrow, with = "serde_bytes")]
     pub digest: &'a [u8],
     /// What is needed of the row if its digest is not the stored one.
-    #[serde(borrow, with = "serde_bytes")]
     pub content: &'a [u8],
+}
+
+impl<'a> ScannedRow<'a> {
+    /// Reads a record's value, which is the digest's length in one byte, the digest and the content.
+    fn read(value: &'a [u8]) -> Option<Self> {
+        let (&length, rest) = value.split_first()?;
+        let (digest, content) = rest.split_at_checked(usize::from(length))?;
+        Some(Self { digest, content })
+    }
 }
 
 /// Which of a table's rows a scan reads.
@@ -67,7 +73,12 @@ impl Merge {
     pub fn add(&mut self, key: &[u8], row: ScannedRow, is_flagged: bool) -> Result<()> {
         let flag = if is_flagged { FLAGGED } else { 0 };
         self.row_count += 1;
-        self.sorter.add(key, self.row_count | flag, &row)
+        let length = [u8::try_from(row.digest.len()).map_err(damaged)?];
+        self.sorter.add(
+            key,
+            self.row_count | flag,
+            &[length.as_slice(), row.digest, row.content],
+        )
     }
 
     /// Hands out the pairs in the order of their keys. `take` may write the pair's row in the file. It also gets the
@@ -110,7 +121,7 @@ impl Merge {
             } else {
                 rows::find(db, table_id, &key)?
             };
-            let row: ScannedRow = postcard::from_bytes(&record.value).map_err(damaged)?;
+            let row = ScannedRow::read(&record.value).ok_or_else(|| damaged(()))?;
             match stored {
                 Some(stored) if is_flagged => take(Pair::Flagged { row, stored }, number),
                 None if is_flagged => Ok(()),

@@ -31,7 +31,7 @@ pub(super) enum Difference<'a> {
 impl Difference<'_> {
     /// `number` is the row's in the scan, and `key` its key in the file.
     pub fn add_to(&self, differences: &mut Sorter, number: u64, key: &[u8]) -> Result<()> {
-        differences.add(&[&number.to_be_bytes()[..], key].concat(), 0, self)
+        differences.add_serialized(&[&number.to_be_bytes()[..], key].concat(), 0, self)
     }
 }
 

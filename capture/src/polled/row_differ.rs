@@ -3,7 +3,7 @@
 //! A scan's rows go into a [`Merge`], which pairs them with the stored ones in the order of their keys. An unchanged row
 //! then costs one comparison of digests. The differences go to the [`Recorder`].
 
-use freshet_schemas::{Row, TableSchema, Value, pack, pack_into};
+use freshet_schemas::{Row, TableSchema, Value, pack_into};
 use rusqlite::{Connection, Result};
 
 use super::constraints::Constraints;
@@ -30,19 +30,26 @@ pub(super) struct RowDiffer<'a> {
     pub has_duplicate_key: bool,
 }
 
+/// What is computed of a scanned row. The buffers serve one row after the other.
+#[derive(Default)]
+struct RowBytes {
+    packed: Vec<u8>,
+    key: Vec<u8>,
+    digest: Vec<u8>,
+}
+
 impl RowDiffer<'_> {
     /// Takes rows of the source. `deleted` is the column that flags a row as deleted.
     pub fn add_rows(&mut self, db: &Connection, merge: &mut Merge, rows: &[Row], deleted: Option<usize>) -> Result<()> {
-        let mut packed = Vec::new();
+        let mut bytes = RowBytes::default();
         for row in rows {
             let is_flagged = deleted.is_some_and(|column| row[column].is_truthy());
             // For `diff`, it is enough that the stored row finds no partner.
             if is_flagged && !self.by_timestamp() {
                 continue;
             }
-            packed.clear();
-            pack_into(&mut packed, row);
-            self.add_row(db, merge, row, &packed, is_flagged)?;
+            self.encode(row, &mut bytes)?;
+            self.add_row(db, merge, row, &bytes, is_flagged)?;
         }
         Ok(())
     }
@@ -52,16 +59,13 @@ impl RowDiffer<'_> {
         db: &Connection,
         merge: &mut Merge,
         row: &[Value],
-        packed: &[u8],
+        bytes: &RowBytes,
         is_flagged: bool,
     ) -> Result<()> {
         let has_key = !self.table.key.is_empty();
-        let key = if has_key {
-            self.stored_key(self.table, row)
-        } else {
-            hash(packed).to_vec()
-        };
-        let digest = self.digest(row, packed)?;
+        let packed = bytes.packed.as_slice();
+        let key = bytes.key.as_slice();
+        let digest = bytes.digest.as_slice();
 
         let value;
         let content: &[u8] = if self.change_writer.is_none() {
@@ -69,16 +73,15 @@ impl RowDiffer<'_> {
             value = self.stored_value(row, packed)?;
             &value
         } else if has_key && packed.len() > WIDE_ROW_BYTES {
-            let is_needed = match rows::find(db, self.stored_table.id, &key)? {
-                Some(stored) => is_flagged || !stored.has_digest(&digest),
+            let is_needed = match rows::find(db, self.stored_table.id, key)? {
+                Some(stored) => is_flagged || !stored.has_digest(digest),
                 None => !is_flagged,
             };
             if is_needed { packed } else { &[] }
         } else {
             packed
         };
-        let digest = digest.as_slice();
-        merge.add(&key, ScannedRow { digest, content }, is_flagged)
+        merge.add(key, ScannedRow { digest, content }, is_flagged)
     }
 
     /// Brings the stored rows up to date with those that `add_rows` has taken. `differences` is an empty sorter.
@@ -95,23 +98,32 @@ impl RowDiffer<'_> {
         self.record_all(db, differences)
     }
 
-    /// Takes a row that has only the columns of `keys`, among which is its timestamp.
-    pub fn add_key(
+    /// Takes rows that have only the columns of `keys`, among which is their timestamp.
+    pub fn add_keys(
         &self,
         merge: &mut Merge,
         keys: &TableSchema,
-        row: &[Value],
+        rows: &[Row],
         timestamp: usize,
-        is_flagged: bool,
+        deleted: Option<usize>,
     ) -> Result<()> {
-        let scanned = ScannedRow {
-            digest: &hash(&pack([&row[timestamp]])),
-            content: &[],
-        };
-        merge.add(&self.stored_key(keys, row), scanned, is_flagged)
+        let mut key = Vec::new();
+        let mut packed_timestamp = Vec::new();
+        for row in rows {
+            self.encode_key(keys, row, &mut key);
+            packed_timestamp.clear();
+            pack_into(&mut packed_timestamp, [&row[timestamp]]);
+            let scanned = ScannedRow {
+                digest: &hash(&packed_timestamp),
+                content: &[],
+            };
+            let is_flagged = deleted.is_some_and(|column| row[column].is_truthy());
+            merge.add(&key, scanned, is_flagged)?;
+        }
+        Ok(())
     }
 
-    /// Removes the stored rows whose keys `add_key` has not taken. Returns whether the scans by timestamp have missed a
+    /// Removes the stored rows whose keys `add_keys` has not taken. Returns whether the scans by timestamp have missed a
     /// write, which only a scan of all rows can bring.
     pub fn compare_keys(&mut self, db: &Connection, merge: Merge, mut differences: Sorter) -> Result<bool> {
         let mut has_missed_rows = false;
@@ -215,21 +227,37 @@ impl RowDiffer<'_> {
         self.summariser.timestamp_column.is_some()
     }
 
-    fn stored_key(&self, table: &TableSchema, row: &[Value]) -> Vec<u8> {
-        let packed = pack(table.key_indexes().map(|index| &row[index]));
-        if self.stored_table.format == RowFormat::Whole {
-            packed
+    /// Fills the buffers. The digest is what the file's index is to hold: while it stays the same, so does
+    /// `stored_value`.
+    fn encode(&self, row: &[Value], bytes: &mut RowBytes) -> Result<()> {
+        let RowBytes { packed, key, digest } = bytes;
+        packed.clear();
+        pack_into(packed, row);
+
+        if self.table.key.is_empty() {
+            key.clear();
+            key.extend_from_slice(&hash(packed));
         } else {
-            hash(&packed).to_vec()
+            self.encode_key(self.table, row, key);
         }
+
+        digest.clear();
+        match self.stored_table.format {
+            RowFormat::Whole => digest.extend_from_slice(&hash(packed)),
+            RowFormat::Uncopied => {}
+            RowFormat::Summaries => *digest = self.summariser.header(row, packed).to_bytes()?,
+        }
+        Ok(())
     }
 
-    /// Returns what the file's index is to hold of a row. While that stays the same, so does `stored_value`.
-    fn digest(&self, row: &[Value], packed: &[u8]) -> Result<Vec<u8>> {
-        match self.stored_table.format {
-            RowFormat::Whole => Ok(hash(packed).to_vec()),
-            RowFormat::Uncopied => Ok(Vec::new()),
-            RowFormat::Summaries => self.summariser.header(row, packed).to_bytes(),
+    /// Sets `key` to the row's key in the file.
+    fn encode_key(&self, table: &TableSchema, row: &[Value], key: &mut Vec<u8>) {
+        key.clear();
+        pack_into(key, table.key_indexes().map(|index| &row[index]));
+        if self.stored_table.format != RowFormat::Whole {
+            let hashed = hash(key);
+            key.clear();
+            key.extend_from_slice(&hashed);
         }
     }
 

@@ -118,13 +118,8 @@ impl<'a> Scan<'a> {
             if rows.is_empty() {
                 break;
             }
-            self.file.call(|_| {
-                for row in &rows {
-                    let is_flagged = deleted.is_some_and(|column| row[column].is_truthy());
-                    self.differ.add_key(&mut merge, &keys, row, timestamp, is_flagged)?;
-                }
-                Ok(())
-            })?;
+            self.file
+                .call(|_| self.differ.add_keys(&mut merge, &keys, &rows, timestamp, deleted))?;
         }
         let differences = self.file.sorter();
         let has_missed_rows = self.file.call(|db| self.differ.compare_keys(db, merge, differences))?;

@@ -3,25 +3,26 @@
 use std::collections::VecDeque;
 
 use rusqlite::{Connection, OptionalExtension, Result};
+use smallvec::SmallVec;
 
 /// About how many bytes of keys and digests a cursor holds.
 const BATCH_BYTES: usize = 32 << 10;
 
-/// A row as the index has it.
+/// A row as the index has it. A poll reads millions, so the usual key and any digest need no allocation.
 pub(crate) struct StoredRow {
     pub id: i64,
-    pub key: Vec<u8>,
+    pub key: SmallVec<[u8; 24]>,
     /// A scanned row with the same digest is the same row. One with another digest may be, too: a row has none after an
     /// upgrade or an undone poll, and keeps its old one through a conversion.
-    pub digest: Option<Vec<u8>>,
+    pub digest: Option<SmallVec<[u8; 64]>>,
 }
 
 impl StoredRow {
     fn read(row: &rusqlite::Row) -> Result<Self> {
         Ok(Self {
             id: row.get(0)?,
-            key: row.get(1)?,
-            digest: row.get(2)?,
+            key: SmallVec::from_slice(row.get_ref(1)?.as_blob()?),
+            digest: row.get_ref(2)?.as_blob_or_null()?.map(SmallVec::from_slice),
         })
     }
 
@@ -102,7 +103,7 @@ impl<'a> RowCursor<'a> {
             weight += 32 + row.key.len();
             self.batch.push_back(row);
         }
-        self.last_key = self.batch.back().map(|row| row.key.clone());
+        self.last_key = self.batch.back().map(|row| row.key.to_vec());
         Ok(())
     }
 }

@@ -27,8 +27,21 @@ impl Sorter {
         }
     }
 
-    pub fn add(&mut self, key: &[u8], order: u64, value: &impl Serialize) -> Result<()> {
+    /// Adds a record whose value is these parts, one after the other.
+    pub fn add(&mut self, key: &[u8], order: u64, parts: &[&[u8]]) -> Result<()> {
+        for part in parts {
+            self.value.extend_from_slice(part);
+        }
+        self.add_value(key, order)
+    }
+
+    /// Adds a record with its value as `postcard` serializes it.
+    pub fn add_serialized(&mut self, key: &[u8], order: u64, value: &impl Serialize) -> Result<()> {
         postcard::to_io(value, &mut self.value).map_err(damaged)?;
+        self.add_value(key, order)
+    }
+
+    fn add_value(&mut self, key: &[u8], order: u64) -> Result<()> {
         let added = self.records.add(&mut self.file, key, order, &self.value);
         self.value.clear();
         self.value.shrink_to(BUFFER_BYTES);
@@ -39,7 +52,7 @@ impl Sorter {
         Ok(())
     }
 
-    /// Hands out the records in order, each with its value as `postcard` has serialized it.
+    /// Hands out the records in order.
     pub fn drain(mut self, mut take: impl FnMut(Record<'_>) -> Result<()>) -> Result<()> {
         let mut sorted = self.records.finish(&mut self.file).map_err(sort_error)?;
         while let Some(record) = sorted.next_record(&self.file).map_err(sort_error)? {
