@@ -5,6 +5,7 @@
 //!
 //! After an error, neither the file nor any sorter that has written to it may be used again.
 
+mod entry;
 mod file;
 mod runs;
 mod sorter;

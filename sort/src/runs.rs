@@ -6,8 +6,7 @@ use std::collections::binary_heap::PeekMut;
 use std::io::Result;
 use std::ops::Range;
 
-use serde::{Deserialize, Serialize};
-
+use crate::entry::{Entry, compare_entries, prefix};
 use crate::file::{EncryptedFile, damaged};
 
 /// A merge holds one block of each run, of about this size.
@@ -15,34 +14,6 @@ pub(crate) const BLOCK_BYTES: usize = 8 << 10;
 
 /// The offsets of a run's blocks, which follow each other. Each block has whole entries.
 pub(crate) type Run = Range<u64>;
-
-/// A record as a sort keeps it.
-#[derive(Serialize, Deserialize)]
-pub(crate) struct Entry<'a> {
-    #[serde(borrow, with = "serde_bytes")]
-    pub key: &'a [u8],
-    pub order: u64,
-    #[serde(borrow, with = "serde_bytes")]
-    pub short_value: &'a [u8],
-    /// A value that is longer than a block has a block of its own, outside the runs, at this offset.
-    pub long_value: Option<u64>,
-}
-
-/// Returns the start of a key as a number, which settles most comparisons.
-pub(crate) fn prefix(key: &[u8]) -> u128 {
-    let mut bytes = [0; 16];
-    let length = key.len().min(bytes.len());
-    bytes[..length].copy_from_slice(&key[..length]);
-    u128::from_be_bytes(bytes)
-}
-
-/// Orders two serialized entries.
-pub(crate) fn compare_entries(a: &[u8], b: &[u8]) -> Ordering {
-    fn place(entry: &[u8]) -> Option<(&[u8], u64)> {
-        postcard::from_bytes(entry).ok()
-    }
-    place(a).cmp(&place(b))
-}
 
 /// Writes a run. Nothing else may be written to the file meanwhile.
 pub(crate) struct RunWriter {
@@ -139,7 +110,7 @@ impl RunReader {
             (self.block, self.unread.start) = file.read(self.unread.start)?;
             start = 0;
         }
-        let (entry, rest): (Entry, _) = postcard::take_from_bytes(&self.block[start..]).map_err(damaged)?;
+        let (entry, rest) = Entry::read(&self.block[start..]).ok_or_else(|| damaged(()))?;
         self.prefix = prefix(entry.key);
         self.current = start..self.block.len() - rest.len();
         Ok(true)

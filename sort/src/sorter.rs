@@ -1,11 +1,12 @@
 //! Collects records, and hands them out in the order of the bytes of their keys.
 
 use std::borrow::Cow;
-use std::io::{Error, Result};
+use std::io::Result;
 use std::ops::Range;
 
+use crate::entry::{Entry, compare_entries, prefix};
 use crate::file::{EncryptedFile, damaged};
-use crate::runs::{BLOCK_BYTES, Entry, Run, RunMerge, RunWriter, compare_entries, prefix};
+use crate::runs::{BLOCK_BYTES, Run, RunMerge, RunWriter};
 
 const RUNS_PER_MERGE: usize = 512;
 
@@ -34,18 +35,22 @@ struct Slot {
 
 impl Sorter {
     pub fn add(&mut self, file: &mut EncryptedFile, key: &[u8], order: u64, value: &[u8]) -> Result<()> {
-        let mut entry = Entry {
+        let is_long = value.len() > BLOCK_BYTES;
+        let offset;
+        let value = if is_long {
+            offset = file.write(value)?.to_ne_bytes();
+            offset.as_slice()
+        } else {
+            value
+        };
+        let entry = Entry {
             key,
             order,
-            short_value: value,
-            long_value: None,
+            is_long,
+            value,
         };
-        if value.len() > BLOCK_BYTES {
-            entry.short_value = &[];
-            entry.long_value = Some(file.write(value)?);
-        }
         let start = self.buffer.len();
-        postcard::to_io(&entry, &mut self.buffer).map_err(Error::other)?;
+        entry.append_to(&mut self.buffer)?;
         self.slots.push(Slot {
             prefix: prefix(key),
             range: start..self.buffer.len(),
@@ -59,6 +64,14 @@ impl Sorter {
 
     /// Moves the buffered records to the file, and frees their memory.
     pub fn write_run(&mut self, file: &mut EncryptedFile) -> Result<()> {
+        self.write_run_and_keep_buffer(file)?;
+        self.buffer = Vec::new();
+        self.slots = Vec::new();
+        Ok(())
+    }
+
+    /// Moves the buffered records to the file. Their memory, which `buffered_bytes` no longer counts, takes the next.
+    pub fn write_run_and_keep_buffer(&mut self, file: &mut EncryptedFile) -> Result<()> {
         if self.slots.is_empty() {
             return Ok(());
         }
@@ -68,8 +81,8 @@ impl Sorter {
             writer.add(file, &self.buffer[slot.range.clone()])?;
         }
         self.runs.push(writer.finish(file)?);
-        self.buffer = Vec::new();
-        self.slots = Vec::new();
+        self.buffer.clear();
+        self.slots.clear();
         Ok(())
     }
 
@@ -131,10 +144,12 @@ impl SortedRecords {
         let Some(entry) = self.next_entry(file)? else {
             return Ok(None);
         };
-        let entry: Entry = postcard::from_bytes(entry).map_err(damaged)?;
-        let value = match entry.long_value {
-            Some(offset) => Cow::Owned(file.read(offset)?.0),
-            None => Cow::Borrowed(entry.short_value),
+        let (entry, _) = Entry::read(entry).ok_or_else(|| damaged(()))?;
+        let value = if entry.is_long {
+            let offset = u64::from_ne_bytes(entry.value.try_into().map_err(damaged)?);
+            Cow::Owned(file.read(offset)?.0)
+        } else {
+            Cow::Borrowed(entry.value)
         };
         Ok(Some(Record {
             key: entry.key,
@@ -182,13 +197,13 @@ mod tests {
     fn records_come_in_order_from_memory_from_one_merge_and_from_merges_of_merges() {
         let mut expected = records();
         expected.sort();
-        for (max_bytes, run_counts) in [(usize::MAX, 0..1), (150_000, 2..4), (300, RUNS_PER_MERGE + 1..3000)] {
+        for (max_bytes, run_counts) in [(usize::MAX, 0..1), (150_000, 2..5), (300, RUNS_PER_MERGE + 1..3000)] {
             let mut file = EncryptedFile::new(std::env::temp_dir());
             let mut sorter = Sorter::default();
             for (key, order, value) in records() {
                 sorter.add(&mut file, &key, order, &value).unwrap();
                 if sorter.buffered_bytes() >= max_bytes {
-                    sorter.write_run(&mut file).unwrap();
+                    sorter.write_run_and_keep_buffer(&mut file).unwrap();
                 }
             }
             assert!(run_counts.contains(&sorter.runs.len()), "{} runs", sorter.runs.len());

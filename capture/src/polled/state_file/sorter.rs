@@ -47,7 +47,9 @@ impl Sorter {
         self.value.shrink_to(BUFFER_BYTES);
         added.map_err(sort_error)?;
         if self.records.buffered_bytes() >= BUFFER_BYTES {
-            self.records.write_run(&mut self.file).map_err(sort_error)?;
+            self.records
+                .write_run_and_keep_buffer(&mut self.file)
+                .map_err(sort_error)?;
         }
         Ok(())
     }
