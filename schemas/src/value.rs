@@ -150,7 +150,33 @@ pub fn pack<'a>(values: impl IntoIterator<Item = &'a Value>) -> Vec<u8> {
 pub fn pack_into<'a>(bytes: &mut Vec<u8>, values: impl IntoIterator<Item = &'a Value>) {
     for value in values {
         // Writing to memory cannot fail.
-        postcard::to_io(value, &mut *bytes).ok();
+        postcard::serialize_with_flavor(value, Appender(&mut *bytes)).ok();
+    }
+}
+
+/// Takes what `postcard` writes. Most pieces are one byte, for which a call of `memcpy` is too slow.
+struct Appender<'a>(&'a mut Vec<u8>);
+
+impl postcard::ser_flavors::Flavor for Appender<'_> {
+    type Output = ();
+
+    #[inline]
+    fn try_push(&mut self, byte: u8) -> postcard::Result<()> {
+        self.0.push(byte);
+        Ok(())
+    }
+
+    #[inline]
+    fn try_extend(&mut self, bytes: &[u8]) -> postcard::Result<()> {
+        match bytes {
+            [byte] => self.0.push(*byte),
+            _ => self.0.extend_from_slice(bytes),
+        }
+        Ok(())
+    }
+
+    fn finalize(self) -> postcard::Result<()> {
+        Ok(())
     }
 }
 
@@ -209,6 +235,21 @@ mod tests {
         assert_eq!(order(Kind::Decimal, "NaN", "1"), None);
         assert_eq!(order(Kind::Json, "1", "2"), None);
         assert_eq!(Value::Null.compare(&Value::Int(1), Kind::Integer), None);
+    }
+
+    #[test]
+    fn a_packed_value_is_what_postcard_writes() {
+        let texts = ["", "a", &"long".repeat(100)].map(Value::text);
+        let others = [
+            Value::Null,
+            Value::Bool(true),
+            Value::Int(i64::MIN),
+            Value::Float(0.1),
+            Value::Bytes(vec![7]),
+        ];
+        for value in texts.iter().chain(&others) {
+            assert_eq!(pack([value]), postcard::to_stdvec(value).unwrap());
+        }
     }
 
     #[test]
