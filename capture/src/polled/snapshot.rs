@@ -1,6 +1,7 @@
 //! Gives a copy the rows as of the last poll: from the state file if it has them whole, or else from the source.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use async_trait::async_trait;
 use freshet_connector::TableDescription;
@@ -15,6 +16,8 @@ use crate::tables::Tables;
 pub(crate) struct PollSnapshot {
     poller: Arc<Mutex<Poller>>,
     position: Position,
+    /// How long it has taken to get this snapshot, which may have needed a poll.
+    pub poll_time: Duration,
     /// The source in the last poll's snapshot. It is not kept if the file has all rows whole.
     source: Option<Tables>,
     /// Set while a table is being read from the file.
@@ -34,10 +37,16 @@ fn file_changed() -> Error {
 }
 
 impl PollSnapshot {
-    pub(super) fn new(poller: Arc<Mutex<Poller>>, position: Position, source: Option<Tables>) -> Self {
+    pub(super) fn new(
+        poller: Arc<Mutex<Poller>>,
+        position: Position,
+        poll_time: Duration,
+        source: Option<Tables>,
+    ) -> Self {
         Self {
             poller,
             position,
+            poll_time,
             source,
             file_scan: None,
             withheld: Vec::new(),

@@ -1,6 +1,7 @@
 //! A polled database as a capture's source. Its stream and its snapshots share one poller.
 
 use std::sync::Arc;
+use std::time::Instant;
 
 use freshet_config::CaptureConfig;
 use freshet_connector::source::{Inventory, LogRange};
@@ -93,6 +94,7 @@ impl PolledSource {
     pub async fn snapshot(&mut self, registry: &TableRegistry) -> Result<(Inventory, PollSnapshot)> {
         let shared = self.poller()?;
         let mut poller = shared.lock().await;
+        let started = Instant::now();
         let mut source = None;
         // Only the source can tell which rows meet a condition.
         let copies_range = registry.all().any(|table| table.addressed.range_count() > 0);
@@ -103,7 +105,8 @@ impl PolledSource {
         }
         let position = poller.file.log_range()?.newest;
         let inventory = poller.inventory().cloned().unwrap_or_default();
-        Ok((inventory, PollSnapshot::new(shared.clone(), position, source)))
+        let snapshot = PollSnapshot::new(shared.clone(), position, started.elapsed(), source);
+        Ok((inventory, snapshot))
     }
 
     pub async fn stream(&mut self, from: Position) -> Result<PollStream> {

@@ -14,6 +14,10 @@ use crate::registry::TableRegistry;
 use crate::source::{CaptureSnapshot, SnapshotReader};
 use crate::tables::parents_first;
 
+/// A turn lasts at least this many times as long as the poll before it. A poll may read whole tables, so with turns of
+/// a fixed length, a copy's time would grow with the square of their size.
+const TURN_TO_POLL_RATIO: u32 = 3;
+
 pub(crate) struct CopyTurn<'a> {
     stage: &'a Stage,
     boundary: SnapshotBoundary,
@@ -34,11 +38,15 @@ impl<'a> CopyTurn<'a> {
         }
         let needs_ordinary_copy = |table: &SourceTable| registry.copy_state(&table.listing.name).is_some();
         let is_addressed = !tables.iter().any(needs_ordinary_copy);
+        let length = match &snapshot.reader {
+            SnapshotReader::Log(_) => TURN_LENGTH,
+            SnapshotReader::Poll(poll) => TURN_LENGTH.max(poll.poll_time * TURN_TO_POLL_RATIO),
+        };
         Some(Self {
             stage,
             boundary: snapshot.boundary,
             reader: snapshot.reader,
-            deadline: Instant::now() + TURN_LENGTH,
+            deadline: Instant::now() + length,
             tables: parents_first(tables, |table| &table.listing).into(),
             is_addressed,
         })
