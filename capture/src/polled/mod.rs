@@ -18,7 +18,6 @@
 //! The rules run after the file, so it must not hold what they hide. Of such a table it has a `summary` in place of
 //! each row, and its changes are encrypted by `cipher` while they wait.
 
-mod allocator;
 mod catalog;
 mod cipher;
 mod constraints;

@@ -10,7 +10,6 @@ use freshet_runtime::Stage;
 use freshet_schemas::{Position, Result};
 use tokio::sync::{Mutex, watch};
 
-use super::allocator;
 use super::poller::{KeyScan, Poller};
 use super::snapshot::PollSnapshot;
 use super::state_file::{RowFormat, StateFile, changes, stored_tables};
@@ -53,7 +52,6 @@ impl PolledSource {
 
     /// Opens the poller for a running capture.
     pub fn attach(&mut self, stage: &Stage, registry: &TableRegistry) -> Result<()> {
-        allocator::release_large_buffers();
         let file = StateFile::open(&self.config.polling.state)?;
         let mut poller = Poller::new(&self.config, file, stage.rules_in_effect())?;
         poller.copying.clone_from(registry.copying());
