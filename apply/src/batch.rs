@@ -1,7 +1,7 @@
 //! The *batch* step: decides which entries of the stream go into one target transaction.
 //!
-//! Normally that is one batch: the entries that are already waiting. A target with a commit interval gets further
-//! batches in the same transaction, by the same rules.
+//! Normally that is one batch: the entries that are already waiting. Under a backlog, and for a target with a commit
+//! interval, further batches go into the same transaction, by the same rules.
 
 use std::time::Duration;
 
@@ -15,6 +15,8 @@ use crate::read::{Input, InputEntry, READ_AHEAD_BYTES};
 /// A transaction of this many bytes commits before its interval has passed, since a target may keep all of it
 /// in memory.
 const MAX_TRANSACTION_BYTES: usize = 32 << 20;
+/// The target idles during each commit. So under a backlog a transaction takes further batches for this long.
+const BACKLOG_INTERVAL: Duration = Duration::from_millis(200);
 
 /// Where rows come from. The target records one origin for each of its transactions.
 struct Origin {
@@ -32,6 +34,8 @@ pub(crate) struct BatchBuilder {
     commit_interval: Duration,
     begun: Instant,
     input_bytes_at_begin: usize,
+    /// Whether the last batch was about as large as a batch can be.
+    has_backlog: bool,
 }
 
 impl BatchBuilder {
@@ -43,6 +47,7 @@ impl BatchBuilder {
             commit_interval: target.commit_interval(),
             begun: Instant::now(),
             input_bytes_at_begin: input.received_bytes(),
+            has_backlog: false,
         }
     }
 
@@ -64,15 +69,19 @@ impl BatchBuilder {
     /// Waits for more entries for the same transaction. `None` means that it is time to commit.
     /// Cancelling the wait loses nothing.
     pub async fn next_batch(&mut self, input: &mut Input) -> Option<Vec<InputEntry>> {
-        let deadline = self.begun + self.commit_interval;
         let is_full = input.received_bytes() - self.input_bytes_at_begin >= MAX_TRANSACTION_BYTES;
-        if self.is_closed || is_full || Instant::now() >= deadline {
+        if self.is_closed || is_full {
             return None;
         }
-        // An error of the input comes up again after the commit.
-        let Ok(Ok(())) = tokio::time::timeout_at(deadline, input.wait()).await else {
+        let deadline = self.begun + self.commit_interval;
+        if Instant::now() < deadline {
+            // An error of the input comes up again after the commit.
+            let Ok(Ok(())) = tokio::time::timeout_at(deadline, input.wait()).await else {
+                return None;
+            };
+        } else if !self.has_backlog || self.begun.elapsed() >= BACKLOG_INTERVAL {
             return None;
-        };
+        }
 
         let mut batch = Vec::new();
         self.add_waiting(&mut batch, input);
@@ -80,11 +89,12 @@ impl BatchBuilder {
     }
 
     fn add_waiting(&mut self, batch: &mut Vec<InputEntry>, input: &mut Input) {
-        let byte_limit = input.received_bytes() + READ_AHEAD_BYTES;
+        let bytes_before = input.received_bytes();
         loop {
-            if input.received_bytes() < byte_limit {
+            if input.received_bytes() - bytes_before < READ_AHEAD_BYTES {
                 input.try_refill();
             }
+            self.has_backlog = input.received_bytes() - bytes_before >= READ_AHEAD_BYTES / 2;
             let Some(next) = input.next_if(|entry| self.accepts(entry)) else {
                 return;
             };

@@ -199,7 +199,7 @@ impl<'a> Applier<'a> {
 
     /// Waits for another batch for the open transaction. `None` means that it is time to commit.
     async fn next_batch(&mut self, builder: &mut BatchBuilder) -> Option<Vec<InputEntry>> {
-        if self.session.state_store.target.commit_interval().is_zero() || self.checkpoint.exceptions.is_full() {
+        if self.checkpoint.exceptions.is_full() {
             return None;
         }
         let stop = self.stage.stop();
