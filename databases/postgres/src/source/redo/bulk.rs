@@ -1,7 +1,7 @@
 //! Reads a round of a backlog through SQL, which spares the server a packet for each change.
 //!
 //! It consumes a temporary copy of the slot, which the server drops with the connection. The capture's own slot is held
-//! meanwhile by a stream that starts at the round's end, and moves only by that stream's acknowledgements. So nothing
+//! meanwhile by a stream that is not read, and moves only by that stream's acknowledgements. So nothing
 //! that happens here can lose a change: after any failure, a new stream starts at the last commit that was read.
 
 use std::time::Duration;

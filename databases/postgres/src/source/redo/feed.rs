@@ -23,7 +23,7 @@ const MAX_FEEDBACK_INTERVAL: Duration = Duration::from_secs(10);
 
 pub(super) struct Feed {
     source: SourceConnection,
-    /// While there is one, it has the messages that come before the stream's.
+    /// While there is one, the stream only holds the slot and takes acknowledgements.
     bulk: Option<BulkReader>,
     reader: CopyReader,
     feedback: watch::Sender<Feedback>,
@@ -40,7 +40,10 @@ impl Feed {
 
     async fn start_with(source: &SourceConnection, from: Position, bulk: Option<BulkReader>) -> Result<Self> {
         let interval = feedback_interval(source.client()).await?;
-        let stream_start = bulk.as_ref().map_or(from, |bulk| Position::lsn(bulk.round.end));
+        // A stream that is not read soon stalls, and costs the server nothing. But where another round follows, it must
+        // pass over this one, which alone moves the slot's restart position.
+        let partial_round = bulk.as_ref().map(|bulk| bulk.round).filter(|round| round.is_partial());
+        let stream_start = partial_round.map_or(from, |round| Position::lsn(round.end));
         let (reader, writer) = start_replication(source, stream_start).await?;
         // This is asked once the slot is ours. The server would start from the slot's later position without a word.
         if let Some(slot) = slot::find(source).await?
@@ -110,8 +113,10 @@ impl Feed {
             )));
         };
         let restarted = match outcome {
-            Ok(()) if round.is_partial() => self.restart(read_to.max(Position::lsn(round.end)), true).await,
-            Ok(()) => Ok(()),
+            Ok(()) => {
+                let from = read_to.max(Position::lsn(round.end));
+                self.restart(from, round.is_partial()).await
+            }
             Err(error) => {
                 tracing::info!("going on by the stream from {read_to}: {error}");
                 self.restart(read_to, false).await
