@@ -1,6 +1,7 @@
 //! The four programs. This library exists so that they can share code, and is not an interface for others.
 #![doc(hidden)]
 
+mod allocator;
 mod cli;
 mod commands;
 mod config_watcher;
@@ -125,6 +126,7 @@ fn run_with_logs(
     log_format: logs::Format,
     command: impl Future<Output = Result<Exit>>,
 ) -> Result<Exit> {
+    allocator::limit_arenas();
     logs::start(log_level, log_format)?;
     let runtime = tokio::runtime::Runtime::new().map_err(|error| Error::fatal(format!("cannot start: {error}")))?;
     let result = runtime.block_on(command);
