@@ -4,7 +4,7 @@
 //! `writer`, `state`, `reload`, `row_access` and `handler_sql`.
 //!
 //! Rows go from `writer` to `row_sets`, which has `statement` build the SQL and `pipeline` send it. Schema changes go
-//! from `catalog` to `create` and `alter`, or under `mirror` to `objects`.
+//! from `catalog` to `create` and `alter`, or under `mirror` to `objects`. `shapes` keeps the SQL for the next set.
 //! A mirror gets its schema from `first_schema`, and its indexes from `unbuilt`. `unchecked` lets its old rows in.
 //! `untrusted` keeps out the code that would run with this user's rights.
 //! `portable` makes the other objects of a source of another kind.
@@ -28,6 +28,7 @@ mod retype;
 mod retyping;
 mod row_access;
 mod row_sets;
+mod shapes;
 mod state;
 mod statement;
 mod table;

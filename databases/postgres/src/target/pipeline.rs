@@ -38,7 +38,7 @@ pub(super) struct Pipeline {
     /// The requests whose answers have not been looked at yet.
     posted: Vec<AbortOnDropHandle<DriverResult<()>>>,
     /// The prepared statements, by their text.
-    statements: HashMap<String, Statement>,
+    statements: HashMap<Arc<str>, Statement>,
 }
 
 /// What the server has answered to a query.
@@ -88,7 +88,9 @@ impl Pipeline {
 
     /// Returns the prepared statement for this text.
     pub async fn statement(&mut self, sql: &str) -> DriverResult<Statement> {
-        self.prepare_all(vec![sql]).await?;
+        if !self.statements.contains_key(sql) {
+            self.prepare_all(vec![Arc::from(sql)]).await?;
+        }
         Ok(self.statements[sql].clone())
     }
 
@@ -96,13 +98,13 @@ impl Pipeline {
         self.statements.clear();
     }
 
-    async fn prepare_all(&mut self, mut texts: Vec<&str>) -> DriverResult<()> {
+    async fn prepare_all(&mut self, mut texts: Vec<Arc<str>>) -> DriverResult<()> {
         if self.statements.len() >= MAX_STATEMENTS {
             self.forget_statements();
         }
-        texts.retain(|sql| !self.statements.contains_key(*sql));
+        texts.retain(|sql| !self.statements.contains_key(sql));
         let mut seen = HashSet::new();
-        texts.retain(|sql| seen.insert(*sql));
+        texts.retain(|sql| seen.insert(sql.clone()));
 
         let mut prepared = join_all(texts.iter().map(|sql| self.client.prepare(sql))).await;
         // A statement that looks up a type takes several requests, and may fail only because a later one has.
@@ -113,7 +115,7 @@ impl Pipeline {
             return prepared.swap_remove(cause).map(drop);
         }
         for (sql, statement) in texts.into_iter().zip(prepared) {
-            self.statements.insert(sql.to_owned(), statement?);
+            self.statements.insert(sql, statement?);
         }
         Ok(())
     }
@@ -144,7 +146,7 @@ impl Pipeline {
     /// Returns the answer to each query. After a data error, the caller must go back to a savepoint.
     pub async fn finish(&mut self, mut series: Series) -> Result<Vec<Answer>, WriteError> {
         let waiting = std::mem::take(&mut series.waiting);
-        let texts = Vec::from_iter(waiting.iter().map(|query| query.sql.as_str()));
+        let texts = Vec::from_iter(waiting.iter().map(|query| query.sql.clone()));
         let prepared = self.prepare_all(texts).await;
         if prepared.is_ok() {
             for query in waiting {

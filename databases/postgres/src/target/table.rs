@@ -11,6 +11,7 @@ use freshet_schemas::{Kind, Result, Table, TableSchema};
 use tokio_postgres::Row;
 
 use super::create::target_name;
+use super::shapes::Templates;
 use crate::catalog::{Attribute, Relation};
 use crate::catalog_client::CatalogClient;
 use crate::constants::{DIALECT, OWN_SCHEMA};
@@ -41,6 +42,8 @@ pub(super) struct TargetTable {
     pub rows: String,
     /// The target's column for each column of `schema`.
     pub columns: Vec<Option<Attribute>>,
+    /// The statements that only count their rows. They go with the table when that is altered.
+    pub counted: Templates,
 }
 
 impl TargetTable {
@@ -119,6 +122,7 @@ impl TargetTable {
             rows: own_rows(&name, relation.partitioned),
             columns,
             relation,
+            counted: Templates::default(),
         })
     }
 

@@ -17,6 +17,7 @@ use super::builder::Builder;
 use super::copy::may_copy;
 use super::query::{BuildResult, Query, printed, target_column};
 use crate::catalog::Attribute;
+use crate::target::shapes::Shape;
 use crate::target::table::TargetTable;
 
 const RETURNING: &str = " returning d.n";
@@ -52,6 +53,13 @@ pub(crate) fn write_counted(table: &TargetTable, set: &RowSet) -> BuildResult<Op
     if set.rows.len() == 1 {
         return Ok(None);
     }
+    let shape = Shape::of(set, &table.destination.key);
+    if let Some(template) = table.counted.get(&shape)
+        && let Some(query) = Builder::new(table, set).fill(&template)?
+    {
+        return Ok(Some(query));
+    }
+
     let mut builder = Builder::new(table, set);
     let statement = match set.action {
         Action::Insert if may_copy(table, set) => builder.insert("d")?,
@@ -59,7 +67,9 @@ pub(crate) fn write_counted(table: &TargetTable, set: &RowSet) -> BuildResult<Op
         Action::Delete if table.has_one_plan() => builder.delete("")?,
         _ => return Ok(None),
     };
-    builder.finish(&format!(" {statement}")).map(Some)
+    let (query, template) = builder.finish_with_template(&format!(" {statement}"))?;
+    table.counted.insert(shape, template);
+    Ok(Some(query))
 }
 
 /// The statement that removes the softly deleted rows whose keys the set takes, if there can be any.

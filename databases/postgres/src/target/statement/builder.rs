@@ -11,6 +11,7 @@ use super::query::{BuildResult, Query, Text, printed, target_column};
 use crate::catalog::Attribute;
 use crate::constants::DIALECT;
 use crate::target::fit::silent_change;
+use crate::target::shapes::Template;
 use crate::target::table::TargetTable;
 use crate::types::ColumnType;
 use crate::values::{in_microseconds, to_text};
@@ -300,7 +301,7 @@ impl<'a> Builder<'a> {
             // These are text in binary too. JSON that is not valid must fail only if its row is written.
             let is_text = matches!(self.table.attribute(column)?.column_type.kind, Kind::Text | Kind::Json);
             let encoder = self.binary_column(side, column).filter(|_| !is_text);
-            arrays.push(encoder.map(|encoder| (encoder, Array::default())));
+            arrays.push(encoder.map(|encoder| (encoder, Array::with_capacity(self.set.rows.len()))));
         }
         for row in &self.set.rows {
             for (slot, &(side, column)) in arrays.iter_mut().zip(&self.inputs) {
@@ -314,8 +315,46 @@ impl<'a> Builder<'a> {
         Ok(arrays.into_iter().map(|slot| slot.map(|(_, array)| array)).collect())
     }
 
+    /// The statement's parameters, and for each input whether it goes in binary.
+    fn parameters(&self) -> BuildResult<(Vec<Array>, Vec<bool>)> {
+        let mut parameters = Vec::with_capacity(self.inputs.len() + 1);
+        parameters.push(Array::numbers(self.set.rows.len()));
+        let mut in_binary = Vec::with_capacity(self.inputs.len());
+        let mut binary_arrays = self.binary_arrays()?.into_iter();
+        for &(side, column) in &self.inputs {
+            let binary = binary_arrays.next().flatten();
+            in_binary.push(binary.is_some());
+            parameters.push(match binary {
+                Some(array) => array,
+                None => Array::of_texts(&self.texts(side, column)?),
+            });
+        }
+        Ok((parameters, in_binary))
+    }
+
+    /// Gathers the values for the statement of an earlier set with the same shape. Returns `None` if that takes a
+    /// column in another form than these values need.
+    pub fn fill(mut self, template: &Template) -> BuildResult<Option<Query>> {
+        self.inputs.clone_from(&template.inputs);
+        let (parameters, in_binary) = self.parameters()?;
+        if in_binary != template.in_binary {
+            return Ok(None);
+        }
+        Ok(Some(Query {
+            sql: template.sql.clone(),
+            parameters,
+            has_one_plan: self.table.has_one_plan(),
+        }))
+    }
+
     /// Puts the definition of `d` before `rest`, and gathers the values.
     pub fn finish(self, rest: &str) -> BuildResult<Query> {
+        let (query, _) = self.finish_with_template(rest)?;
+        Ok(query)
+    }
+
+    /// Does what [`Self::finish`] does, and also returns what [`Self::fill`] needs.
+    pub fn finish_with_template(self, rest: &str) -> BuildResult<(Query, Template)> {
         let has_one_plan = self.table.has_one_plan();
         // In the select list, unlike in FROM, the elements are not stored first.
         let unnest = |number: usize, element: &str| {
@@ -328,23 +367,26 @@ impl<'a> Builder<'a> {
             }
         };
 
-        let mut parameters = vec![Array::numbers(self.set.rows.len())];
+        let (parameters, in_binary) = self.parameters()?;
         let mut columns = vec![format!("{} as n", unnest(1, "int"))];
-        let mut binary_arrays = self.binary_arrays()?.into_iter();
-        for (place, &(side, column)) in self.inputs.iter().enumerate() {
-            let (array, element) = match binary_arrays.next().flatten() {
-                Some(array) => (array, self.table.attribute(column)?.column_type.plain.as_str()),
-                None => (Array::of_texts(&self.texts(side, column)?), "text"),
+        for (place, &(_, column)) in self.inputs.iter().enumerate().take(MAX_UNNESTED) {
+            let element = if in_binary[place] {
+                self.table.attribute(column)?.column_type.plain.as_str()
+            } else {
+                "text"
             };
-            parameters.push(array);
-            if place < MAX_UNNESTED {
-                columns.push(format!("{} as p{place}", unnest(place + 2, element)));
-            }
+            columns.push(format!("{} as p{place}", unnest(place + 2, element)));
         }
-        Ok(Query {
-            sql: format!("with d as (select {}){rest}", columns.join(", ")),
+        let template = Template {
+            sql: format!("with d as (select {}){rest}", columns.join(", ")).into(),
+            inputs: self.inputs,
+            in_binary,
+        };
+        let query = Query {
+            sql: template.sql.clone(),
             parameters,
             has_one_plan,
-        })
+        };
+        Ok((query, template))
     }
 }

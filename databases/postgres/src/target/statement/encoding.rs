@@ -73,9 +73,15 @@ pub(crate) struct Array {
 }
 
 impl Array {
+    /// An empty array with room for this many elements of up to 8 bytes, as most types have.
+    pub(super) fn with_capacity(elements: usize) -> Self {
+        let fields = Vec::with_capacity(12 * elements);
+        Self { length: 0, fields }
+    }
+
     /// The `integer`s from 1 to `length`.
     pub(super) fn numbers(length: usize) -> Self {
-        let mut fields = Vec::new();
+        let mut fields = Vec::with_capacity(8 * length);
         for number in (1..=i32::MAX).take(length) {
             fields.put_u32(4);
             fields.put_i32(number);
@@ -84,7 +90,8 @@ impl Array {
     }
 
     pub(super) fn of_texts(texts: &[Option<Text>]) -> Self {
-        let mut fields = Vec::new();
+        let value_bytes: usize = texts.iter().flatten().map(|text| text.0.len()).sum();
+        let mut fields = Vec::with_capacity(4 * texts.len() + value_bytes);
         for text in texts {
             match text {
                 Some(Text(text)) => {

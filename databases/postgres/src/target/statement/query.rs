@@ -2,6 +2,7 @@
 
 use std::borrow::Cow;
 use std::error::Error;
+use std::sync::Arc;
 
 use bytes::BytesMut;
 use freshet_connector::quote;
@@ -16,7 +17,7 @@ use crate::values;
 pub(super) type BuildResult<T> = Result<T, DataError>;
 
 pub(crate) struct Query {
-    pub sql: String,
+    pub sql: Arc<str>,
     /// The first numbers the rows from 1, and each of the others has the values of one column.
     pub parameters: Vec<Array>,
     /// Whether one plan will do, however its table grows.
