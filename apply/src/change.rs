@@ -1,6 +1,6 @@
 //! Small questions about changes, which several steps ask.
 
-use freshet_schemas::{Change, RowChange, TransactionChunk};
+use freshet_schemas::{Change, RowChange, TableSchema, TransactionChunk};
 
 /// Tells a change from the others of its batch, by its address in memory.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
@@ -17,6 +17,14 @@ pub(crate) fn row_of(change: &Change) -> Option<&RowChange> {
         Change::Row(row) => Some(row),
         _ => None,
     }
+}
+
+/// Splits changes into runs of one table's rows. Any other change is a run of its own.
+pub(crate) fn table_runs(changes: &[Change]) -> impl Iterator<Item = &[Change]> {
+    changes.chunk_by(|first, second| match (first, second) {
+        (Change::Row(first), Change::Row(second)) => TableSchema::ptr_eq(&first.table, &second.table),
+        _ => false,
+    })
 }
 
 pub(crate) fn affects_whole_table(change: &Change) -> bool {

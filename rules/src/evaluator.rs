@@ -133,6 +133,11 @@ impl Evaluator {
         Some(projection.output.clone())
     }
 
+    /// Whether `run` has nothing to do for the table's rows, and nothing to count.
+    pub fn is_idle_for(&self, table: &TableSchema) -> bool {
+        self.rules.all().is_empty() && !self.rules.lowers_names && !table.attributes.is_redacted()
+    }
+
     /// Whether `run` can fail for one of these changes.
     pub fn can_fail(&mut self, changes: &[Change]) -> bool {
         let mut previous_table = None;

@@ -81,7 +81,9 @@ impl Recipient {
             let is_addressed = |change: &Change| change.table().is_some_and(|table| table.attributes.has_address());
             chunk.changes.retain(is_addressed);
         }
-        chunk.changes.retain_mut(|change| self.receive_change(change));
+        if has_any_address(&chunk.changes) {
+            chunk.changes.retain_mut(|change| self.receive_change(change));
+        }
 
         if self.joins.awaits(capture) {
             let has_new_rows = !may_repeat && !chunk.transaction.copy;
@@ -183,4 +185,12 @@ impl Recipient {
         }
         Some(self.addresser.attach(&address, table))
     }
+}
+
+/// Looks at a table once for each run of its changes.
+fn has_any_address(changes: &[Change]) -> bool {
+    let table_of = |change: &Change| change.table().map(TableSchema::as_ptr);
+    let runs = changes.chunk_by(|first, second| table_of(first) == table_of(second));
+    let mut tables = runs.filter_map(|run| run[0].table());
+    tables.any(|table| table.attributes.has_address())
 }

@@ -85,6 +85,23 @@ struct CachedSchema {
 }
 
 impl Histories {
+    fn look_up(&mut self, table: &TableSchema, is_history: impl Fn(&TableSchema) -> bool) -> &CachedSchema {
+        if self.0.len() > MAX_CACHED_SCHEMAS {
+            self.0.clear();
+        }
+        self.0.entry(Arc::as_ptr(table).addr()).or_insert_with(|| CachedSchema {
+            _source: table.clone(),
+            history: is_history(table).then(|| history_of(table)),
+            is_for_histories: Address::of(table).for_histories,
+        })
+    }
+
+    /// Whether `convert` returns the table's changes as they are.
+    pub fn leaves_alone(&mut self, table: &TableSchema, is_history: impl Fn(&TableSchema) -> bool) -> bool {
+        let cached = self.look_up(table, is_history);
+        cached.history.is_none() && !cached.is_for_histories
+    }
+
     /// Returns what is to be written for a change. That is the change itself, unless its table has a history or the
     /// change is only for one.
     pub fn convert(
@@ -96,14 +113,7 @@ impl Histories {
         let Some(table) = change.table() else {
             return Some(change);
         };
-        if self.0.len() > MAX_CACHED_SCHEMAS {
-            self.0.clear();
-        }
-        let cached = self.0.entry(Arc::as_ptr(table).addr()).or_insert_with(|| CachedSchema {
-            _source: table.clone(),
-            history: is_history(table).then(|| history_of(table)),
-            is_for_histories: Address::of(table).for_histories,
-        });
+        let cached = self.look_up(table, is_history);
         let Some(history) = &cached.history else {
             return (!cached.is_for_histories).then_some(change);
         };

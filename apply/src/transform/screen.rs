@@ -5,6 +5,7 @@ use freshet_rules::{Lineage, RuleSet};
 use freshet_runtime::{Counters, Joins, LastMessages, Progress};
 use freshet_schemas::{Entry, TransactionChunk};
 
+use crate::change::has_schema_change;
 use crate::read::InputEntry;
 use crate::state_store::ApplyState;
 
@@ -29,11 +30,13 @@ impl Screening {
     /// Screens the chunk in place, and adds what it learns about tables to `lineage`.
     pub fn of_chunk(lineage: &mut Lineage, rules: &RuleSet, chunk: &mut TransactionChunk) -> Self {
         let mut removed = Counters::default();
-        let transaction = &chunk.transaction;
-        let changes = std::mem::take(&mut chunk.changes).into_iter();
-        chunk.changes = changes
-            .filter_map(|change| removed.screen(lineage, rules, transaction, change))
-            .collect();
+        if !lineage.is_empty() || has_schema_change(chunk) {
+            let transaction = &chunk.transaction;
+            let changes = std::mem::take(&mut chunk.changes).into_iter();
+            chunk.changes = changes
+                .filter_map(|change| removed.screen(lineage, rules, transaction, change))
+                .collect();
+        }
         Self {
             lineage: lineage.clone(),
             removed,

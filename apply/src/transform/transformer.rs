@@ -8,6 +8,7 @@ use freshet_schemas::{Change, Extent, Position, TableSchema, Transaction, Transa
 
 use super::history::Histories;
 use super::loops::has_come_from;
+use crate::change::table_runs;
 use crate::outcome::Failure;
 use crate::settings::TableSettings;
 use crate::state_store::StateStore;
@@ -46,6 +47,15 @@ impl<'a> Transformer<'a> {
         is_selected: impl Fn(&Change) -> bool,
     ) -> Result<TransformCounts, Failure> {
         check_name_clashes(rules, state_store, chunk, self.config.lower_case_names)?;
+        let is_left_alone =
+            |run: &[Change]| self.leaves_rows_alone(rules, &state_store.target, &chunk.transaction, &run[0]);
+        if table_runs(&chunk.changes).all(is_left_alone) {
+            return Ok(TransformCounts {
+                filtered: Vec::new(),
+                matches: rules.take_matches(),
+            });
+        }
+
         let original = rules.can_fail(&chunk.changes).then(|| chunk.changes.clone());
         let changes = std::mem::take(&mut chunk.changes);
         chunk.changes.reserve(changes.len());
@@ -76,6 +86,24 @@ impl<'a> Transformer<'a> {
         })
     }
 
+    /// Whether the change is a row, and neither the rules nor `after_rules` do anything to the rows of its table.
+    fn leaves_rows_alone(
+        &mut self,
+        rules: &Evaluator,
+        target: &TargetConnection,
+        transaction: &Transaction,
+        change: &Change,
+    ) -> bool {
+        let Change::Row(row) = change else { return false };
+        let config = self.config;
+        rules.is_idle_for(&row.table)
+            && !self.is_in_first_schema(transaction, change)
+            && !has_come_from(config, target, transaction, &row.table)
+            && self
+                .histories
+                .leaves_alone(&row.table, |table| is_history(config, target, table))
+    }
+
     /// Returns what is to be written for a change that the rules have let through.
     fn after_rules(&mut self, target: &TargetConnection, transaction: &Transaction, change: Change) -> Option<Change> {
         let config = self.config;
@@ -92,11 +120,8 @@ impl<'a> Transformer<'a> {
         {
             return None;
         }
-        let is_history = |table: &TableSchema| {
-            let target_name = target.name_of(table);
-            TableSettings::new(&config.conflicts, table, &target_name).mode() == Mode::History
-        };
-        self.histories.convert(transaction, change, is_history)
+        self.histories
+            .convert(transaction, change, |table| is_history(config, target, table))
     }
 
     /// Whether a mirror has the change already, from `freshet setup`, or will have it from a copy that is still to come.
@@ -115,6 +140,11 @@ impl<'a> Transformer<'a> {
             Change::Schema(_) | Change::Objects(_) => is_earlier,
         }
     }
+}
+
+fn is_history(config: &ApplyConfig, target: &TargetConnection, table: &TableSchema) -> bool {
+    let target_name = target.name_of(table);
+    TableSettings::new(&config.conflicts, table, &target_name).mode() == Mode::History
 }
 
 /// Fails if the target would shorten a table's name to that of another table, or if lower case makes them one.
