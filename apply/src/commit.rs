@@ -6,12 +6,12 @@
 //! This module does no I/O. The loop gives the checkpoint to `StateStore::commit`, which writes it and commits.
 
 use std::collections::{HashMap, VecDeque};
-use std::sync::Arc;
 
 use freshet_queue::Cursor;
 use freshet_runtime::{CounterKey, Counts, Progress};
 use freshet_schemas::{Change, Position, Time, TransactionChunk};
 
+use crate::change::{row_of, table_runs};
 use crate::outcome::{ExceptionCounters, Handled};
 use crate::state_store::ApplyState;
 use crate::transform::{Screening, TransformCounts};
@@ -108,10 +108,10 @@ pub(crate) fn count_written(progress: &mut Progress, chunk: &TransactionChunk, h
     for key in &handled.resolved {
         *resolved.entry(key.clone()).or_default() += 1;
     }
-    for run in chunk.changes.chunk_by(are_counted_together) {
-        let key = CounterKey::of(&run[0]);
+    for (change, delivered) in table_runs(&chunk.changes).flat_map(count_by_op) {
+        let key = CounterKey::of(change);
         let mut counts = Counts {
-            delivered: run.len() as u64,
+            delivered,
             ..Counts::default()
         };
         if let Some(remaining) = resolved.get_mut(&key) {
@@ -124,11 +124,17 @@ pub(crate) fn count_written(progress: &mut Progress, chunk: &TransactionChunk, h
     handled.matches.add_to(&mut progress.rules);
 }
 
-fn are_counted_together(first: &Change, second: &Change) -> bool {
-    match (first, second) {
-        (Change::Row(first), Change::Row(second)) => first.op == second.op && Arc::ptr_eq(&first.table, &second.table),
-        _ => false,
+/// The first change of each operation in a run of one table, and how many changes have that operation.
+fn count_by_op(run: &[Change]) -> Vec<(&Change, u64)> {
+    let op_of = |change: &Change| row_of(change).map(|row| row.op);
+    let mut counts: Vec<(&Change, u64)> = Vec::new();
+    for change in run {
+        match counts.iter_mut().find(|(first, _)| op_of(first) == op_of(change)) {
+            Some((_, count)) => *count += 1,
+            None => counts.push((change, 1)),
+        }
     }
+    counts
 }
 
 /// Counts the changes of a chunk that is stored as an exception.

@@ -25,12 +25,17 @@ pub(crate) fn net<'a>(changes: impl Iterator<Item = (&'a RowChange, &'a Destinat
 
     let mut sets = Vec::new();
     let mut tables: IndexMap<&QualifiedName, TableChanges> = IndexMap::default();
-    for (change, destination) in changes {
+    let mut changes = changes.peekable();
+    while let Some((change, destination)) = changes.next() {
         let table = tables.entry(&destination.name).or_insert_with(|| {
             let count = counts[&Arc::as_ptr(&change.table)];
             TableChanges::new(&change.table, destination, count)
         });
         table.add(change, destination, &mut sets);
+        // The name is looked up once for each run of a table's rows.
+        while let Some((next, destination)) = changes.next_if(|(next, _)| Arc::ptr_eq(&next.table, &change.table)) {
+            table.add(next, destination, &mut sets);
+        }
     }
     for table in tables.values_mut() {
         table.close(&mut sets);

@@ -9,6 +9,7 @@ use freshet_schemas::{Change, Result, TableSchema, TransactionChunk};
 use indexmap::IndexMap;
 
 use super::connection::TargetConnection;
+use crate::change::table_runs;
 
 /// Destinations by the address of the table schema. Each schema is kept, so that its address is not used again.
 #[derive(Default)]
@@ -40,7 +41,8 @@ impl Destinations {
 /// The distinct table schemas of the chunks, in the order of their first use.
 fn tables_of(chunks: &[TransactionChunk]) -> Vec<&TableSchema> {
     let mut tables = IndexMap::<_, _, RandomState>::default();
-    for change in chunks.iter().flat_map(|chunk| &chunk.changes) {
+    for run in chunks.iter().flat_map(|chunk| table_runs(&chunk.changes)) {
+        let change = &run[0];
         if let Some(table) = change.table() {
             tables.insert(address(table), table);
         }
