@@ -20,6 +20,7 @@ MEASURES: dict[str, Callable[[Servers, Options], None]] = {
     "load": catch_up.load,
     "capture": catch_up.capture,
     "latency": latency.measure,
+    "tables": catch_up.tables,
     "growth": catch_up.growth,
     "transaction": catch_up.transaction,
     "parallel": catch_up.parallel,
@@ -35,6 +36,7 @@ MEASURES: dict[str, Callable[[Servers, Options], None]] = {
 def run_measures(names: list[str], options: Options) -> None:
     with running_servers() as servers:
         print(f"PostgreSQL {servers.source.value('show server_version')}, {os.cpu_count()} cores")
+        latency.warm_up(servers, options.scale)
         catch_up.warm_up(servers, options.scale)
         for name in names:
             print(f"\n## {name}", flush=True)

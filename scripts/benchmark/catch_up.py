@@ -17,6 +17,12 @@ subset("public.acc_transaction", |row| row.account_id >= 0);
 transform("public.acc_transaction", |row| { row.txn_type_cd = row.txn_type_cd.to_upper(); row });
 include("public.branch");
 """
+# These read the key, so that no earlier answer can serve.
+CLOSURES_ON_KEYS = """
+subset("public.acc_transaction", |row| row.txn_id >= 0);
+transform("public.acc_transaction", |row| { if row.txn_id >= 0 { row.txn_type_cd = row.txn_type_cd.to_upper(); } row });
+include("public.branch");
+"""
 DECLARATIONS = """
 include("public.*");
 exclude("public.audit_*");
@@ -30,6 +36,7 @@ ADVERSE_CONDITIONS: dict[str, PeerFactory] = {
 RULES: dict[str, PeerFactory] = {
     "Rules without closures": Settings(rules=DECLARATIONS, at_target=RENAMING),
     "Two closures": Settings(rules=CLOSURES),
+    "Two closures on unique values": Settings(rules=CLOSURES_ON_KEYS),
 }
 SLEEPING_TRIGGER = """
 create function wait() returns trigger language plpgsql as 'begin perform pg_sleep(0.001); return null; end';
@@ -79,9 +86,18 @@ def growth(servers: Servers, options: Options) -> None:
         options.runs,
         (workloads.ledger(options.scale), {"ledger": Settings()}),
         (workloads.ledger(10 * options.scale), {"Ten times the backlog": Settings()}),
+    )
+    print_rates(measurements, {"Ten times the backlog": "ledger"})
+
+
+def tables(servers: Servers, options: Options) -> None:
+    measurements = measure_backlogs(
+        servers,
+        options.runs,
+        (workloads.ledger(options.scale), {"ledger": Settings()}),
         (workloads.many_tables(options.scale), {"1,000 tables": Settings()}),
     )
-    print_rates(measurements, {"Ten times the backlog": "ledger", "1,000 tables": "ledger"})
+    print_rates(measurements, {"1,000 tables": "ledger"})
 
 
 def transaction(servers: Servers, options: Options) -> None:

@@ -85,10 +85,12 @@ def measure_idle(peer: Freshet, seconds: float) -> dict[str, float]:
     return {stage: 100 * usage[stage].cpu_seconds / seconds for stage in STAGES}
 
 
-def measure(servers: Servers, options: Options) -> None:
-    # A broker compiles its code for transactions during its first ten thousand or so, and takes half a core for it.
-    measure_flow(servers, BROKER_WARM_UP_FLOWS * options.scale, is_freshet=True)
+def warm_up(servers: Servers, scale: float) -> None:
+    """A broker compiles its code for transactions during its first ten thousand or so, and takes half a core for it."""
+    measure_flow(servers, BROKER_WARM_UP_FLOWS * scale, is_freshet=True)
 
+
+def measure(servers: Servers, options: Options) -> None:
     flows: dict[str, list[Flow]] = {"Freshet": [], "Subscription": []}
     for number in range(options.runs):
         for label in reversed(flows) if number % 2 else flows:
