@@ -1,5 +1,8 @@
 //! Decides which part of a backlog is read in bulk, and in which steps.
 
+use std::collections::BTreeMap;
+use std::sync::{Mutex, PoisonError};
+
 use freshet_schemas::{Position, Result};
 
 use crate::errors::classify;
@@ -16,6 +19,9 @@ const GROWTH: u64 = 4;
 const MAX_REREAD: u64 = 2 * MAX_STEP;
 /// The stream is also cheaper where there is this much log for each byte of changes.
 const SPARSE_RATIO: u64 = 32;
+
+/// Where each slot's last round began. It outlives the stage's attempts, which share nothing else.
+static LAST_STARTS: Mutex<BTreeMap<String, u64>> = Mutex::new(BTreeMap::new());
 
 /// The transactions whose commit begins at `start` or later, and before `end`.
 #[derive(Clone, Copy)]
@@ -43,7 +49,22 @@ impl Round {
             Err(error) => return Err(classify(error)),
         };
         let lsn = |column: usize| row.get::<_, Option<i64>>(column).unwrap_or_default().cast_unsigned();
-        Ok(Self::within(lsn(1), from.major.cast_unsigned(), lsn(0)))
+        let Some(round) = Self::within(lsn(1), from.major.cast_unsigned(), lsn(0)) else {
+            return Ok(None);
+        };
+        let is_repeated = round.note_attempt(&source.slot);
+        if is_repeated {
+            tracing::info!("going on by the stream from {from}: reading in bulk has not got past it");
+            return Ok(None);
+        }
+        Ok(Some(round))
+    }
+
+    /// Returns whether the slot's last round began at the same place. What has ended that one, such as a time limit
+    /// that a large transaction exceeds, could end every other too.
+    fn note_attempt(self, slot: &str) -> bool {
+        let mut last_starts = LAST_STARTS.lock().unwrap_or_else(PoisonError::into_inner);
+        last_starts.insert(slot.to_owned(), self.start) == Some(self.start)
     }
 
     fn within(restart: u64, start: u64, log_end: u64) -> Option<Self> {
@@ -89,6 +110,16 @@ mod tests {
         let ends = std::iter::successors(Some(0), |&reached| round.step_end(0, reached));
         assert_eq!(ends.map(|end| end / MIB).collect::<Vec<_>>(), [0, 4, 20, 84, 340, 596]);
         assert_eq!(round.step_end(800 * MIB, 900 * MIB), Some(round.end));
+    }
+
+    #[test]
+    fn a_round_is_tried_once_from_each_place() {
+        let round_at = |start| Round::within(start, start, 100 * MIB).unwrap();
+        assert!(!round_at(0).note_attempt("one"));
+        assert!(!round_at(0).note_attempt("another"));
+        assert!(round_at(0).note_attempt("one"));
+        assert!(round_at(0).note_attempt("one"));
+        assert!(!round_at(MIB).note_attempt("one"));
     }
 
     #[test]
