@@ -19,6 +19,8 @@ const GROWTH: u64 = 4;
 const MAX_REREAD: u64 = 2 * MAX_STEP;
 /// The stream is also cheaper where there is this much log for each byte of changes.
 const SPARSE_RATIO: u64 = 32;
+/// A source that writes this many times a round's log meanwhile would outrun the stream too.
+const ROOM_FACTOR: u64 = 4;
 
 /// Where each slot's last round began. It outlives the stage's attempts, which share nothing else.
 static LAST_STARTS: Mutex<BTreeMap<String, u64>> = Mutex::new(BTreeMap::new());
@@ -36,7 +38,7 @@ impl Round {
         // A slot and a sender are left free for others. A slot's copy would not wait for `synchronized_standby_slots`.
         const QUERY: &str = "
             select (case when pg_is_in_recovery() then pg_last_wal_replay_lsn() else pg_current_wal_flush_lsn() end
-                    - '0/0')::int8, (restart_lsn - '0/0')::int8
+                    - '0/0')::int8, (restart_lsn - '0/0')::int8, safe_wal_size
             from pg_replication_slots
             where slot_name = $1::text and coalesce(current_setting('synchronized_standby_slots', true), '') = ''
               and (select count(*) from pg_replication_slots) + 2 <= current_setting('max_replication_slots')::int
@@ -52,12 +54,22 @@ impl Round {
         let Some(round) = Self::within(lsn(1), from.major.cast_unsigned(), lsn(0)) else {
             return Ok(None);
         };
+        if !round.is_safe_with(row.get(2)) {
+            return Ok(None);
+        }
         let is_repeated = round.note_attempt(&source.slot);
         if is_repeated {
             tracing::info!("going on by the stream from {from}: reading in bulk has not got past it");
             return Ok(None);
         }
         Ok(Some(round))
+    }
+
+    /// The slot releases no log during a round, as it would under the stream. `room` is how much more may be written
+    /// before `max_slot_wal_keep_size` invalidates it.
+    fn is_safe_with(self, room: Option<i64>) -> bool {
+        let needed = ROOM_FACTOR * (self.end - self.start);
+        room.is_none_or(|room| room >= needed.cast_signed())
     }
 
     /// Returns whether the slot's last round began at the same place. What has ended that one, such as a time limit
@@ -120,6 +132,15 @@ mod tests {
         assert!(round_at(0).note_attempt("one"));
         assert!(round_at(0).note_attempt("one"));
         assert!(!round_at(MIB).note_attempt("one"));
+    }
+
+    #[test]
+    fn a_slot_near_its_limit_is_left_to_the_stream() {
+        let round = Round::within(0, 0, 900 * MIB).unwrap();
+        assert!(round.is_safe_with(None));
+        assert!(round.is_safe_with(Some(10_000 << 20)));
+        assert!(!round.is_safe_with(Some(100 << 20)));
+        assert!(!round.is_safe_with(Some(-1)));
     }
 
     #[test]
