@@ -57,7 +57,7 @@ pub use partition::Partition;
 pub use pattern::{NewName, Pattern, SCRATCH_PREFIX};
 pub use position::{Position, Unit};
 pub use schema_change::{SchemaAction, SchemaChange};
-pub use support::{Inode, crash_point, read_text, read_text_file};
+pub use support::{Inode, crash_point, read_text, read_text_file, test_limit};
 pub use table::{MAX_COLUMNS, Table, TableSchema};
 pub use time::Time;
 pub use user_type::{TypeForm, UserType};

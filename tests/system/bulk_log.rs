@@ -56,3 +56,20 @@ fn a_backlog_arrives_once_after_a_step_that_fails_and_after_a_kill_between_steps
         rig.source.rows(&slots) == ["f|t"]
     });
 }
+
+#[test]
+#[ignore = "needs servers"]
+fn a_backlog_of_several_rounds_arrives_once() {
+    let mut rig = Rig::postgres_without_kafka().with_source("create table t (n int, at timestamptz, note text)");
+    rig.freshet("run --once").expect(0);
+    write_backlog(&rig);
+
+    // Rounds follow each other until less than 16 MB is left. Nearly all end in the middle of a record.
+    rig.write("bulk-round-bytes.LIMIT", "5000001");
+    let folder = rig.folder.path().display().to_string();
+    rig.variables.push(("FRESHET_CRASH_POINTS", folder));
+    let run = rig.freshet("run --once").expect(0);
+    assert!(run.stderr.matches(IN_BULK).count() >= 3, "{}", run.stderr);
+    assert!(!run.stderr.contains(BY_STREAM), "{}", run.stderr);
+    rig.assert_same(DIGEST);
+}

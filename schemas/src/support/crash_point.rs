@@ -1,4 +1,4 @@
-//! Named points at which `scripts/chaos` has a process killed or frozen. A release build has none.
+//! Named points at which a test has a process killed or frozen, or replaces a limit. A release build has none.
 
 use std::path::PathBuf;
 use std::process::Command;
@@ -21,4 +21,13 @@ pub fn crash_point(name: &str) {
             }
         }
     }
+}
+
+/// The number in the file `NAME.LIMIT` of the same folder. With it a test reaches a limit that it otherwise could not.
+pub fn test_limit(name: &str) -> Option<u64> {
+    if !cfg!(debug_assertions) {
+        return None;
+    }
+    let file = FOLDER.as_ref()?.join(format!("{name}.LIMIT"));
+    std::fs::read_to_string(file).ok()?.trim().parse().ok()
 }

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::{Mutex, PoisonError};
 
-use freshet_schemas::{Position, Result};
+use freshet_schemas::{Position, Result, test_limit};
 
 use crate::errors::classify;
 use crate::source::connection::SourceConnection;
@@ -83,13 +83,13 @@ impl Round {
         let backlog = log_end.saturating_sub(start);
         // The restart position may still be where the round before began.
         let is_held_back = start.saturating_sub(restart) > MAX_ROUND + MAX_REREAD;
-        let end = start + backlog.min(MAX_ROUND);
+        let end = start + backlog.min(max_round());
         (backlog >= MIN_BACKLOG && !is_held_back).then_some(Self { start, end })
     }
 
     /// Whether the backlog goes on after this round.
     pub fn is_partial(self) -> bool {
-        self.end - self.start == MAX_ROUND
+        self.end - self.start == max_round()
     }
 
     /// Returns where the step that begins at `reached` ends, or `None` if the stream should take over.
@@ -102,6 +102,10 @@ impl Round {
         let end = if is_last { self.end } else { reached + step };
         (reread <= MAX_REREAD).then_some(end)
     }
+}
+
+fn max_round() -> u64 {
+    test_limit("bulk-round-bytes").unwrap_or(MAX_ROUND)
 }
 
 /// Whether a step's log was mostly of other tables, or of a huge transaction that has yet to commit.
