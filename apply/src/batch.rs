@@ -6,7 +6,7 @@
 use std::time::Duration;
 
 use freshet_connector::target::Target;
-use freshet_schemas::Entry;
+use freshet_schemas::{Entry, test_limit};
 use tokio::time::Instant;
 
 use crate::change::{has_object_change, has_schema_change};
@@ -79,7 +79,7 @@ impl BatchBuilder {
             let Ok(Ok(())) = tokio::time::timeout_at(deadline, input.wait()).await else {
                 return None;
             };
-        } else if !self.has_backlog || self.begun.elapsed() >= BACKLOG_INTERVAL {
+        } else if !self.has_backlog || self.begun.elapsed() >= backlog_interval() {
             return None;
         }
 
@@ -125,6 +125,10 @@ impl BatchBuilder {
         // Some objects, such as an enum's new label, can be used only once they are committed.
         has_object_change(chunk) || (self.isolates_ddl && has_schema_change(chunk))
     }
+}
+
+fn backlog_interval() -> Duration {
+    test_limit("backlog-milliseconds").map_or(BACKLOG_INTERVAL, Duration::from_millis)
 }
 
 /// The source and the path of what the entry writes.
