@@ -1,11 +1,20 @@
 //! A PostgreSQL backlog is read in bulk, and arrives exactly once however that ends.
 
-use crate::rig::{Rig, wait_for};
+use crate::rig::{PostgresServer, Rig, wait_for};
 
 const IN_BULK: &str = "reading the log in bulk";
 const BY_STREAM: &str = "going on by the stream";
 /// The table has no key, so a doubled row would show.
 const DIGEST: &str = "select count(*), sum(n), count(distinct at), max(note) from t";
+
+/// On a shared server, the log of other tests would make the steps too sparse to go on with.
+fn started_on(server: &PostgresServer) -> Rig {
+    let mut rig = Rig::postgres_without_kafka();
+    rig.source = server.database("postgres");
+    let rig = rig.with_source("create table t (n int, at timestamptz, note text)");
+    rig.freshet("run --once").expect(0);
+    rig
+}
 
 /// Writes 28 MB of log, with one transaction that is open throughout. Most of it is messages that capture ignores.
 fn write_backlog(rig: &Rig) {
@@ -24,19 +33,16 @@ fn write_backlog(rig: &Rig) {
 #[test]
 #[ignore = "needs servers"]
 fn a_backlog_arrives_once_after_a_step_that_fails_and_after_a_kill_between_steps() {
-    let rig = Rig::postgres_without_kafka().with_source("create table t (n int, at timestamptz, note text)");
-    rig.freshet("run --once").expect(0);
+    let server = PostgresServer::new();
+    let rig = started_on(&server);
 
     // The first step fits in memory, and the second needs a temporary file.
-    rig.source.run(&format!(
-        "alter database {0} set work_mem = '8MB'; alter database {0} set temp_file_limit = '1MB'",
-        rig.name
-    ));
+    rig.source
+        .run("alter database postgres set work_mem = '8MB'; alter database postgres set temp_file_limit = '1MB'");
     write_backlog(&rig);
     rig.freshet("run --once").expect(0).says(BY_STREAM).says("[53400]");
     rig.assert_same(DIGEST);
-    rig.source
-        .run(&format!("alter database {} reset temp_file_limit", rig.name));
+    rig.source.run("alter database postgres reset temp_file_limit");
 
     write_backlog(&rig);
     rig.write("after-bulk-step.KILL", "");
@@ -60,8 +66,8 @@ fn a_backlog_arrives_once_after_a_step_that_fails_and_after_a_kill_between_steps
 #[test]
 #[ignore = "needs servers"]
 fn a_backlog_of_several_rounds_arrives_once() {
-    let mut rig = Rig::postgres_without_kafka().with_source("create table t (n int, at timestamptz, note text)");
-    rig.freshet("run --once").expect(0);
+    let server = PostgresServer::new();
+    let mut rig = started_on(&server);
     write_backlog(&rig);
 
     // Rounds follow each other until less than 16 MB is left. Nearly all end in the middle of a record.
