@@ -131,11 +131,18 @@ fn a_held_drop_that_is_retried_in_the_middle_of_a_reload_loses_no_row() {
     let _later_stages = [rig.start("freshet-staging"), rig.start("freshet-apply")];
     rig.write("capture.rhai", "include(\"*\", |change| { for i in 0..100 {} true });");
     rig.freshet("reload t").expect(0);
+    rig.write("copying.STOP", "");
     let capture = rig.start("freshet-capture");
+    let is_frozen = || !rig.path("copying.STOP").exists() && capture.is_stopped();
+    wait_for("capture to freeze", is_frozen);
+    // The rule makes each chunk slow. So two chunks later, the commit with the copy's begin has ended.
+    for _ in 0..2 {
+        rig.write("copying.STOP", "");
+        capture.signal("CONT");
+        wait_for("capture to freeze again", is_frozen);
+    }
     let is_reloading = "select count(*) from freshet.copiers where state like '%Unlisted%'";
     wait_for("the reload", || rig.target.number(is_reloading) == 1);
-    rig.write("copying.STOP", "");
-    wait_for("capture to freeze", || capture.is_stopped());
 
     rig.configure("schema_changes = 'all'\n");
     rig.freshet("exceptions retry --all");
