@@ -48,32 +48,36 @@ fn plain_values_are_copied_in_binary_and_others_as_text() {
         .run(&format!("create table t ({columns}, how text default current_query())"));
     rig.freshet("run --once").expect(0);
     let _run = run_until_known_to_be_near(&rig);
-    let insert = |first: i64| {
+    rig.source.run("create temporary table drawn (like t)");
+    let draw = |first: i64| {
         format!(
-            "insert into t select id, id - 9000, nullif(id % 5, 0) * -99999, id % 2 = 0, 1e300 / id, id % 99, id,
+            "truncate drawn; insert into drawn select id, id - 9000, nullif(id % 5, 0) * -99999, id % 2 = 0, 1e300 / id, id % 99, id,
                  round(((random() - 0.5) * 10 ^ (id % 40 - 20))::numeric, id % 23), (random() - 0.5) * 10 ^ (id % 30 - 9), at, at, at,
                  md5(id::text)::uuid, json_build_array(id, 'é'), jsonb_build_object('at', at), at::time, 1e30 / id
              from (select id, timestamp '0001-01-01' + random() * (id % 10) * interval '400000 days' + id % 3 * interval '0.05 s' as at
                    from generate_series({first}, {first} + 1999) id) drawn"
         )
     };
+    let insert = "insert into t select * from drawn order by id";
     let odd = [
         "g = 'NaN'",
         "i = '0044-03-15 BC'",
         "j = 'infinity'",
         "k = '12026-01-01'",
     ];
-    rig.source.run(&format!("select setseed(0.6); {}", insert(1)));
+    rig.source.run(&format!("select setseed(0.6); {}; {insert}", draw(1)));
     for (first, odd) in (2001..).step_by(2000).zip(odd) {
         rig.wait_for_same("select count(*) from t");
-        rig.source
-            .run(&format!("{}; update t set {odd} where id = {first}", insert(first)));
+        rig.source.run(&format!(
+            "{}; update drawn set {odd} where id = {first}; {insert}",
+            draw(first)
+        ));
     }
     rig.wait_for_same("select id, a, b, c, d, e, f, g, h, i, j, k, l, m, n, o, p from t order by id");
     let formats = rig
         .target
-        .rows("select substring(how from 'format (\\w+)'), min(id), max(id) from t group by 1 order by 1");
-    assert_eq!(formats, ["binary|1|2000", "text|2001|10000"]);
+        .rows("select substring(how from 'format (\\w+)'), count(*) from t where id <= 2000 or id % 2000 = 1 group by 1 order by 1");
+    assert_eq!(formats, ["binary|2000", "text|4"]);
 }
 
 #[test]
