@@ -12,9 +12,9 @@ const MIN_BACKLOG: u64 = 16 << 20;
 /// The capture's slot releases little log during a round, so a long backlog takes several.
 const MAX_ROUND: u64 = 1 << 30;
 /// It is small, so that the later stages soon have work.
-const FIRST_STEP: u64 = 4 << 20;
+const FIRST_STEP: u64 = 6 << 20;
 const MAX_STEP: u64 = 256 << 20;
-const GROWTH: u64 = 4;
+const GROWTH: u64 = 3;
 /// Each step first reads again from the slot's restart position. Beyond this distance, the stream is cheaper.
 const MAX_REREAD: u64 = 2 * MAX_STEP;
 /// The stream is also cheaper where there is this much log for each byte of changes.
@@ -124,7 +124,10 @@ mod tests {
         let round = Round::within(0, 0, 5_000 * MIB).unwrap();
         assert!(round.is_partial());
         let ends = std::iter::successors(Some(0), |&reached| round.step_end(0, reached));
-        assert_eq!(ends.map(|end| end / MIB).collect::<Vec<_>>(), [0, 4, 20, 84, 340, 596]);
+        assert_eq!(
+            ends.map(|end| end / MIB).collect::<Vec<_>>(),
+            [0, 6, 24, 78, 240, 496, 752]
+        );
         assert_eq!(round.step_end(800 * MIB, 900 * MIB), Some(round.end));
     }
 

@@ -8,7 +8,7 @@ use std::time::Duration;
 use bytes::Bytes;
 use freshet_schemas::{Error, Position, Result};
 use tokio::sync::watch;
-use tokio::time::{Instant, timeout, timeout_at};
+use tokio::time::{Instant, sleep_until, timeout, timeout_at};
 use tokio_postgres::Client;
 use tokio_util::task::AbortOnDropHandle;
 
@@ -20,11 +20,26 @@ use crate::session::{CopyReader, CopyWriter, check_silent_process};
 use crate::source::connection::SourceConnection;
 
 const MAX_FEEDBACK_INTERVAL: Duration = Duration::from_secs(10);
+const MAX_HAND_OVER_WAIT: Duration = Duration::from_millis(500);
+
+/// After the last round, the stream waits for the round to be acknowledged, so that it need not pass over that log.
+struct HandOver {
+    from: Position,
+    deadline: Instant,
+}
+
+impl HandOver {
+    fn is_due(&self, acknowledged: Position) -> bool {
+        acknowledged >= self.from || Instant::now() >= self.deadline
+    }
+}
 
 pub(super) struct Feed {
     source: SourceConnection,
     /// While there is one, the stream only holds the slot and takes acknowledgements.
     bulk: Option<BulkReader>,
+    /// The same holds while there is this.
+    hand_over: Option<HandOver>,
     reader: CopyReader,
     feedback: watch::Sender<Feedback>,
     feedback_task: AbortOnDropHandle<Result<()>>,
@@ -40,11 +55,8 @@ impl Feed {
 
     async fn start_with(source: &SourceConnection, from: Position, bulk: Option<BulkReader>) -> Result<Self> {
         let interval = feedback_interval(source.client()).await?;
-        // A stream that is not read soon stalls, and costs the server nothing. But where another round follows, it must
-        // pass over this one, which alone moves the slot's restart position.
-        let partial_round = bulk.as_ref().map(|bulk| bulk.round).filter(|round| round.is_partial());
-        let stream_start = partial_round.map_or(from, |round| Position::lsn(round.end));
-        let (reader, writer) = start_replication(source, stream_start).await?;
+        // During a round, this stream is not read. So it soon stalls, and costs the server nothing.
+        let (reader, writer) = start_replication(source, from).await?;
         // This is asked once the slot is ours. The server would start from the slot's later position without a word.
         if let Some(slot) = slot::find(source).await?
             && slot.confirmed > from
@@ -58,6 +70,7 @@ impl Feed {
         Ok(Self {
             source: source.clone(),
             bulk,
+            hand_over: None,
             reader,
             feedback,
             feedback_task: AbortOnDropHandle::new(tokio::spawn(send_feedback(writer, updates, interval))),
@@ -74,6 +87,7 @@ impl Feed {
     pub fn buffered(&mut self) -> Result<Option<Bytes>> {
         match &mut self.bulk {
             Some(bulk) => Ok(bulk.buffered()),
+            None if self.hand_over.is_some() => Ok(None),
             None => self.reader.buffered(),
         }
     }
@@ -85,6 +99,12 @@ impl Feed {
                 return Err(Error::transient("the replication connection has ended"));
             }
             bulk.fill().await;
+            return Ok(true);
+        }
+        if let Some(hand_over) = &self.hand_over {
+            if !hand_over.is_due(self.acknowledged()) {
+                sleep_until(hand_over.deadline).await;
+            }
             return Ok(true);
         }
         let deadline = self.last_contact + self.source.endpoint.silence_timeout / 2;
@@ -99,10 +119,14 @@ impl Feed {
     }
 
     /// Goes on after a round in bulk, if one has ended. `read_to` is the end of the last transaction that was read, or
-    /// `None` within a transaction.
-    pub async fn follow_round(&mut self, read_to: Option<Position>) -> Result<()> {
+    /// `None` within a transaction. Returns the end of the backlog, once all of it has been read.
+    pub async fn follow_round(&mut self, read_to: Option<Position>) -> Result<Option<Position>> {
+        let acknowledged = self.acknowledged();
+        if let Some(hand_over) = self.hand_over.take_if(|hand_over| hand_over.is_due(acknowledged)) {
+            self.restart(hand_over.from, false).await?;
+        }
         let Some(bulk) = self.bulk.take_if(|bulk| bulk.has_ended()) else {
-            return Ok(());
+            return Ok(None);
         };
         let round = bulk.round;
         let outcome = bulk.outcome().await;
@@ -112,25 +136,36 @@ impl Feed {
                 "reading the log in bulk has ended within a transaction{cause}"
             )));
         };
-        let restarted = match outcome {
-            Ok(()) => {
-                let from = read_to.max(Position::lsn(round.end));
-                self.restart(from, round.is_partial()).await
-            }
-            Err(error) => {
-                tracing::info!("going on by the stream from {read_to}: {error}");
-                self.restart(read_to, false).await
-            }
-        };
-        self.last_contact = Instant::now();
+        if let Err(error) = outcome {
+            tracing::info!("going on by the stream from {read_to}: {error}");
+            self.restart(read_to, false).await?;
+            return Ok(None);
+        }
+        let from = read_to.max(Position::lsn(round.end));
+        if round.is_partial() {
+            self.restart(from, true).await?;
+            return Ok(None);
+        }
+        let deadline = Instant::now() + MAX_HAND_OVER_WAIT;
+        self.hand_over = Some(HandOver { from, deadline });
+        Ok(Some(from))
+    }
+
+    fn acknowledged(&self) -> Position {
+        Position::lsn(self.feedback.borrow().flushed)
+    }
+
+    async fn restart(&mut self, from: Position, may_read_in_bulk: bool) -> Result<()> {
+        let restarted = self.replace_stream(from, may_read_in_bulk).await;
         // The stage's next start tells what has become of the slot.
         restarted.map_err(|error| Error::transient(error.message))
     }
 
-    async fn restart(&mut self, from: Position, may_read_in_bulk: bool) -> Result<()> {
+    async fn replace_stream(&mut self, from: Position, may_read_in_bulk: bool) -> Result<()> {
         let feedback = *self.feedback.borrow();
         self.close().await;
         slot::wait_until_free(&self.source).await?;
+        slot::release_confirmed_log(&self.source).await?;
         let restarted = if may_read_in_bulk {
             Self::start(&self.source, from).await?
         } else {

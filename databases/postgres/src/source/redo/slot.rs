@@ -74,6 +74,19 @@ pub(super) async fn wait_until_free(source: &SourceConnection) -> Result<()> {
     Ok(())
 }
 
+/// Moves the free slot's restart position up to what has been confirmed. A stream would do that too, but it takes four
+/// times as long to pass over the log.
+pub(super) async fn release_confirmed_log(source: &SourceConnection) -> Result<()> {
+    const ADVANCE: &str = "select pg_replication_slot_advance(slot_name, confirmed_flush_lsn)
+                           from pg_replication_slots where slot_name = $1::text";
+    match source.client().execute(ADVANCE, &[&source.slot]).await {
+        Ok(_) => Ok(()),
+        // If the server refuses, the stream does it.
+        Err(error) if error.as_db_error().is_some() => Ok(()),
+        Err(error) => Err(classify(error)),
+    }
+}
+
 pub(super) fn lost_error(source: &SourceConnection) -> Error {
     let causes =
         "max_slot_wal_keep_size or idle_replication_slot_timeout, or on a standby without hot_standby_feedback";

@@ -225,12 +225,13 @@ impl ChangeStream for LogStream {
         }
         // A new stream may bring rows with it, which must have arrived before the catalog is looked at.
         let read_to = self.transaction.is_none().then_some(self.read_to);
-        self.feed.follow_round(read_to).await?;
+        let backlog_end = self.feed.follow_round(read_to).await?;
         self.relations.refresh(registry);
         let mut events = self.relations.unannounced_changes(registry).await?;
         if !events.is_empty() {
             return Ok(events);
         }
+        events.extend(backlog_end.map(Event::Idle));
         while let Some(payload) = self.feed.buffered()? {
             let message = if self.feed.is_bulk() {
                 pgoutput::parse_unframed(&payload, &self.charset)
