@@ -7,7 +7,7 @@ use serde_json::{Value as Json, json};
 
 use crate::exit::Exit;
 use crate::output::{one_line, print_json, print_line};
-use crate::{exceptions, schema_drift};
+use crate::{exceptions, held_tables, schema_drift};
 
 /// If some of the applies mirror, only those are compared.
 pub async fn compare_schema(config: &Config, mut applies: Vec<&ApplyConfig>, as_json: bool) -> Result<Exit> {
@@ -22,6 +22,7 @@ pub async fn compare_schema(config: &Config, mut applies: Vec<&ApplyConfig>, as_
         if !drift.differences.is_empty() {
             has_drifted = true;
             if apply.mirrors {
+                drift.notes.extend(notes_on_held_tables(config).await);
                 drift.notes.push(note_on_stream(config, apply).await);
             }
         }
@@ -38,6 +39,12 @@ pub async fn compare_schema(config: &Config, mut applies: Vec<&ApplyConfig>, as_
         print_json(&Json::from(reports))?;
     }
     Ok(Exit::done_unless(has_drifted))
+}
+
+/// A table that waits for a rule is missing at the target too, and SQL is not its remedy.
+async fn notes_on_held_tables(config: &Config) -> Vec<String> {
+    let held = held_tables::all(config).await.unwrap_or_default();
+    Vec::from_iter(held.iter().map(|(entry, table)| format!("{entry}: {}", table.message)))
 }
 
 /// A difference may only be a change that has yet to arrive.

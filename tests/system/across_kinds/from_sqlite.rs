@@ -377,3 +377,20 @@ fn a_cutover_completes_the_schema_and_changes_find_their_way_back() {
     rig.freshet("run --once").expect(0);
     assert!(!has_object(&rig, "late"));
 }
+
+#[test]
+#[ignore = "needs servers"]
+fn a_table_that_waits_for_a_rule_is_told_from_drift() {
+    let rig = mirror_of(Kind::Sqlite);
+    rig.write("capture.rhai", r#"exclude("secret");"#);
+    let rig =
+        rig.with_source("create table t (id int primary key); create table secret (id int primary key, pin text)");
+    rig.freshet("run --once").expect(0);
+    rig.source.run("alter table secret rename to former");
+    rig.freshet("run --once").expect(3);
+    rig.freshet("compare --schema").expect(3).says("main.former waits");
+
+    rig.write("capture.rhai", r#"exclude("former");"#);
+    rig.freshet("run --once").expect(0);
+    rig.freshet("compare --schema").expect(0);
+}

@@ -139,6 +139,7 @@ def swap_table(world: World, table: Table) -> None:
     retiring = f"alter table {table.name} rename to {retired}" if keeps_old_table else dropping
     world.alter_sources(retiring, insert_statement(successor, row), f"alter table {successor} rename to {table.name}")
     writes.write(world)
-    if keeps_old_table and world.random.random() < 0.5:
+    # A table that waits for a rule is missing from a mirror.
+    if keeps_old_table and (world.random.random() < 0.5 or world.setup.mirrors):
         table.former_names.append(retired)
         put_rules_into_effect(world)
