@@ -79,12 +79,24 @@ pub(super) async fn wait_until_free(source: &SourceConnection) -> Result<()> {
 pub(super) async fn release_confirmed_log(source: &SourceConnection) -> Result<()> {
     const ADVANCE: &str = "select pg_replication_slot_advance(slot_name, confirmed_flush_lsn)
                            from pg_replication_slots where slot_name = $1::text";
+    if !advances_safely(source.session.version) {
+        return Ok(());
+    }
     match source.client().execute(ADVANCE, &[&source.slot]).await {
         Ok(_) => Ok(()),
         // If the server refuses, the stream does it.
         Err(error) if error.as_db_error().is_some() => Ok(()),
         Err(error) => Err(classify(error)),
     }
+}
+
+/// Before the releases of May 2025, advancing a slot could let vacuum remove catalog rows that are still needed to
+/// decode a transaction which was open at that place.
+fn advances_safely(server_version: i32) -> bool {
+    matches!(
+        (server_version / 10_000, server_version % 10_000),
+        (14, 18..) | (15, 13..) | (16, 9..) | (17, 5..) | (18.., _)
+    )
 }
 
 pub(super) fn lost_error(source: &SourceConnection) -> Error {
@@ -119,4 +131,18 @@ pub(super) async fn start_replication(source: &SourceConnection, from: Position)
     let command = format!("START_REPLICATION SLOT {slot} LOGICAL {from} ({options})");
     let started = timeout(source.endpoint.silence_timeout, connection.start(&command)).await;
     started.map_err(|_| Error::transient(NO_ANSWER))?
+}
+
+#[cfg(test)]
+mod tests {
+    use super::advances_safely;
+
+    #[test]
+    fn a_slot_is_advanced_only_by_a_server_that_keeps_its_catalog_rows() {
+        for first_safe in [140_018, 150_013, 160_009, 170_005] {
+            assert!(!advances_safely(first_safe - 1));
+            assert!(advances_safely(first_safe));
+        }
+        assert!(advances_safely(180_000));
+    }
 }
