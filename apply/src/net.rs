@@ -163,7 +163,8 @@ impl<'a> TableChanges<'a> {
     }
 }
 
-/// The column by which a set is sorted, if its order is free. The target then goes through its index and its pages once.
+/// The column by which a set is sorted, if its order is free. The target then goes through its index and its pages
+/// once.
 fn sort_column(destination: &Destination, action: Action) -> Option<usize> {
     let has_other_keys = !destination.other_keys.is_empty() || !destination.inexact_unique_indexes.is_empty();
     let is_order_free = match action {

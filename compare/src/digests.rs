@@ -1,8 +1,8 @@
 //! Shows rows to be equal by digests that the two servers compute side by side, so that those rows are not fetched.
 //!
 //! That works where both ends are of one kind, and no rule changes the table's rows. A digest that differs proves
-//! nothing: the rows may be changing, or be spelt in two ways. Such rows are left to the rounds, and the others count as
-//! settled before the first round.
+//! nothing: the rows may be changing, or be spelt in two ways. Such rows are left to the rounds, and the others count
+//! as settled before the first round.
 
 use freshet_capture::Tables;
 use freshet_config::CaptureConfig;

@@ -11,9 +11,9 @@
 //!           tables                  rows    rows                      changes
 //! ```
 //!
-//! `watermark` says from which timestamp a scan starts, and `merge` pairs its rows with the stored ones. `ordering` sorts
-//! a poll's changes by the tables' `constraints`.
-//! `snapshot` gives the rows for a copy, and `installer` serves `freshet check` and `teardown`.
+//! `watermark` says from which timestamp a scan starts, and `merge` pairs its rows with the stored ones. `ordering`
+//! sorts a poll's changes by the tables' `constraints`. `snapshot` gives the rows for a copy, and `installer` serves
+//! `freshet check` and `teardown`.
 //!
 //! The rules run after the file, so it must not hold what they hide. Of such a table it has a `summary` in place of
 //! each row, and its changes are encrypted by `cipher` while they wait.

@@ -1,7 +1,7 @@
 //! Compares the rows of one scan with the stored ones, and brings those up to date.
 //!
-//! A scan's rows go into a [`Merge`], which pairs them with the stored ones in the order of their keys. An unchanged row
-//! then costs one comparison of digests. The differences go to the [`Recorder`].
+//! A scan's rows go into a [`Merge`], which pairs them with the stored ones in the order of their keys. An unchanged
+//! row then costs one comparison of digests. The differences go to the [`Recorder`].
 
 use freshet_schemas::{Row, TableSchema, Value, pack_into};
 use rusqlite::{Connection, Result};
@@ -123,8 +123,8 @@ impl RowDiffer<'_> {
         Ok(())
     }
 
-    /// Removes the stored rows whose keys `add_keys` has not taken. Returns whether the scans by timestamp have missed a
-    /// write, which only a scan of all rows can bring.
+    /// Removes the stored rows whose keys `add_keys` has not taken. Returns whether the scans by timestamp have missed
+    /// a write, which only a scan of all rows can bring.
     pub fn compare_keys(&mut self, db: &Connection, merge: Merge, mut differences: Sorter) -> Result<bool> {
         let mut has_missed_rows = false;
         merge.run(db, |pair, number| {

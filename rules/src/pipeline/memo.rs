@@ -14,7 +14,7 @@ use super::subset::Membership;
 use crate::script::row_view::{Edit, Side};
 use crate::script::trace;
 
-// All is forgotten when there are this many. With the next limit, that keeps a memo within a few megabytes.
+// All is forgotten when there are this many. With `MAX_ANSWER_BYTES`, that keeps a memo within a few megabytes.
 const MAX_ANSWERS: usize = 14_000;
 const MAX_CLOSURES: usize = 2_000;
 /// The largest estimated size of an answer together with the values that it is for.

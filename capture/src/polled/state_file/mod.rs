@@ -1,7 +1,7 @@
 //! The SQLite file in which a polling capture keeps the rows that it has seen, and the changes that the queue lacks.
 //!
-//! `format` creates it, and `file` is the connection. `stored_tables` with `rows`, and `changes`, read and write its two
-//! halves. `sorter` puts rows into its order, through a temporary file beside it.
+//! `format` creates it, and `file` is the connection. `stored_tables` with `rows`, and `changes`, read and write its
+//! two halves. `sorter` puts rows into its order, through a temporary file beside it.
 
 pub(super) mod changes;
 mod error;

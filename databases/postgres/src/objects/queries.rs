@@ -33,7 +33,8 @@ const WHOLE: &str = "lateral (
 /// A pattern for a call in a parsed expression. It captures the function's oid.
 const CALL: &str = "':(?:funcid|opfuncid|aggfnoid|winfnoid) ([0-9]+)'";
 
-/// Whether the function `p` has come with the server, an extension or a range, and no ordinary role can have replaced it.
+/// Whether the function `p` has come with the server, an extension or a range, and no ordinary role can have replaced
+/// it.
 const IS_PROVIDED: &str = "(p.oid < 16384 or exists (
     select from pg_depend d where (d.classid, d.objid) = (p.tableoid, p.oid) and deptype in ('e', 'i')
        and (prolang in (select oid from pg_language where lanname in ('c', 'internal'))

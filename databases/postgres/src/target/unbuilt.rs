@@ -31,8 +31,8 @@ const FAMILY: &str = "array(
     select to_regclass(name) from unnest($1::text[]) name
     union select relid from unnest($1::text[]) name, pg_partition_tree(to_regclass(name)))::oid[]";
 
-/// This query and the next two give the table, the referenced table, the name, the statements that remove the object, and
-/// those that make it again.
+/// This query and the next two give the table, the referenced table, the name, the statements that remove the object,
+/// and those that make it again.
 const INDEXES: &str = "
     select i.indrelid, null::oid, x.relname::text, format('drop index %s', x.oid::regclass), (
         select string_agg(statement, '; ' order by step, level, relid, statement)

@@ -1,7 +1,8 @@
 //! Lets copied rows past the checks that are NOT VALID. The source may have older rows that break them.
 //!
 //! Such a check is dropped and added again in the transaction that writes the rows. That reads no row, and nobody else
-//! sees the table without it. It comes back as NOT VALID on every partition, so those that had it valid are checked again.
+//! sees the table without it. It comes back as NOT VALID on every partition, so those that had it valid are checked
+//! again.
 
 use freshet_connector::qualified;
 use freshet_schemas::{QualifiedName, Result};
@@ -27,8 +28,9 @@ const CHECKS: &str = "
     where contype in ('c', 'n') and not convalidated and coninhcount = 0
     order by k.oid";
 
-/// Gives the check `$2` on each table that inherits it: its oid, the table, whether it is valid, whether that table is one
-/// of those in `$1`, and the statement that validates it. If a row that has just been written breaks it, it stays NOT VALID.
+/// Gives the check `$2` on each table that inherits it: its oid, the table, whether it is valid, whether that table is
+/// one of those in `$1`, and the statement that validates it. If a row that has just been written breaks it, it stays
+/// NOT VALID.
 const INHERITED: &str = "
     with recursive heir (relid, name) as (
         select inhrelid, conname from pg_constraint join pg_inherits on inhparent = conrelid where oid = $2

@@ -1,8 +1,8 @@
 //! Reads a round of a backlog through SQL, which spares the server a packet for each change.
 //!
 //! It consumes a temporary copy of the slot, which the server drops with the connection. The capture's own slot is held
-//! meanwhile by a stream that is not read, and moves only by that stream's acknowledgements. So nothing
-//! that happens here can lose a change: after any failure, a new stream starts at the last commit that was read.
+//! meanwhile by a stream that is not read, and moves only by that stream's acknowledgements. So nothing that happens
+//! here can lose a change: after any failure, a new stream starts at the last commit that was read.
 
 use std::time::Duration;
 
@@ -30,7 +30,7 @@ const COPY_HEADER_BYTES: usize = 19;
 /// The number of fields, and the length of the only one.
 const ROW_HEADER_BYTES: usize = 6;
 
-/// The server ends a call when we have gone. It keeps a step's changes in a temporary file, which compressed values
+/// The server ends a call whose client has gone. It keeps a step's changes in a temporary file, which compressed values
 /// can make far larger than their log. So that gets a limit of 1 GB, if this user may set one.
 const LIMITS: &str = "
     set client_connection_check_interval = 200;

@@ -65,8 +65,8 @@ impl Round {
         Ok(Some(round))
     }
 
-    /// The slot releases no log during a round, as it would under the stream. `room` is how much more may be written
-    /// before `max_slot_wal_keep_size` invalidates it.
+    /// During a round, the slot keeps log that it would release under the stream. `room` is how much more may be
+    /// written before `max_slot_wal_keep_size` invalidates it.
     fn is_safe_with(self, room: Option<i64>) -> bool {
         let needed = ROOM_FACTOR * (self.end - self.start);
         room.is_none_or(|room| room >= needed.cast_signed())

@@ -38,7 +38,7 @@ pub(super) struct Feed {
     source: SourceConnection,
     /// While there is one, the stream only holds the slot and takes acknowledgements.
     bulk: Option<BulkReader>,
-    /// The same holds while there is this.
+    /// While there is one, the stream is not read either.
     hand_over: Option<HandOver>,
     reader: CopyReader,
     feedback: watch::Sender<Feedback>,

@@ -205,7 +205,8 @@ async fn attempt(target: &mut PostgresTarget, statements: &[String]) -> Result<R
 
 /// Makes apply wait if a statement that writes rows could run the source's triggers or rules as the target's user.
 ///
-/// It reaches children too, and other tables by their keys. So any table counts, whose rows would make apply wait anyway.
+/// It reaches children too, and other tables by their keys. So any table counts, whose rows would make apply wait
+/// anyway.
 async fn require_silence(target: &mut PostgresTarget, sql: &str) -> Result<()> {
     const REACTING: &str = "
         select tgrelid::regclass::text from pg_trigger join pg_proc p on p.oid = tgfoid join pg_namespace n on n.oid = pronamespace

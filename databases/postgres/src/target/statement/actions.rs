@@ -46,8 +46,8 @@ pub(crate) fn write(table: &TargetTable, set: &RowSet) -> BuildResult<Query> {
     builder.finish(&format!(", {steps} select array_agg(n) from {answer}"))
 }
 
-/// A cheaper statement than [`write()`], if the set has one. It returns nothing. All is well if its count of rows is that
-/// of the set, since each row can match at most one. An insert fails if a key is taken.
+/// A cheaper statement than [`write()`], if the set has one. It returns nothing. All is well if its count of rows is
+/// that of the set, since each row can match at most one. An insert fails if a key is taken.
 pub(crate) fn write_counted(table: &TargetTable, set: &RowSet) -> BuildResult<Option<Query>> {
     // A row that comes alone may have NULL in its key, which no index keeps unique.
     if set.rows.len() == 1 {
