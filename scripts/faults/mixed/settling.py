@@ -136,6 +136,10 @@ def follow_advice(world: World, exceptions: list[Any]) -> None:
             discard_and_reload(world, exception)
         if missing := re.search(r"has no column (\w+)\. Add it", exception["error"]):
             add_own_column(world, name, missing[1])
+        is_in_gap = any(table.name == name and table.is_in_gap for table in world.tables)
+        if exception["kind"] == "row_missing" and is_in_gap and world.setup.topology == "two_way":
+            world.note(f"  overwrite with {exception['id']}, as `recover` advises")
+            world.command(f"exceptions retry --overwrite {exception['id']}", codes=(0, 3))
         is_in_way = exception["kind"] == "constraint" and "out of date, reload the table" in exception["error"]
         is_missed = exception["kind"] == "row_missing" and any(
             table.name == name and table.may_miss_entering_rows for table in world.tables

@@ -92,7 +92,8 @@ async fn describe_copy(config: &Config, entry: &str, stream: &str, history_loss:
         if apply.is_two_way {
             lines.push(format!(
                 "{}: its conflict handlers decide between the two sites' rows, and rows that were deleted in the gap \
-                 stay. `freshet compare` shows them",
+                 stay. `freshet compare` shows them. Until its table is copied, an update of a row that was inserted \
+                 in the gap becomes an exception, which `freshet exceptions retry --overwrite` applies",
                 apply.name
             ));
         }
