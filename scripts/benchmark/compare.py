@@ -2,7 +2,6 @@
 
 import contextlib
 import json
-import os
 import statistics
 import subprocess
 import tempfile
@@ -75,23 +74,24 @@ class Pipeline:
     def compare(self, rows: int, differing: int = 0) -> Comparison:
         """Fails unless each end has so many rows, of which so many differ."""
         output = self.folder / "report.json"
+        peak = self.folder / "peak"
+        # GNU time starts the command, because a child of this process would inherit its peak memory.
+        timer: list[str | Path] = ["/usr/bin/time", "--quiet", "--output", peak, "--format", "%M"]
         with output.open("w") as file:
             started = time.monotonic()
-            process = subprocess.Popen(self.command("compare", "--json"), stdout=file)
-            _, status, usage = os.wait4(process.pid, 0)
+            process = subprocess.run([*timer, *self.command("compare", "--json")], stdout=file, check=False)
             seconds = time.monotonic() - started
-        process.returncode = os.waitstatus_to_exitcode(status)
         if process.returncode != (3 if differing else 0):
             raise RunFailed(f"compare has exited with {process.returncode}")
 
-        # The differences are left unread: a child's peak memory starts at this process's.
+        # The differences are left unread, since they may hold the long value.
         summary = run("sed", "-n", '/^"tables"/,$p', output)
         tables = json.loads("{" + summary)["tables"]
         expected = {"source_rows": rows, "target_rows": rows, "differing": differing, "missing": 0, "changing": 0}
         found = {count: sum(table[count] for table in tables) for count in expected}
         if found != expected:
             raise RunFailed(f"compare has found {found}, and not {expected}")
-        return Comparison(seconds, usage.ru_maxrss * 1024 / 1e6)
+        return Comparison(seconds, int(peak.read_text()) * 1024 / 1e6)
 
 
 @contextlib.contextmanager

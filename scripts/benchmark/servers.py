@@ -30,6 +30,8 @@ def running_servers() -> Iterator[Servers]:
     try:
         lines = run(SCRIPTS / "services", "up").splitlines()
         variables = dict(line.split("=", 1) for line in lines)
+        # A mirror needs a pg_dump that is as new as the server.
+        os.environ["PATH"] = variables["PG_BIN"] + os.pathsep + os.environ["PATH"]
         yield Servers(
             kafka=variables["KAFKA_BOOTSTRAP"],
             source=Database(variables["POSTGRES_SOURCE"], "postgres"),
