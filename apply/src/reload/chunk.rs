@@ -1,7 +1,7 @@
 //! Writes a chunk of a copy. Its rows do not depend on each other, so one that fails is set aside alone.
 
 use freshet_connector::target::Cause;
-use freshet_schemas::{Change, Result, TableSchema, TransactionChunk};
+use freshet_schemas::{Change, CopyReason, Result, TableSchema, TransactionChunk};
 
 use super::exchange::exchange_unique_values;
 use super::first_rows::FirstRows;
@@ -15,7 +15,7 @@ use crate::commit::{Counters, count_transformed, count_written};
 use crate::exceptions::copied_rows::{has_earlier_equal_rows, needs_empty_table, set_needs_empty_table};
 use crate::exceptions::transformed_schema;
 use crate::outcome::{Failure, Handled, WriteReason};
-use crate::ownership::has_rows;
+use crate::ownership::{Ownership, has_rows};
 use crate::session::Session;
 use crate::state_store::StateStore;
 use crate::transform::TransformCounts;
@@ -67,12 +67,22 @@ pub(crate) fn label_chunk(session: &mut Session<'_>, chunk: &mut TransactionChun
     let ownership = session
         .registry()
         .ownership(&chunk.transaction.source, &table.origin(), &table);
-    if chunk.index == 0 && ownership.copy().is_some_and(|copy| copy.needs_empty_table) {
+    let must_be_empty = ownership.copy().is_some_and(|copy| copy.needs_empty_table);
+    if chunk.index == 0 && must_be_empty && !is_joined_since_begin(&ownership) {
         set_needs_empty_table(&mut chunk.transaction);
     }
     if ownership.writer.is_some_and(|writer| writer.fills_history) {
         chunk.transaction.clear_recovery();
     }
+}
+
+/// Whether a first copy found its table empty, and another writer has come since. A fan-in can put that writer's rows
+/// between the copy's begin and its own rows.
+fn is_joined_since_begin(ownership: &Ownership) -> bool {
+    let is_first = ownership.copy().is_some_and(|copy| copy.reason == CopyReason::First);
+    let writer = ownership.writer.as_ref();
+    let began_empty = writer.is_some_and(|writer| !writer.has_copied && !writer.has_preexisting_rows);
+    is_first && began_empty && !ownership.others.is_empty()
 }
 
 #[derive(Default)]
