@@ -240,7 +240,7 @@ impl<'a> CopyStart<'a> {
         if !supersedes || self.has_dml_handler {
             return None;
         }
-        // Other tables' changes keep their old values until the copy, so all those after a gap are bound to fail.
+        // Without an immediate key, changes keep their old values until the copy, so all after a gap are bound to fail.
         if follows_gap && self.mark.table.has_immediate_key() {
             return self.superseding_of_upserts(cleanup);
         }
@@ -255,14 +255,18 @@ impl<'a> CopyStart<'a> {
     }
 
     fn superseding_of_upserts(&self, cleanup: &Cleanup) -> Option<Superseding> {
-        match cleanup {
-            // If the source has deleted the row in the gap, only the exception has its last values.
-            _ if self.has_soft_deletes => None,
-            Cleanup::Claimed | Cleanup::Unlisted => Some(Superseding::DropUpsertsAndErases),
-            // The source may have deleted the row since, and no erase would show it.
-            _ if self.mark.keeps_rows() => None,
-            _ => Some(Superseding::DropUpserts),
+        // If the source has deleted the row in the gap, only the exception has its last values.
+        if self.has_soft_deletes {
+            return None;
         }
+        if matches!(cleanup, Cleanup::Claimed | Cleanup::Unlisted) {
+            return Some(Superseding::DropUpsertsAndErases);
+        }
+        // The source may have deleted the row since, and no erase would show it.
+        if self.mark.keeps_rows() {
+            return None;
+        }
+        Some(Superseding::DropUpserts)
     }
 }
 
